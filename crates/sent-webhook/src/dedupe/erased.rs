@@ -1,0 +1,41 @@
+use futures_core::future::BoxFuture;
+
+use super::{Claim, ClaimStatus, DedupeStore, Key, Settlement};
+use crate::BoxError;
+
+/// [`DedupeStore`] as a trait object, so that a receiver's type does not name its store.
+pub(crate) trait ErasedStore: Send + Sync {
+    fn claim<'a>(&'a self, claim: &'a Claim) -> BoxFuture<'a, Result<ClaimStatus, BoxError>>;
+
+    fn settle<'a>(
+        &'a self,
+        claim: &'a Claim,
+        settlement: Settlement,
+    ) -> BoxFuture<'a, Result<(), BoxError>>;
+
+    fn settle_detached(&self, claim: Claim, settlement: Settlement);
+
+    fn forget(&self, key: Key) -> BoxFuture<'_, Result<bool, BoxError>>;
+}
+
+impl<S: DedupeStore> ErasedStore for S {
+    fn claim<'a>(&'a self, claim: &'a Claim) -> BoxFuture<'a, Result<ClaimStatus, BoxError>> {
+        Box::pin(DedupeStore::claim(self, claim))
+    }
+
+    fn settle<'a>(
+        &'a self,
+        claim: &'a Claim,
+        settlement: Settlement,
+    ) -> BoxFuture<'a, Result<(), BoxError>> {
+        Box::pin(DedupeStore::settle(self, claim, settlement))
+    }
+
+    fn settle_detached(&self, claim: Claim, settlement: Settlement) {
+        DedupeStore::settle_detached(self, claim, settlement);
+    }
+
+    fn forget(&self, key: Key) -> BoxFuture<'_, Result<bool, BoxError>> {
+        Box::pin(DedupeStore::forget(self, key))
+    }
+}

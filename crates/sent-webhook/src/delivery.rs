@@ -1,0 +1,185 @@
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+
+use crate::{
+    Event, Fingerprint, WebhookVersion,
+    dedupe::{Key, Keys},
+    event::InvalidJson,
+    headers::SignedHeaders,
+};
+
+/// A request whose signature and time were verified. Only a [`Verifier`](crate::Verifier), alone
+/// or inside a [`Receiver`](crate::Receiver), makes one.
+///
+/// Clones are cheap. `Debug` leaves the body out, since bodies hold one-time codes.
+///
+/// Ids are printable ASCII: any other byte of their headers, a quote or a backslash is escaped.
+///
+/// ```
+/// use sent_webhook::{Secret, Signer, Verifier};
+///
+/// let secret = Secret::generate()?;
+/// let body = r#"{"field":"link","event":"link.clicked","payload":{"record_id":"r-1"}}"#;
+/// let headers = Signer::new(secret.clone()).sign("msg_1", body.as_bytes())?;
+///
+/// let delivery = Verifier::new(secret).verify(&headers, body)?;
+/// assert_eq!(delivery.event_id(), Some("msg_1"));
+/// assert_eq!(delivery.body(), body);
+/// assert_eq!(delivery.event()?.name(), "link.clicked");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Delivery(Arc<Inner>);
+
+struct Inner {
+    proof: Proof,
+    version: WebhookVersion,
+    signed_id: String,
+    unsigned_event_id: Option<String>,
+    body: Bytes,
+    origin: Origin,
+    event: OnceLock<Result<Event, InvalidJson>>,
+}
+
+/// What a verifier found.
+pub(crate) struct Proof {
+    pub(crate) signed_at: Timestamp,
+    pub(crate) secret_index: usize,
+    pub(crate) secret_fingerprint: Fingerprint,
+}
+
+pub(crate) type EventKeyFn = dyn Fn(&Event) -> Option<String> + Send + Sync;
+
+/// What a delivery takes from the receiver that admitted it.
+#[derive(Clone, Default)]
+pub(crate) struct Origin {
+    pub(crate) receiver: Option<u64>,
+    pub(crate) namespace: Option<Arc<str>>,
+    pub(crate) event_key: Option<Arc<EventKeyFn>>,
+}
+
+impl Delivery {
+    pub(crate) fn new(proof: Proof, headers: &SignedHeaders, body: Bytes, origin: Origin) -> Self {
+        // Escaping keeps distinct ids distinct, and makes each safe in a log or a text column.
+        let text = |id: &[u8]| id.escape_ascii().to_string();
+        Self(Arc::new(Inner {
+            proof,
+            version: headers.version,
+            signed_id: text(headers.id),
+            unsigned_event_id: headers.event_id.map(text),
+            body,
+            origin,
+            event: OnceLock::new(),
+        }))
+    }
+
+    /// The body, exactly as it arrived.
+    pub fn body(&self) -> &Bytes {
+        &self.0.body
+    }
+
+    /// The event, parsed on first use.
+    ///
+    /// # Errors
+    ///
+    /// The body is no JSON object.
+    pub fn event(&self) -> Result<&Event, InvalidJson> {
+        let parse = || Event::from_bytes(self.0.body.clone());
+        self.0
+            .event
+            .get_or_init(parse)
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    /// The event, only if someone has asked for it.
+    pub(crate) fn parsed(&self) -> Option<&Result<Event, InvalidJson>> {
+        self.0.event.get()
+    }
+
+    /// The webhook version that the headers belong to.
+    pub fn version(&self) -> WebhookVersion {
+        self.0.version
+    }
+
+    /// The event's id, the same on every attempt.
+    ///
+    /// On version 1 it is not signed, and older deliveries have none.
+    pub fn event_id(&self) -> Option<&str> {
+        match self.0.version {
+            WebhookVersion::V1 => self.0.unsigned_event_id.as_deref(),
+            WebhookVersion::V2 => Some(&self.0.signed_id),
+        }
+    }
+
+    /// The id under the signature: the endpoint's on version 1, the event's on version 2.
+    pub fn signed_id(&self) -> &str {
+        &self.0.signed_id
+    }
+
+    /// When this attempt was signed. Each retry is signed anew.
+    pub fn signed_at(&self) -> Timestamp {
+        self.0.proof.signed_at
+    }
+
+    /// The position, from 0, of the first secret that matched.
+    pub fn secret_index(&self) -> usize {
+        self.0.proof.secret_index
+    }
+
+    /// The fingerprint of that secret. When an old one stops appearing, it can be retired.
+    pub fn secret_fingerprint(&self) -> Fingerprint {
+        self.0.proof.secret_fingerprint
+    }
+
+    /// The receiver's or the tenant's namespace: empty unless one was set.
+    pub fn namespace(&self) -> &str {
+        self.0.origin.namespace.as_deref().unwrap_or_default()
+    }
+
+    /// The two keys that recognise a copy of this delivery.
+    pub fn keys(&self) -> Keys {
+        let namespace = self.namespace();
+        let event = self.event().ok();
+        let supplied = self.0.origin.event_key.as_ref().zip(event);
+        let which = match (
+            supplied.and_then(|(key, event)| key(event)),
+            self.event_id(),
+        ) {
+            (Some(key), _) => Key::of_event_key(namespace, &key),
+            (None, Some(id)) => Key::of_event_id(namespace, id),
+            (None, None) => match event {
+                Some(event) => Key::of_event_key(namespace, &event.key()),
+                None => Key::of_body(namespace, self.body()),
+            },
+        };
+        // With no time in the body, only the signing time tells two like events apart.
+        let timeless = event.and_then(Event::timestamp).is_none();
+        let signed_at = timeless.then(|| self.signed_at());
+        let signed = Key::of_signed(namespace, self.signed_id(), signed_at, self.body());
+        Keys::new(which, signed)
+    }
+
+    pub(crate) fn receiver(&self) -> Option<u64> {
+        self.0.origin.receiver
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("version", &self.version())
+            .field("namespace", &self.namespace())
+            .field("event_id", &self.event_id())
+            .field("signed_id", &self.signed_id())
+            .field("signed_at", &self.signed_at())
+            .field("secret_fingerprint", &self.secret_fingerprint())
+            .field("body_len", &self.body().len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,186 @@
+//! Typed events.
+//!
+//! Any JSON object parses, since Sent adds families, names, values and fields without notice.
+//! An optional field of the wrong type becomes `None`, with a warning in the log. Every value is
+//! untrusted input. [`Event`] has an example.
+
+mod envelope;
+mod fields;
+mod key;
+mod open_sets;
+mod order;
+mod payload;
+mod typing;
+
+use std::{error::Error, fmt, sync::Arc};
+
+use bytes::Bytes;
+use bytestring::ByteString;
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde_json::value::RawValue;
+
+use self::envelope::Envelope;
+pub use self::{
+    open_sets::{Channel, ChannelStatus, MessageStatus, TemplateStatus},
+    payload::{Call, ChannelChange, Contact, Inbound, Link, Media, Message, Payload, Template},
+};
+
+/// Something that happened at Sent.
+///
+/// Clones are cheap. `Debug` shows the name and time, and no phone number or text. Its serde form
+/// is the original JSON, and works with `serde_json` only.
+///
+/// ```
+/// use sent_webhook::{Event, Payload, event::MessageStatus};
+///
+/// let event = Event::from_slice(br#"{
+///     "field": "message",
+///     "payload": { "message_id": "m-1", "message_status": "FAILED", "reason": "No route" }
+/// }"#)?;
+///
+/// assert_eq!(event.name(), "message.failed");
+/// match event.payload() {
+///     Payload::Message(message) if message.status == MessageStatus::FAILED => {
+///         assert_eq!(message.reason.as_deref(), Some("No route"));
+///     }
+///     other => panic!("unexpected: {other:?}"),
+/// }
+/// # Ok::<(), sent_webhook::event::InvalidJson>(())
+/// ```
+#[derive(Clone)]
+pub struct Event(Arc<Inner>);
+
+struct Inner {
+    json: ByteString,
+    name: String,
+    timestamp: Option<Timestamp>,
+    request_id: Option<String>,
+    payload: Payload,
+}
+
+impl Event {
+    /// Parses a stored body. This verifies nothing.
+    ///
+    /// # Errors
+    ///
+    /// The bytes are no JSON object.
+    pub fn from_slice(body: &[u8]) -> Result<Self, InvalidJson> {
+        Self::from_bytes(Bytes::copy_from_slice(body))
+    }
+
+    pub(crate) fn from_bytes(mut body: Bytes) -> Result<Self, InvalidJson> {
+        const BOM: &[u8] = "\u{feff}".as_bytes();
+        if body.starts_with(BOM) {
+            body = body.split_off(BOM.len());
+        }
+        let json = ByteString::try_from(body).map_err(|_| InvalidJson(Fault::NotUtf8))?;
+        let mut envelope = Envelope::default();
+        envelope.read(&json).map_err(InvalidJson::from_serde)?;
+        let timestamp = envelope.timestamp();
+        let (name, payload) = typing::name_and_payload(&envelope, timestamp);
+        let request_id = envelope.request_id();
+        Ok(Self(Arc::new(Inner {
+            json,
+            name,
+            timestamp,
+            request_id,
+            payload,
+        })))
+    }
+
+    /// The name, such as `message.delivered`.
+    ///
+    /// Where the body has none, it is derived from the family and the status. Failing that it is
+    /// the family alone, or `unknown`.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// What happened.
+    pub fn payload(&self) -> &Payload {
+        &self.0.payload
+    }
+
+    /// When Sent emitted the event, to the second. One form of envelope has no time.
+    pub fn timestamp(&self) -> Option<Timestamp> {
+        self.0.timestamp
+    }
+
+    /// The API request that led to the event. It is not the event's id.
+    pub fn request_id(&self) -> Option<&str> {
+        self.0.request_id.as_deref()
+    }
+
+    /// The original JSON, with every field that [`payload`](Self::payload) does not type.
+    pub fn json(&self) -> &str {
+        &self.0.json
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("name", &self.name())
+            .field("timestamp", &self.timestamp())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Serialize for Event {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let raw: &RawValue = serde_json::from_str(self.json()).map_err(ser::Error::custom)?;
+        raw.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Event {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        Self::from_slice(raw.get().as_bytes()).map_err(de::Error::custom)
+    }
+}
+
+/// A body that is no JSON object. The error holds none of its text.
+///
+/// ```
+/// let error = sent_webhook::Event::from_slice(b"[]").unwrap_err();
+/// assert_eq!(error.to_string(), "the body is not a JSON object");
+/// ```
+#[derive(Clone, Debug)]
+pub struct InvalidJson(Fault);
+
+#[derive(Clone, Debug)]
+enum Fault {
+    NotUtf8,
+    NotAnObject,
+    Syntax { line: usize, column: usize },
+}
+
+impl InvalidJson {
+    // serde's own message would quote the body.
+    fn from_serde(error: serde_json::Error) -> Self {
+        Self(if error.is_data() {
+            Fault::NotAnObject
+        } else {
+            Fault::Syntax {
+                line: error.line(),
+                column: error.column(),
+            }
+        })
+    }
+}
+
+impl fmt::Display for InvalidJson {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Fault::NotUtf8 => f.write_str("the body is not UTF-8"),
+            Fault::NotAnObject => f.write_str("the body is not a JSON object"),
+            Fault::Syntax { line, column } => {
+                write!(f, "the body is not JSON, at line {line}, column {column}")
+            }
+        }
+    }
+}
+
+impl Error for InvalidJson {}

@@ -1,0 +1,79 @@
+//! Which of two events is the newer. Users store these keys, so their derivation never changes.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{Contact, Inbound, Message, MessageStatus, key::folded};
+
+impl Message {
+    /// Orders the statuses of one message, for "update only if newer". It fits a `BIGINT`.
+    ///
+    /// The time is `updated_at`, else the envelope's. Within one second the order is: any other
+    /// status, queued, scheduled, routed, sent, failed, cancelled, blocked, filtered, delivered,
+    /// read. An event with no time at all counts as older than any that has one.
+    ///
+    /// ```
+    /// use sent_webhook::{Event, Payload};
+    ///
+    /// let order_key = |status: &str| {
+    ///     let body = serde_json::json!({ "field": "message", "payload": {
+    ///         "message_id": "m-1", "message_status": status, "updated_at": "2026-05-04T08:30:00Z",
+    ///     }});
+    ///     match Event::from_slice(body.to_string().as_bytes()).unwrap().payload() {
+    ///         Payload::Message(message) => message.order_key(),
+    ///         _ => unreachable!(),
+    ///     }
+    /// };
+    /// assert!(order_key("SENT") < order_key("DELIVERED"));
+    /// ```
+    pub fn order_key(&self) -> i64 {
+        let rank = match self.status {
+            MessageStatus::QUEUED => 1,
+            MessageStatus::SCHEDULED => 2,
+            MessageStatus::ROUTED => 3,
+            MessageStatus::SENT => 4,
+            MessageStatus::FAILED => 5,
+            MessageStatus::CANCELLED => 6,
+            MessageStatus::BLOCKED => 7,
+            MessageStatus::FILTERED => 8,
+            MessageStatus::DELIVERED => 9,
+            MessageStatus::READ => 10,
+            _ => 0,
+        };
+        let details = json!([
+            folded(Some(&self.status)),
+            folded(self.channel.as_ref()),
+            self.reason_code,
+        ]);
+        order_key(self.updated_at.or(self.emitted_at), rank, &details)
+    }
+}
+
+impl Inbound {
+    /// Orders the messages of a conversation, as [`Message::order_key`] does statuses.
+    ///
+    /// The time is `received_at`, else `updated_at`, else the envelope's.
+    pub fn order_key(&self) -> i64 {
+        let time = self.received_at.or(self.updated_at).or(self.emitted_at);
+        order_key(time, 0, &json!([self.message_id, self.text]))
+    }
+}
+
+impl Contact {
+    /// Orders the events of one contact, as [`Message::order_key`] does statuses.
+    ///
+    /// The time is the envelope's. Within one second, opted out beats opted in.
+    pub fn order_key(&self) -> i64 {
+        let details = json!([self.message_id, folded(self.channel.as_ref())]);
+        order_key(self.emitted_at, self.opt_out.into(), &details)
+    }
+}
+
+/// Seconds, then four bits of rank, then sixteen of a hash that settles the remaining ties the
+/// same way in any order of arrival. Times until the year 2242 stay exact in a JSON number.
+fn order_key(time: Option<Timestamp>, rank: u8, details: &Value) -> i64 {
+    let second = time.map_or(0, |time| time.as_second().max(0));
+    let [a, b, ..]: [u8; 32] = Sha256::digest(details.to_string()).into();
+    (second << 20) + (i64::from(rank) << 16) + i64::from(u16::from_be_bytes([a, b]))
+}

@@ -1,0 +1,161 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use super::{
+    Inner, OnStoreFailure, Receiver, Source,
+    claim::{Dedupe, Policy},
+};
+use crate::{
+    Event,
+    dedupe::{DedupeStore, ErasedStore, MemoryStore, unique},
+    delivery::Origin,
+};
+
+/// The settings of a [`Receiver`].
+///
+/// ```
+/// use std::time::Duration;
+/// use sent_webhook::{Receiver, Secret, receiver::OnStoreFailure};
+///
+/// let receiver = Receiver::builder(Secret::generate()?)
+///     .namespace("billing")
+///     .body_limit(64 * 1024)
+///     .lease(Duration::from_secs(130))
+///     .on_store_failure(OnStoreFailure::Refuse)
+///     .build();
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[must_use]
+pub struct Builder {
+    source: Source,
+    origin: Origin,
+    body_limit: usize,
+    store: Option<Box<dyn ErasedStore>>,
+    policy: Policy,
+}
+
+impl Builder {
+    pub(super) fn new(source: Source) -> Self {
+        Self {
+            source,
+            origin: Origin {
+                receiver: Some(unique()),
+                ..Origin::default()
+            },
+            body_limit: 1024 * 1024,
+            store: Some(Box::new(MemoryStore::default())),
+            policy: Policy {
+                lease: Duration::from_secs(45),
+                retention: Duration::from_secs(7 * 24 * 60 * 60),
+                wait: Duration::from_secs(5),
+                store_timeout: Duration::from_secs(2),
+                on_store_failure: OnStoreFailure::Handle,
+            },
+        }
+    }
+
+    /// The largest body accepted, in bytes: 1 MiB unless set.
+    pub fn body_limit(mut self, bytes: usize) -> Self {
+        self.body_limit = bytes;
+        self
+    }
+
+    /// Names this consumer. Two that share a store need a namespace each, or they take each
+    /// other's events. A tenant's namespace goes under it, as `{namespace}/{tenant}`.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        let namespace = Some(namespace.into()).filter(|name| !name.is_empty());
+        self.origin.namespace = namespace.map(Arc::from);
+        self
+    }
+
+    /// The dedupe store: a [`MemoryStore`] unless set.
+    pub fn store(mut self, store: impl DedupeStore) -> Self {
+        self.store = Some(Box::new(store));
+        self
+    }
+
+    /// Runs the handler for every verified request, replays inside the tolerance included.
+    ///
+    /// Use it in front of an inbox, which has its own deduplication, and for voice callbacks,
+    /// whose answers matter.
+    pub fn without_dedupe(mut self) -> Self {
+        self.store = None;
+        self
+    }
+
+    /// Says which event a body is, in place of the id in its headers. `None` keeps that id.
+    ///
+    /// ```
+    /// use sent_webhook::{Payload, Receiver, Secret};
+    ///
+    /// // Joins the copies that two webhooks deliver during a migration.
+    /// Receiver::builder(Secret::generate()?).event_key(|event| Some(event.key()));
+    ///
+    /// // Once per status, however often the message is rerouted.
+    /// Receiver::builder(Secret::generate()?).event_key(|event| match event.payload() {
+    ///     Payload::Message(message) => Some(format!("{} {}", message.status, message.message_id)),
+    ///     _ => None,
+    /// });
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn event_key(
+        mut self,
+        key: impl Fn(&Event) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.origin.event_key = Some(Arc::new(key));
+        self
+    }
+
+    /// How long a claim outlives a crash: 45 seconds unless set, which is over Sent's default
+    /// timeouts and under version 1's first retry. A handler that runs longer than the lease can
+    /// be joined by a copy.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.policy.lease = lease;
+        self
+    }
+
+    /// How long a handled event is remembered: 7 days unless set. Less than twice the verifier's
+    /// tolerance lets a replay in.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.policy.retention = retention;
+        self
+    }
+
+    /// How long a request waits for a copy that is being handled: 5 seconds unless set.
+    pub fn wait_for_copy(mut self, wait: Duration) -> Self {
+        self.policy.wait = wait;
+        self
+    }
+
+    /// How long one call to the store may take before it counts as failed: 2 seconds unless set.
+    pub fn store_timeout(mut self, timeout: Duration) -> Self {
+        self.policy.store_timeout = timeout;
+        self
+    }
+
+    /// What a request gets while the store fails: it is handled, unless set.
+    pub fn on_store_failure(mut self, choice: OnStoreFailure) -> Self {
+        self.policy.on_store_failure = choice;
+        self
+    }
+
+    /// Makes the receiver.
+    pub fn build(self) -> Receiver {
+        let policy = self.policy;
+        Receiver(Arc::new(Inner {
+            source: self.source,
+            origin: self.origin,
+            body_limit: self.body_limit,
+            dedupe: self.store.map(|store| Arc::new(Dedupe { store, policy })),
+        }))
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("namespace", &self.origin.namespace)
+            .field("body_limit", &self.body_limit)
+            .field("policy", &self.policy)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,26 @@
+use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
+
+use futures_timer::Delay;
+use futures_util::FutureExt;
+
+use crate::BoxError;
+
+/// Fails `work` if it takes longer than `limit`, on any runtime.
+///
+/// The timer is made only once the work has to wait, which the in-memory store never does.
+pub(super) fn within<T>(
+    limit: Duration,
+    mut work: Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + '_>>,
+) -> impl Future<Output = Result<T, BoxError>> {
+    let mut timer = None;
+    poll_fn(move |cx| {
+        if let Poll::Ready(result) = work.as_mut().poll(cx) {
+            return Poll::Ready(result);
+        }
+        // `Delay` adds its duration to the present instant, which can overflow.
+        let timer = timer.get_or_insert_with(|| Delay::new(limit.min(Duration::from_secs(86_400))));
+        timer
+            .poll_unpin(cx)
+            .map(|()| Err(format!("no answer in {limit:?}").into()))
+    })
+}

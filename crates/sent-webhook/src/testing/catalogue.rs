@@ -1,0 +1,133 @@
+//! A plausible payload for every event that Sent has named. Numbers are from the range that North
+//! America keeps for fiction.
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+pub(super) const NAMES: &[&str] = &[
+    "message.queued",
+    "message.routed",
+    "message.sent",
+    "message.delivered",
+    "message.read",
+    "message.failed",
+    "message.scheduled",
+    "message.cancelled",
+    "message.filtered",
+    "message.blocked",
+    "message.received",
+    "templates.pending",
+    "templates.approved",
+    "templates.rejected",
+    "templates.paused",
+    "templates.disabled",
+    "templates.deleted",
+    "templates.category_updated",
+    "templates.quality_updated",
+    "contact.opt_in",
+    "contact.opt_out",
+    "contact.help",
+    "contact.custom_keyword",
+    "channel.submitted",
+    "channel.changes_requested",
+    "channel.approved",
+    "channel.rejected",
+    "channel.activated",
+    "channel.deactivated",
+    "channel.removed",
+    "link.clicked",
+    "link.downloaded",
+    "link.expired",
+    "link.revoked",
+    "call.initiated",
+    "call.answered",
+    "call.completed",
+    "call.failed",
+    "call.recording_ready",
+    "call.agent_connected",
+];
+
+const CONTACT: &str = "+12025550143";
+const OURS: &str = "+12025550100";
+
+pub(super) fn fresh_id() -> String {
+    Uuid::new_v4().to_string()
+}
+
+pub(super) fn payload(family: &str, action: &str, now: &str) -> Value {
+    let status = action.to_ascii_uppercase();
+    let mut payload = match (family, action) {
+        ("message", "received") => json!({
+            "message_id": fresh_id(), "account_id": fresh_id(), "channel": "sms",
+            "inbound_number": CONTACT, "outbound_number": OURS,
+            "text": "Can I move it to Friday?", "received_at": now, "updated_at": now,
+        }),
+        ("message", _) => json!({
+            "message_id": fresh_id(), "account_id": fresh_id(), "channel": "sms",
+            "message_status": status, "outbound_number": CONTACT, "template_id": fresh_id(),
+            "template_name": "parcel_on_its_way", "updated_at": now,
+            "body": "Your parcel is on its way and will arrive tomorrow.",
+        }),
+        ("templates", _) => json!({
+            "template_id": fresh_id(), "account_id": fresh_id(), "channel": "whatsapp",
+            "template_name": "parcel_on_its_way", "whatsapp_template_id": "4070000000000001",
+            "status": status, "language": "en_US", "category": "UTILITY",
+        }),
+        ("contact", _) => json!({
+            "contact_id": fresh_id(), "account_id": fresh_id(), "message_id": fresh_id(),
+            "channel": "sms", "from": CONTACT, "to": OURS, "source": "INBOUND_KEYWORD",
+            "opt_out": action == "opt_out",
+        }),
+        ("channel", _) => json!({
+            "account_id": fresh_id(), "channel": "sms", "country": "GB", "status": status,
+            "number_type": "ALPHANUMERIC", "sender_value": "PARCELS", "updated_at": now,
+        }),
+        ("link", _) => json!({
+            "record_id": fresh_id(), "message_id": fresh_id(), "customer_id": fresh_id(),
+            "channel": "sms", "link_kind": "url", "occurred_at": now,
+        }),
+        _ => json!({
+            "call_id": fresh_id(), "account_id": fresh_id(), "channel": "voice", "number": OURS,
+            "updated_at": now,
+        }),
+    };
+
+    let particulars = match (family, action) {
+        ("message", "queued") => json!({ "channel": "sent" }),
+        ("message", "read") => json!({ "channel": "whatsapp" }),
+        ("message", "failed") => {
+            json!({ "reason_code": "DELIVERY_013", "reason": "Refused by the carrier" })
+        }
+        ("message", "filtered") => json!({ "channel": "auto", "reason": "No consent" }),
+        ("message", "blocked") => json!({ "channel": "auto", "reason": "No balance" }),
+        ("message", "scheduled") => {
+            json!({ "schedule_reason": "quiet_hours", "scheduled_at": now })
+        }
+        ("templates", "rejected") => json!({ "reason": "Promotional wording" }),
+        ("templates", "category_updated") => {
+            json!({ "status": "APPROVED", "category": "MARKETING" })
+        }
+        ("templates", "quality_updated") => json!({ "status": "APPROVED" }),
+        ("contact", "opt_in") => json!({ "text": "START" }),
+        ("contact", "opt_out") => json!({ "text": "STOP" }),
+        ("contact", "help") => json!({ "text": "HELP" }),
+        ("contact", _) => json!({ "text": "TRACK" }),
+        ("channel", "activated") => json!({ "status": "ACTIVE" }),
+        ("channel", "rejected" | "changes_requested") => {
+            json!({ "reason": "A document is missing" })
+        }
+        ("link", "clicked") => json!({ "request_method": "GET", "status_code": 302 }),
+        ("link", "downloaded") => {
+            json!({ "link_kind": "file", "status_code": 200, "bytes_served": 48_213 })
+        }
+        ("call", "completed") => json!({ "duration_seconds": 42, "price": 0.012 }),
+        ("call", "failed") => json!({ "reason": "no_answer" }),
+        ("call", "recording_ready") => json!({ "recording_id": fresh_id() }),
+        ("call", "agent_connected") => json!({ "agent_id": fresh_id() }),
+        _ => Value::Null,
+    };
+    if let (Some(payload), Value::Object(particulars)) = (payload.as_object_mut(), particulars) {
+        payload.extend(particulars);
+    }
+    payload
+}

@@ -1,0 +1,13 @@
+//! Sample events for testing handlers, and the contract suite for dedupe stores.
+//!
+//! Needs the `testing` feature. A [`Sample`] makes a verified delivery out of nothing, so turn it
+//! on under `[dev-dependencies]`.
+
+mod catalogue;
+mod contract;
+mod sample;
+
+pub use self::{
+    contract::check_store,
+    sample::{Sample, UnknownSample},
+};

@@ -1,0 +1,149 @@
+use std::{error::Error, fmt};
+
+use bytes::Bytes;
+use http::{Method, Request, Uri};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::catalogue::{self, NAMES, fresh_id};
+use crate::{Delivery, Event, Secret, Signer, Verifier};
+
+/// A made-up event with fresh ids and the present time.
+///
+/// One sample is one event: sending it twice makes a duplicate. Each adapter's `SentEvent` can be
+/// made `From` it.
+///
+/// ```
+/// use sent_webhook::{Payload, Secret, Signer, Verifier, testing::Sample};
+///
+/// let sample = Sample::new("message.received")?.with("text", "STOP");
+/// let event = sample.event();
+/// assert!(matches!(event.payload(), Payload::Inbound(m) if m.text.as_deref() == Some("STOP")));
+///
+/// let secret = Secret::generate()?;
+/// let request = sample.request("/webhooks/sent".parse()?, &Signer::new(secret.clone()))?;
+/// Verifier::new(secret).verify(request.headers(), request.body().clone())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Sample {
+    event_id: String,
+    /// An object, and so is its `payload`.
+    envelope: Value,
+}
+
+impl Sample {
+    /// A sample of the event with this name.
+    ///
+    /// # Errors
+    ///
+    /// The name is not among [`names`](Self::names).
+    pub fn new(name: &str) -> Result<Self, UnknownSample> {
+        let known = name.split_once('.').filter(|_| NAMES.contains(&name));
+        let (family, action) = known.ok_or_else(|| UnknownSample(name.to_owned()))?;
+        let now = format!("{:.0}", Timestamp::now());
+        Ok(Self {
+            event_id: fresh_id(),
+            envelope: json!({
+                "field": family,
+                "event": name,
+                "timestamp": now,
+                "payload": catalogue::payload(family, action, &now),
+            }),
+        })
+    }
+
+    /// The name of every event that has a sample.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        NAMES.iter().copied()
+    }
+
+    /// Sets a field of the payload, by its name on the wire.
+    #[must_use]
+    pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
+        self.envelope["payload"][field] = value.into();
+        self
+    }
+
+    /// Moves the event to another time: the envelope's, and those that the payload has.
+    #[must_use]
+    pub fn at(mut self, time: Timestamp) -> Self {
+        let time = Value::from(format!("{time:.0}"));
+        for field in ["updated_at", "received_at", "occurred_at"] {
+            if let Some(value) = self.envelope["payload"].get_mut(field) {
+                value.clone_from(&time);
+            }
+        }
+        self.envelope["timestamp"] = time;
+        self
+    }
+
+    /// The id that its deliveries carry.
+    pub fn event_id(&self) -> &str {
+        &self.event_id
+    }
+
+    /// The JSON body.
+    pub fn body(&self) -> Bytes {
+        self.envelope.to_string().into()
+    }
+
+    /// The parsed event.
+    pub fn event(&self) -> Event {
+        Event::from_bytes(self.body()).expect("a sample is a JSON object")
+    }
+
+    /// A version 2 delivery, verified under a secret that is of no other use.
+    pub fn delivery(&self) -> Delivery {
+        let secret: Secret = "c2FtcGxlcyBvbmx5"
+            .parse()
+            .expect("this is 12 bytes of base64");
+        let body = self.body();
+        let headers = Signer::new(secret.clone()).sign(&self.event_id, &body);
+        let headers = headers.expect("a UUID is a good id");
+        let delivery = Verifier::new(secret).verify(&headers, body);
+        delivery.expect("it was signed just now")
+    }
+
+    /// A signed `POST` to `uri`.
+    ///
+    /// # Errors
+    ///
+    /// The signer has an endpoint id that it cannot use.
+    pub fn request(&self, uri: Uri, signer: &Signer) -> Result<Request<Bytes>, crate::InvalidId> {
+        let mut request = Request::new(self.body());
+        *request.headers_mut() = signer.sign(&self.event_id, request.body())?;
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = uri;
+        Ok(request)
+    }
+}
+
+/// A name that has no [`Sample`].
+///
+/// ```
+/// use sent_webhook::testing::Sample;
+///
+/// let error = Sample::new("message.deliverd").unwrap_err();
+/// assert!(error.to_string().contains("message.delivered"));
+/// ```
+#[derive(Clone, Debug)]
+pub struct UnknownSample(String);
+
+impl fmt::Display for UnknownSample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let family = self.0.split('.').next().unwrap_or_default();
+        let mut near = Vec::from_iter(Sample::names().filter(|name| name.starts_with(family)));
+        if near.is_empty() {
+            near = NAMES.to_vec();
+        }
+        write!(
+            f,
+            "no sample is named {:?}; try {}",
+            self.0,
+            near.join(", ")
+        )
+    }
+}
+
+impl Error for UnknownSample {}
