@@ -1,4 +1,4 @@
-//! Keys are stored, so this derivation is a format: version 1, pinned by `tests/keys.rs`.
+//! Keys are stored, so this derivation is a format: version 1, pinned by `tests/core/keys.rs`.
 
 use std::fmt;
 

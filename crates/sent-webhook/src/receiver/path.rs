@@ -47,17 +47,22 @@ impl PathFilter {
         let Some(patterns) = &self.0 else {
             return true;
         };
-        // A router may resolve `..` or hand it to `{name}`, so both readings count.
+        // A router may drop an empty or a dot segment, or hand it to `{name}`: each reading counts.
         patterns.iter().any(|pattern| {
-            matches(pattern, segments(path))
+            matches(pattern, with_empty(path))
+                || (path.contains("//") && matches(pattern, segments(path)))
                 || (path.contains(['.', '%']) && matches(pattern, without_dots(path)))
         })
     }
 }
 
+fn with_empty(path: &str) -> impl Iterator<Item = Cow<'_, [u8]>> {
+    let segments = path.trim_start_matches('/').split('/');
+    segments.map(|segment| percent_decode_str(segment).into())
+}
+
 fn segments(path: &str) -> impl Iterator<Item = Cow<'_, [u8]>> {
-    let filled = path.split('/').filter(|segment| !segment.is_empty());
-    filled.map(|segment| percent_decode_str(segment).into())
+    with_empty(path).filter(|segment| !segment.is_empty())
 }
 
 fn without_dots(path: &str) -> impl Iterator<Item = Cow<'_, [u8]>> {
@@ -76,11 +81,10 @@ fn matches<'a>(pattern: &[Segment], mut path: impl Iterator<Item = Cow<'a, [u8]>
     for expected in pattern {
         match (expected, path.next()) {
             (Segment::Rest, _) => return true,
-            // A router may give `{name}` an empty segment, which is not among these.
-            (Segment::Any, _) => {}
+            (Segment::Any, Some(_)) => {}
             (Segment::Literal(literal), Some(given)) if literal.eq_ignore_ascii_case(&given) => {}
-            (Segment::Literal(_), _) => return false,
+            _ => return false,
         }
     }
-    path.next().is_none()
+    path.all(|segment| segment.is_empty())
 }

@@ -1,0 +1,79 @@
+//! A receiver that follows a secret file, so that a rotation needs no restart.
+//!
+//! ```sh
+//! SECRET_FILE=webhook.secret cargo run -p example-rotation
+//! ```
+//!
+//! The file holds one secret a line, the newest first, as `sent-webhook endpoints rotate` writes it.
+
+use std::{env, io, path::PathBuf, thread, time::Duration};
+
+use axum::{Router, routing::post};
+use sent_webhook_axum::{BoxError, Receiver, Secrets, SentEvent, SentWebhookLayer, Verifier};
+use tokio::net::TcpListener;
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    let path = PathBuf::from(env::var_os("SECRET_FILE").unwrap_or("webhook.secret".into()));
+    // At start-up there are no good secrets to keep, so a bad file is an error.
+    let verifier = Verifier::new(Secrets::from_file(&path)?);
+
+    let layer = SentWebhookLayer::new(Receiver::new(verifier.clone()));
+    let router = Router::new().route("/webhooks/sent", post(on_event).route_layer(layer));
+    thread::spawn(move || follow(path, verifier));
+
+    let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
+    let listener = TcpListener::bind(address).await?;
+    let stop = stop_signal()?;
+    println!(
+        "listening on http://{}/webhooks/sent",
+        listener.local_addr()?
+    );
+    axum::serve(listener, router)
+        .with_graceful_shutdown(stop)
+        .await?;
+    Ok(())
+}
+
+/// Polls, since a file watcher misses the link that Kubernetes swaps to update a secret.
+fn follow(path: PathBuf, verifier: Verifier) {
+    let mut reported = String::new();
+    loop {
+        let read = Secrets::from_file(&path);
+        // Debug output holds fingerprints, and none of a secret.
+        let state = format!("{read:?}");
+        if state != reported {
+            match read {
+                Ok(secrets) => {
+                    verifier.set_secrets(secrets.clone());
+                    tracing::info!(?secrets, "using the file's secrets");
+                }
+                Err(error) => tracing::warn!(%error, "keeping the last good secrets"),
+            }
+            reported = state;
+        }
+        thread::sleep(Duration::from_secs(1));
+    }
+}
+
+async fn on_event(event: SentEvent) {
+    // Once the old secret no longer appears here, remove it from the file.
+    let delivery = event.delivery();
+    let (index, fingerprint) = (delivery.secret_index(), delivery.secret_fingerprint());
+    println!("{:?} matched secret {index} ({fingerprint})", event.name());
+}
+
+/// Ends at Ctrl-C, or at the SIGTERM that stops a container.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = tokio::signal::windows::ctrl_close()?;
+    Ok(async move {
+        tokio::select! {
+            _ = tokio::signal::ctrl_c() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
