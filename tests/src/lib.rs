@@ -1,0 +1,21 @@
+//! What the suites share: a client that controls every byte, and the workspace's own programs.
+
+pub mod client;
+pub mod program;
+
+use std::time::Duration;
+
+/// Waits until `done`, with a deadline that only a hang reaches.
+///
+/// # Panics
+///
+/// After a minute, naming `what`.
+pub async fn eventually(what: &str, mut done: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !done().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let waited = tokio::time::timeout(Duration::from_secs(60), waiting).await;
+    waited.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
+}

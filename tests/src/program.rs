@@ -1,0 +1,130 @@
+//! The examples and the command, as built from their own manifests.
+
+use std::{
+    collections::HashMap,
+    env, fs,
+    net::SocketAddr,
+    path::PathBuf,
+    process::{Child, Command, ExitStatus, Stdio},
+    sync::LazyLock,
+};
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::eventually;
+
+/// Cargo gives a test only its own package's programs, so this asks it for the rest.
+static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
+    let mut cargo = Command::new(env!("CARGO"));
+    // With `--tests`, features are those of the build that is running, whose work is reused.
+    cargo.args([
+        "build",
+        "--workspace",
+        "--bins",
+        "--tests",
+        "--message-format=json",
+    ]);
+    // Build scripts watch these, and would run again.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    let output = cargo.output().unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let programs = messages.map(Result::unwrap).filter_map(|message| {
+        let path = message["executable"].as_str()?.into();
+        let name = message["target"]["name"].as_str()?.to_owned();
+        (message["profile"]["test"] == false).then_some((name, path))
+    });
+    programs.collect()
+});
+
+/// One of the workspace's programs, with an empty environment, set to listen on a free port.
+pub fn program(name: &str) -> Command {
+    let mut command = Command::new(&BUILT[name]);
+    command
+        .env_clear()
+        .env("ADDR", "127.0.0.1:0")
+        .stdin(Stdio::null());
+    command
+}
+
+/// A running program, which is killed when this is dropped.
+#[derive(Debug)]
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    /// Starts it, with both its outputs going to one log.
+    pub fn start(command: &mut Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let file = log.reopen().unwrap();
+        command.stdout(file.try_clone().unwrap()).stderr(file);
+        let child = command.spawn().unwrap();
+        Self { child, log }
+    }
+
+    /// What it has printed.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    /// Waits until it prints `text`.
+    pub async fn printed(&mut self, text: &str) {
+        eventually(&format!("it prints {text:?}"), async || {
+            let ended = self.ended();
+            let found = self.log().contains(text);
+            assert!(found || ended.is_none(), "it ended: {}", self.log());
+            found
+        })
+        .await;
+    }
+
+    /// Waits until it says where it listens.
+    pub async fn address(&mut self) -> SocketAddr {
+        self.printed("listening on http://").await;
+        let log = self.log();
+        let (_, rest) = log.split_once("listening on http://").unwrap();
+        rest.split(['/', '\n']).next().unwrap().parse().unwrap()
+    }
+
+    /// Its exit status, if it has ended.
+    pub fn ended(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    /// Sends SIGTERM.
+    pub fn terminate(&self) {
+        let kill = format!("kill -TERM {}", self.child.id());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+
+    /// Waits until it ends.
+    pub async fn status(&mut self) -> ExitStatus {
+        eventually("it ends", async || self.ended().is_some()).await;
+        self.ended().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+    }
+}

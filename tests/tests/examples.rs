@@ -1,0 +1,133 @@
+//! The example servers, as processes.
+
+#![cfg(unix)]
+
+use std::fs;
+
+use sent_webhook::{Secret, Signer, WebhookVersion, testing::Sample};
+use sent_webhook_tests::{
+    client::Request,
+    eventually,
+    program::{Process, program},
+};
+use tokio::{io::AsyncWriteExt, net::TcpStream};
+
+fn secret() -> Secret {
+    Secret::generate().unwrap()
+}
+
+fn delivery(signer: &Signer) -> Request {
+    Request::of(
+        &Sample::new("message.received")
+            .unwrap()
+            .with("text", "\x1b[2J"),
+        signer,
+    )
+}
+
+#[tokio::test]
+async fn each_server_receives_and_finishes_its_requests_before_it_stops() {
+    for name in ["example-axum", "example-actix", "example-hyper"] {
+        let secret = secret();
+        let mut server =
+            Process::start(program(name).env("SENT_DM_WEBHOOK_SECRET", secret.reveal()));
+        let address = server.address().await;
+        let signer = Signer::new(secret);
+
+        let last = delivery(&signer);
+        let length = format!("content-length: {}", last.body.len());
+        let mut in_flight = last.open(address, &length).await.unwrap();
+
+        for version in [WebhookVersion::V1, WebhookVersion::V2] {
+            let request = delivery(&signer.clone().version(version));
+            let tampered = request.clone().with_body("{}");
+            for (request, verdict) in [
+                (&tampered, "401 signature_mismatch"),
+                (&request, "200"),
+                (&request, "200 duplicate"),
+            ] {
+                assert_eq!(
+                    request.send(address).await.unwrap().verdict(),
+                    verdict,
+                    "{name}"
+                );
+            }
+        }
+
+        server.terminate();
+        eventually("it stops listening", async || {
+            TcpStream::connect(address).await.is_err()
+        })
+        .await;
+        in_flight.0.write_all(&last.body).await.unwrap();
+        assert_eq!(in_flight.answer().await.unwrap().verdict(), "200", "{name}");
+        drop(in_flight);
+        assert!(server.status().await.success(), "{name}");
+        assert!(!server.log().contains("\x1b[2J"));
+    }
+}
+
+#[tokio::test]
+async fn the_secret_comes_from_either_variable_or_start_up_fails() {
+    let (first, second) = ("SENT_DM_WEBHOOK_SECRET", "SENT_WEBHOOK_SECRET");
+    let secret = secret();
+    let (good, other) = (&*secret.reveal(), &*self::secret().reveal());
+    for variables in [
+        &[(second, good)][..],
+        &[(first, ""), (second, good)],
+        &[(first, good), (second, other)],
+        &[(first, &format!("{other}, {good}\r\n"))],
+    ] {
+        let mut server = Process::start(program("example-axum").envs(variables.iter().copied()));
+        let answer = delivery(&Signer::new(secret.clone()))
+            .send(server.address().await)
+            .await;
+        assert_eq!(answer.unwrap().status, 200);
+    }
+
+    for (variables, says) in [
+        (&[][..], "SENT_DM_WEBHOOK_SECRET is not set"),
+        (&[(first, "")], "SENT_DM_WEBHOOK_SECRET is empty"),
+        (&[(first, "changeme"), (second, good)], "placeholder"),
+        (&[(second, "whsec_")], "SENT_WEBHOOK_SECRET is empty"),
+    ] {
+        let mut server = Process::start(program("example-axum").envs(variables.iter().copied()));
+        assert!(!server.status().await.success());
+        assert!(server.log().contains(says), "{}", server.log());
+    }
+}
+
+#[tokio::test]
+async fn rotation_follows_its_file_and_survives_a_bad_one() {
+    let (old, new) = (secret(), secret());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, old.reveal()).unwrap();
+    let mut server = Process::start(program("example-rotation").env("SECRET_FILE", file.path()));
+    let address = server.address().await;
+    let status = async |secret: &Secret| {
+        delivery(&Signer::new(secret.clone()))
+            .send(address)
+            .await
+            .unwrap()
+            .status
+    };
+    assert_eq!((status(&old).await, status(&new).await), (200, 401));
+
+    fs::write(&file, "changeme").unwrap();
+    server.printed("keeping the last good secrets").await;
+    assert_eq!(status(&old).await, 200);
+
+    fs::write(&file, format!("{}\n{}\n", new.reveal(), old.reveal())).unwrap();
+    eventually("the new secret works", async || status(&new).await == 200).await;
+    assert_eq!(status(&old).await, 200);
+    server
+        .printed(&format!("matched secret 1 ({})", old.fingerprint()))
+        .await;
+
+    fs::write(&file, new.reveal()).unwrap();
+    eventually("the old secret is retired", async || {
+        status(&old).await == 401
+    })
+    .await;
+    assert!(!server.log().contains(&old.reveal()[6..]));
+}

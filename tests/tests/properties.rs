@@ -1,0 +1,153 @@
+//! Seeded properties, and agreement with the `standardwebhooks` crate.
+
+use std::iter::repeat_with;
+
+use fastrand::Rng;
+use http::HeaderMap;
+use jiff::Timestamp;
+use sent_webhook::{Event, Secret, Secrets, Signer, Verifier, testing::Sample};
+use serde_json::{Map, Value};
+use standardwebhooks::Webhook;
+
+const NOW: Timestamp = Timestamp::constant(1_790_000_000, 0);
+
+fn secret(rng: &mut Rng) -> Secret {
+    // Up to twice the hash's block, past which HMAC hashes its key.
+    let length = 4 * rng.usize(4..44);
+    let base64 = String::from_iter(repeat_with(|| rng.alphanumeric()).take(length));
+    base64.parse().unwrap()
+}
+
+fn bytes(rng: &mut Rng, most: usize) -> Vec<u8> {
+    let mut bytes = vec![0; rng.usize(..=most)];
+    rng.fill(&mut bytes);
+    bytes
+}
+
+#[test]
+fn each_library_verifies_what_the_other_signs() {
+    let mut rng = Rng::with_seed(1);
+    for round in 0..200 {
+        let secret = secret(&mut rng);
+        let peer = Webhook::new(&secret.reveal()).unwrap();
+        let body = String::from_iter(repeat_with(|| rng.char(..)).take(round));
+        let id = format!("msg_{round}");
+
+        let rotating = Secrets::new([self::secret(&mut rng), secret.clone()]).unwrap();
+        let ours = Signer::new(rotating).sign(&id, body.as_bytes()).unwrap();
+        peer.verify(body.as_bytes(), &ours).unwrap();
+
+        let theirs = [
+            (
+                "webhook-signature",
+                peer.sign(&id, NOW.as_second(), body.as_bytes()).unwrap(),
+            ),
+            ("webhook-timestamp", NOW.as_second().to_string()),
+            ("webhook-id", id),
+        ];
+        Verifier::new(secret)
+            .clock(|| NOW)
+            .verify(&theirs, body)
+            .unwrap();
+    }
+}
+
+#[test]
+fn any_changed_byte_fails() {
+    let mut rng = Rng::with_seed(2);
+    for _ in 0..40 {
+        let (secret, body) = (secret(&mut rng), bytes(&mut rng, 150));
+        let headers: HeaderMap = Signer::new(secret.clone())
+            .at(NOW)
+            .sign("msg_1", &body)
+            .unwrap();
+        let names = ["webhook-id", "webhook-timestamp", "webhook-signature"];
+        let [id, time, signature] = names.map(|name| headers[name].as_bytes().to_vec());
+        let parts = [id, time, signature, body];
+
+        let verifier = Verifier::new(secret).clock(|| NOW);
+        let passes = |[id, time, signature, body]: [Vec<u8>; 4]| {
+            let lines = Vec::from_iter(names.into_iter().zip([id, time, signature]));
+            verifier.verify(&lines[..], body).is_ok()
+        };
+        assert!(passes(parts.clone()));
+        for part in 0..4 {
+            for at in 0..parts[part].len() {
+                let (mut changed, mut cut) = (parts.clone(), parts.clone());
+                changed[part][at] ^= rng.u8(1..);
+                cut[part].remove(at);
+                assert!(!passes(changed) && !passes(cut), "byte {at} of part {part}");
+            }
+        }
+    }
+}
+
+#[test]
+fn no_headers_pass_or_panic() {
+    let mut rng = Rng::with_seed(3);
+    let verifier = Verifier::new(secret(&mut rng)).clock(|| NOW);
+    let signature = format!("v1,{}=", "A".repeat(43));
+    let pieces = [
+        "v1",
+        ",",
+        " ",
+        ".",
+        "-",
+        "=",
+        "1790000000",
+        "9223372036854775808",
+        &signature,
+    ];
+    for _ in 0..20_000 {
+        let mut lines = Vec::new();
+        for _ in 0..rng.usize(..10) {
+            let prefix = rng
+                .choice(["webhook", "webhook", "X-Webhook", "svix"])
+                .unwrap();
+            let name = rng
+                .choice(["id", "timestamp", "signature", "event-id"])
+                .unwrap();
+            let mut value = Vec::new();
+            for _ in 0..rng.usize(..3) {
+                match pieces.get(rng.usize(..=pieces.len())) {
+                    Some(piece) => value.extend(piece.bytes()),
+                    None => value.extend(bytes(&mut rng, 50)),
+                }
+            }
+            lines.push((format!("{prefix}-{name}"), value));
+        }
+        let rejection = verifier.verify(&lines[..], bytes(&mut rng, 9)).unwrap_err();
+        assert_eq!(rejection.kind().status(), 401);
+    }
+}
+
+#[test]
+fn a_mangled_body_parses_if_it_is_still_an_object() {
+    let mut rng = Rng::with_seed(4);
+    for name in Sample::names() {
+        let body = Sample::new(name).unwrap().at(NOW).body();
+        for _ in 0..300 {
+            let mut body = body.to_vec();
+            let at = rng.usize(..body.len());
+            let pieces = [
+                "",
+                "\"",
+                "\\",
+                "{",
+                "]",
+                ":",
+                "null",
+                "-1e9",
+                "\u{0}",
+                "\",\"x\":\"",
+            ];
+            let end = body.len().min(at + rng.usize(..4));
+            body.splice(at..end, rng.choice(pieces).unwrap().bytes());
+
+            let event = Event::from_slice(&body);
+            if serde_json::from_slice::<Map<String, Value>>(&body).is_ok() {
+                assert!(!event.unwrap().key().contains('\0'));
+            }
+        }
+    }
+}
