@@ -1,7 +1,9 @@
-//! What the suites share: a client that controls every byte, and the workspace's own programs.
+//! What the suites share: a client that controls every byte, empty databases, and the workspace's own programs.
 
 pub mod client;
+pub mod database;
 pub mod program;
+pub mod replica;
 
 use std::time::Duration;
 

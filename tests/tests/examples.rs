@@ -131,3 +131,28 @@ async fn rotation_follows_its_file_and_survives_a_bad_one() {
     .await;
     assert!(!server.log().contains(&old.reveal()[6..]));
 }
+
+#[tokio::test]
+async fn each_tenant_has_its_own_secret() {
+    let (folder, acme, other) = (tempfile::tempdir().unwrap(), secret(), secret());
+    for (name, text) in [
+        ("acme", acme.reveal()),
+        ("other", other.reveal()),
+        ("bad", "?".into()),
+    ] {
+        fs::write(folder.path().join(format!("{name}.secret")), text).unwrap();
+    }
+    let mut server = Process::start(program("example-tenants").env("SECRETS_DIR", folder.path()));
+    let (address, request) = (server.address().await, delivery(&Signer::new(acme)));
+    for (tenant, verdict) in [
+        ("acme", "200"),
+        ("other", "401 signature_mismatch"),
+        ("nobody", "401 unknown_tenant"),
+        (".%2Facme", "401 unknown_tenant"),
+        ("bad", "503 tenant_unavailable"),
+    ] {
+        let request = request.clone().to(&format!("/webhooks/sent/{tenant}"));
+        assert_eq!(request.send(address).await.unwrap().verdict(), verdict);
+    }
+    server.printed("acme: \"message.received\"").await;
+}

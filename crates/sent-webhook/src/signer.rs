@@ -107,7 +107,7 @@ fn value(text: &str) -> Result<HeaderValue, InvalidId> {
     if text.trim_ascii() != text {
         return Err(InvalidId("has whitespace around it, which HTTP would drop"));
     }
-    HeaderValue::from_str(text).map_err(|_| InvalidId("holds a control character"))
+    HeaderValue::from_str(text).map_err(|_| InvalidId("is not printable ASCII"))
 }
 
 /// An id that a [`Signer`] cannot use.

@@ -1,0 +1,229 @@
+use std::{fmt, num::ParseIntError, str::FromStr, sync::OnceLock};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use sent_webhook::{Event, event::InvalidJson};
+
+use crate::{Error, ErrorKind};
+
+/// A row's number in its inbox. It is never used again. [`Entry`] has an example.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub(crate) i64);
+
+impl From<JobId> for i64 {
+    fn from(id: JobId) -> Self {
+        id.0
+    }
+}
+
+impl FromStr for JobId {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Where the work on a row stands. [`Entry`] has an example.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JobState {
+    /// It waits for its first attempt, or for its next.
+    Pending,
+    /// A worker has claimed it.
+    Running,
+    /// An attempt succeeded.
+    Done,
+    /// Its last attempt failed. It stays until it is run again or pruned.
+    Dead,
+}
+
+impl JobState {
+    /// `pending`, `running`, `done` or `dead`, as the `state` column has it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Dead => "dead",
+        }
+    }
+
+    pub(super) fn read(text: &str) -> Result<Self, Error> {
+        let all = [Self::Pending, Self::Running, Self::Done, Self::Dead];
+        let found = all.into_iter().find(|state| state.as_str() == text);
+        found.ok_or_else(|| Error::new(ErrorKind::Database, "a row is in an unknown state"))
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// A row of the inbox. `Debug` leaves out its body and its error.
+///
+/// ```no_run
+/// use sent_webhook_sqlx::{Inbox, JobState, ListFilter};
+///
+/// # #[tokio::main] async fn main() -> Result<(), sent_webhook::BoxError> {
+/// let inbox = Inbox::open("sqlite:inbox.db").await?;
+/// println!("{} are dead", inbox.counts().await?.dead);
+///
+/// for entry in inbox.list(&ListFilter::default().state(JobState::Dead)).await? {
+///     println!("{} failed with {:?}", entry.id(), entry.last_error());
+///     if entry.event()?.name() == "contact.opt_out" {
+///         inbox.retry(entry.id()).await?;
+///     }
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Entry {
+    id: JobId,
+    state: JobState,
+    state_at: Timestamp,
+    attempts: u32,
+    last_error: Option<String>,
+    received_at: Timestamp,
+    namespace: String,
+    event_id: Option<String>,
+    signed_id: String,
+    body: Bytes,
+    event: OnceLock<Result<Event, InvalidJson>>,
+}
+
+pub(crate) const COLUMNS: &str =
+    "id, state, state_at, attempts, last_error, received_at, namespace, event_id, signed_id, body";
+
+pub(crate) type Columns = (
+    i64,
+    String,
+    i64,
+    i64,
+    Option<Vec<u8>>,
+    i64,
+    Vec<u8>,
+    Option<String>,
+    String,
+    Vec<u8>,
+);
+
+pub(super) fn time(millis: i64) -> Timestamp {
+    Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
+}
+
+impl Entry {
+    pub(crate) fn read(columns: Columns) -> Result<Self, Error> {
+        let (
+            id,
+            state,
+            state_at,
+            attempts,
+            error,
+            received_at,
+            namespace,
+            event_id,
+            signed_id,
+            body,
+        ) = columns;
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        Ok(Self {
+            id: JobId(id),
+            state: JobState::read(&state)?,
+            state_at: time(state_at),
+            attempts: attempts.try_into().unwrap_or(u32::MAX),
+            last_error: error.map(text),
+            received_at: time(received_at),
+            namespace: text(namespace),
+            event_id,
+            signed_id,
+            body: body.into(),
+            event: OnceLock::new(),
+        })
+    }
+
+    /// The row's number.
+    pub fn id(&self) -> JobId {
+        self.id
+    }
+
+    /// The event, parsed on first use. It was verified before it was stored, and is not again.
+    ///
+    /// # Errors
+    ///
+    /// The body is no JSON object.
+    pub fn event(&self) -> Result<&Event, InvalidJson> {
+        let event = self.event.get_or_init(|| Event::from_slice(&self.body));
+        event.as_ref().map_err(Clone::clone)
+    }
+
+    /// The body, exactly as it arrived.
+    pub fn body(&self) -> &Bytes {
+        &self.body
+    }
+
+    /// The delivery's [event id](sent_webhook::Delivery::event_id).
+    pub fn event_id(&self) -> Option<&str> {
+        self.event_id.as_deref()
+    }
+
+    /// The delivery's [signed id](sent_webhook::Delivery::signed_id).
+    pub fn signed_id(&self) -> &str {
+        &self.signed_id
+    }
+
+    /// The delivery's [namespace](sent_webhook::Delivery::namespace).
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// When it was stored, by the database's clock.
+    pub fn received_at(&self) -> Timestamp {
+        self.received_at
+    }
+
+    /// Where the work stands.
+    pub fn state(&self) -> JobState {
+        self.state
+    }
+
+    /// How many attempts have started, a running one included.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Why the latest attempt to fail did so. It may quote the event, so it is untrusted text.
+    pub fn last_error(&self) -> Option<&str> {
+        self.last_error.as_deref()
+    }
+
+    /// When a worker may next claim it: for a running job, the end of its lease.
+    pub fn due_at(&self) -> Option<Timestamp> {
+        matches!(self.state, JobState::Pending | JobState::Running).then_some(self.state_at)
+    }
+
+    /// When it became done or dead.
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        matches!(self.state, JobState::Done | JobState::Dead).then_some(self.state_at)
+    }
+}
+
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entry")
+            .field("id", &self.id)
+            .field("state", &self.state)
+            .field("attempts", &self.attempts)
+            .field("namespace", &self.namespace)
+            .field("event_id", &self.event_id)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,191 @@
+mod attempt;
+mod job;
+mod lease;
+mod schedule;
+
+use std::{fmt, pin::Pin, sync::Arc, time::Duration};
+
+use sent_webhook::BoxError;
+
+pub use self::job::{Job, Transaction};
+use self::schedule::Schedule;
+use crate::{
+    Error, Inbox, JobState,
+    database::{CENTURY, PRUNE_EVERY},
+    inbox::Scope,
+};
+
+type Work = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
+
+/// Runs an inbox's jobs, oldest first. Any number of workers can share an inbox.
+///
+/// A job runs at least once: a crash after its effects and before its completion runs it again.
+/// Effects in the inbox's database can be made exactly-once with [`Job::commit`].
+///
+/// ```
+/// use sent_webhook::{BoxError, testing::Sample};
+/// use sent_webhook_sqlx::{Inbox, Job, Pushed};
+///
+/// # #[cfg(not(feature = "sqlite"))] fn main() {}
+/// # #[cfg(feature = "sqlite")] #[tokio::main] async fn main() -> Result<(), BoxError> {
+/// # let folder = tempfile::tempdir()?;
+/// # let url = format!("sqlite:{}/inbox.db", folder.path().display());
+/// let inbox = Inbox::connect(&url).await?;
+/// let delivery = Sample::new("contact.opt_out")?.delivery();
+/// assert_eq!(inbox.push(&delivery).await?, Pushed::Stored);
+/// assert_eq!(inbox.push(&delivery).await?, Pushed::Duplicate);
+///
+/// let worker = inbox.worker(async |job: Job| {
+///     println!("attempt {} at {}", job.attempts(), job.event()?.name());
+///     Ok::<_, BoxError>(())
+/// });
+/// assert_eq!(worker.concurrency(8).drain().await?, 1);
+/// # Ok(()) }
+/// ```
+#[must_use = "a worker does nothing until `run` or `drain` is awaited"]
+pub struct Worker {
+    inbox: Inbox,
+    handler: Box<dyn Fn(Job) -> Work + Send + Sync>,
+    scope: Scope,
+    concurrency: usize,
+    max_attempts: u32,
+    first_delay: Duration,
+    longest_delay: Duration,
+    lease: Duration,
+    job_timeout: Duration,
+    poll_interval: Duration,
+    retention: Duration,
+}
+
+impl Worker {
+    pub(crate) fn new(inbox: Inbox, handler: impl Fn(Job) -> Work + Send + Sync + 'static) -> Self {
+        Self {
+            inbox,
+            handler: Box::new(handler),
+            scope: Scope::default(),
+            concurrency: 4,
+            max_attempts: 12,
+            first_delay: Duration::from_secs(5),
+            longest_delay: Duration::from_secs(60 * 60),
+            lease: Duration::from_secs(30),
+            job_timeout: Duration::from_secs(15 * 60),
+            poll_interval: Duration::from_secs(1),
+            retention: Duration::from_secs(7 * 24 * 60 * 60),
+        }
+    }
+
+    /// Takes only the jobs of this namespace, and of the tenants under it. Unless set, it takes
+    /// all, so consumers that share an inbox must each set theirs.
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        self.scope = Scope::of(namespace);
+        self
+    }
+
+    /// How many jobs run at once: 4 unless set, and at least 1. If each holds a connection, keep
+    /// it under the pool's size, which is 10 for [`Inbox::connect`].
+    pub fn concurrency(mut self, jobs: usize) -> Self {
+        self.concurrency = jobs.max(1);
+        self
+    }
+
+    /// How many attempts a job gets before it is dead: 12 unless set, and at least 1. An attempt
+    /// counts from its start, so one that a crash cuts short counts too.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.max_attempts = attempts.max(1);
+        self
+    }
+
+    /// The wait after a first failure, which doubles up to `longest`: 5 seconds and an hour unless
+    /// set. Each wait is cut by up to half, at random.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        (self.first_delay, self.longest_delay) = (first, longest.min(CENTURY));
+        self
+    }
+
+    /// How long the jobs of a worker that has died stay claimed: 30 seconds unless set, and at
+    /// least 30 milliseconds. A live worker renews its leases, so a job may take longer.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease.clamp(Duration::from_millis(30), CENTURY);
+        self
+    }
+
+    /// How long an attempt may take before it is cancelled and fails: 15 minutes unless set.
+    pub fn job_timeout(mut self, timeout: Duration) -> Self {
+        self.job_timeout = timeout;
+        self
+    }
+
+    /// How often an idle worker looks for jobs: every second unless set. A push to the same
+    /// [`Inbox`], or a clone, wakes it at once.
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.poll_interval = interval.min(CENTURY);
+        self
+    }
+
+    /// How long done rows are kept, and so how long a copy is recognised: 7 days unless set.
+    /// Less than twice the verifier's tolerance lets a replay in.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.retention = retention;
+        self
+    }
+
+    /// Works until `stop` ends, then finishes the jobs that have started. While the database is
+    /// down, it logs that and keeps trying.
+    ///
+    /// Dropping this future cancels those jobs, which run again when their leases end.
+    pub async fn run(self, stop: impl Future) {
+        let worker = Arc::new(self);
+        let prune = async {
+            loop {
+                if let Err(error) = worker.prune().await {
+                    tracing::warn!(%error, "the worker failed to prune");
+                }
+                tokio::time::sleep(PRUNE_EVERY).await;
+            }
+        };
+        tokio::select! {
+            () = Schedule::new(&worker).run(stop) => {}
+            () = prune => {}
+        }
+    }
+
+    /// Works until no job is due, prunes, and returns how many attempts it made. This suits a
+    /// test or a scheduled task.
+    ///
+    /// # Errors
+    ///
+    /// The database failed. A job that fails is no error here.
+    pub async fn drain(self) -> Result<u64, Error> {
+        let worker = Arc::new(self);
+        let attempts = Schedule::new(&worker).drain().await?;
+        worker.prune().await?;
+        Ok(attempts)
+    }
+
+    async fn prune(&self) -> Result<u64, Error> {
+        self.inbox
+            .delete(JobState::Done, self.retention, &self.scope)
+            .await
+    }
+
+    /// The wait before the attempt after this one, or `None` if this was the last.
+    fn delay_after(&self, attempt: u32) -> Option<Duration> {
+        let doubled = self
+            .first_delay
+            .saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1)));
+        let delay = doubled
+            .min(self.longest_delay)
+            .mul_f64(1.0 - fastrand::f64() / 2.0);
+        (attempt < self.max_attempts).then_some(delay)
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("concurrency", &self.concurrency)
+            .field("max_attempts", &self.max_attempts)
+            .field("lease", &self.lease)
+            .finish_non_exhaustive()
+    }
+}

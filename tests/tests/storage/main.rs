@@ -1,0 +1,61 @@
+//! The inbox and the shared store, on real SQLite and real PostgreSQL.
+
+mod admin;
+mod processes;
+mod push;
+mod schema;
+mod store;
+mod worker;
+
+use sent_webhook::{BoxError, Delivery, Receiver, Secret, Signer, testing::Sample};
+use sent_webhook_sqlx::{Entry, Inbox, Job, ListFilter};
+use sent_webhook_tests::database::Database;
+
+fn sample() -> Sample {
+    Sample::new("message.delivered").unwrap()
+}
+
+async fn delivery_in(namespace: &str, sample: &Sample) -> Delivery {
+    let secret = Secret::generate().unwrap();
+    let headers = Signer::new(secret.clone())
+        .sign(sample.event_id(), &sample.body())
+        .unwrap();
+    let receiver = Receiver::builder(secret).namespace(namespace).build();
+    receiver
+        .admit("/", &headers, sample.body())
+        .await
+        .unwrap()
+        .delivery()
+        .clone()
+}
+
+/// An inbox with this many new events in it.
+async fn inbox_of(events: usize, database: &Database) -> Inbox {
+    let inbox = Inbox::connect(&database.url).await.unwrap();
+    for _ in 0..events {
+        inbox.push(&sample().delivery()).await.unwrap();
+    }
+    inbox
+}
+
+/// Pending, running, done and dead.
+async fn counts(inbox: &Inbox) -> [u64; 4] {
+    let counts = inbox.counts().await.unwrap();
+    [counts.pending, counts.running, counts.done, counts.dead]
+}
+
+async fn newest(inbox: &Inbox) -> Entry {
+    inbox
+        .list(&ListFilter::default().limit(1))
+        .await
+        .unwrap()
+        .remove(0)
+}
+
+async fn succeed(_: Job) -> Result<(), BoxError> {
+    Ok(())
+}
+
+async fn fail(_: Job) -> Result<(), BoxError> {
+    Err("no luck".into())
+}
