@@ -1,0 +1,107 @@
+use std::fmt;
+
+use jiff::Timestamp;
+use sent_webhook::Event;
+use serde_json::Value;
+
+use super::transport::Object;
+use crate::{
+    output::{Tone, excerpt},
+    symptom::Symptom,
+};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub(crate) enum Status {
+    Pending,
+    Retrying,
+    Delivered,
+    Failed,
+    #[value(skip)]
+    Other,
+}
+
+impl Status {
+    pub(crate) fn tone(self) -> Tone {
+        match self {
+            Self::Delivered => Tone::Good,
+            Self::Pending | Self::Retrying => Tone::Warning,
+            Self::Failed => Tone::Bad,
+            Self::Other => Tone::Plain,
+        }
+    }
+}
+
+/// One event in a webhook's delivery log, with the result of its latest attempt.
+pub(crate) struct Row {
+    /// Sent's id for the row, or one derived from it where that could not be an event's id.
+    pub(crate) id: String,
+    pub(crate) event_type: String,
+    pub(crate) status: Status,
+    pub(crate) status_text: String,
+    pub(crate) attempts: Option<u32>,
+    pub(crate) created_at: Option<Timestamp>,
+    http_status: Option<u16>,
+    response_body: String,
+    error_message: String,
+    raw: Object,
+}
+
+impl Row {
+    pub(super) fn read(raw: Object) -> Self {
+        let text = |name| raw.get::<String>(name).unwrap_or_default();
+        let plain = |id: &String| {
+            (1..=200).contains(&id.len())
+                && id
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        let status_text = text("delivery_status").to_lowercase();
+        Self {
+            id: raw
+                .get("id")
+                .filter(plain)
+                .unwrap_or_else(|| raw.identity().to_string()),
+            event_type: text("event_type"),
+            status: clap::ValueEnum::from_str(&status_text, false).unwrap_or(Status::Other),
+            status_text,
+            attempts: raw.get("delivery_attempts"),
+            created_at: text("created_at").parse().ok(),
+            http_status: raw.get("http_status_code").filter(|&status| status >= 100),
+            response_body: text("response_body"),
+            error_message: text("error_message"),
+            raw,
+        }
+    }
+
+    /// The body that Sent tried to deliver, with every field as the log has it.
+    pub(crate) fn event(&self) -> Option<Event> {
+        let quoted: Option<String> = self.raw.get("event_data");
+        let json = quoted.as_deref().or(self.raw.raw("event_data"))?;
+        Event::from_slice(json.as_bytes())
+            .ok()
+            .filter(|event| event.name() != "unknown")
+    }
+
+    /// Why the latest attempt failed, if it did.
+    pub(crate) fn symptom(&self) -> Option<Symptom> {
+        match (self.status, self.http_status) {
+            (Status::Delivered, _) => None,
+            (_, Some(status @ 300..)) => Some(Symptom::of_answer(status, &self.response_body)),
+            (Status::Pending | Status::Other, _) if self.error_message.is_empty() => None,
+            _ => Some(Symptom::of_error(&self.error_message)),
+        }
+    }
+
+    /// What the receiver answered, or what happened in its place.
+    pub(crate) fn answer(&self) -> impl fmt::Display {
+        let status = self.http_status.map(|status| status.to_string());
+        let said = [&self.response_body, &self.error_message]
+            .into_iter()
+            .find(|text| !text.is_empty());
+        Vec::from_iter(status.into_iter().chain(said.map(|text| excerpt(text)))).join(" ")
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        self.raw.to_value()
+    }
+}

@@ -1,0 +1,241 @@
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use http::StatusCode;
+use jiff::Timestamp;
+use sent_webhook::{Signer, WebhookVersion};
+use serde::Serialize;
+use serde_json::json;
+use url::Url;
+
+use crate::{
+    Exit,
+    api::{ApiArgs, Row, Status, WebhookId},
+    args,
+    net::Target,
+    output::{self, Format, Tone},
+    secret_source::{SecretSource, newest},
+    symptom::Symptom,
+};
+
+const LIMIT: &str = "This cannot recover an event that Sent never logged, such as one from while \
+                     the webhook was disabled or not subscribed to it.";
+
+/// Deliver the log's failed events again, oldest first
+///
+/// Each goes under an id derived from its row, so a second run is all duplicates for as long as
+/// the receiver remembers the first.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  sent-webhook backfill <ID> --dry-run
+  sent-webhook backfill <ID> --to https://example.com/webhooks/sent --since 2d --include-stuck
+
+It needs SENT_API_KEY, and the webhook's secret: SENT_DM_WEBHOOK_SECRET unless another is named.
+It exits 1 if an event was not accepted.")]
+pub(crate) struct Args {
+    /// The webhook's id
+    id: WebhookId,
+
+    /// The receiver, which may be a private address
+    #[arg(long, value_name = "URL", required_unless_present = "dry_run", value_parser = args::url)]
+    to: Option<Url>,
+
+    /// Only events since a time ago (2h), a date in UTC, or a time with its offset [default: the whole log]
+    #[arg(long, value_name = "WHEN", value_parser = args::since)]
+    since: Option<Timestamp>,
+
+    /// Also rows that are pending or retrying. Sent may still deliver those itself
+    #[arg(long)]
+    include_stuck: bool,
+
+    /// List what would be sent, and send nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Whose headers to send [default: the webhook's]
+    #[arg(long, value_name = "1|2", value_parser = args::version)]
+    webhook_version: Option<WebhookVersion>,
+
+    /// How long to wait for each answer
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = args::duration)]
+    timeout: Duration,
+
+    #[command(flatten)]
+    api: ApiArgs,
+
+    #[command(flatten)]
+    secret: SecretSource,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Delivered,
+    Duplicate,
+    Failed,
+    /// The row holds no event.
+    Skipped,
+    WouldSend,
+    /// The run stopped at a failure that the rest would share.
+    NotSent,
+}
+
+impl Fate {
+    const ALL: [Self; 6] = [
+        Self::Delivered,
+        Self::Duplicate,
+        Self::Failed,
+        Self::Skipped,
+        Self::WouldSend,
+        Self::NotSent,
+    ];
+
+    fn label(self) -> (Tone, &'static str) {
+        match self {
+            Self::Delivered => (Tone::Good, "delivered"),
+            Self::Duplicate => (Tone::Plain, "duplicate"),
+            Self::Failed => (Tone::Bad, "failed"),
+            Self::Skipped => (Tone::Warning, "skipped"),
+            Self::WouldSend => (Tone::Plain, "would_send"),
+            Self::NotSent => (Tone::Bad, "not_sent"),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Line {
+    id: String,
+    event_type: String,
+    result: &'static str,
+    detail: String,
+}
+
+struct Courier {
+    target: Target,
+    signer: Signer,
+    stopped: Option<String>,
+}
+
+impl Courier {
+    async fn deliver(&mut self, row: &Row, body: Bytes) -> Result<(Fate, String)> {
+        if self.stopped.is_some() {
+            return Ok((Fate::NotSent, String::new()));
+        }
+        // The row's own id: if that is also the event's, the receiver knows it from Sent's attempts.
+        let answer = match self
+            .target
+            .post(self.signer.sign(&row.id, &body)?, body)
+            .await
+        {
+            Ok(answer) => answer,
+            Err(error) => {
+                self.stopped = error.never_connected().then(|| error.to_string());
+                return Ok((Fate::Failed, error.to_string()));
+            }
+        };
+        let fate = match answer.symptom() {
+            None if answer.is_duplicate() => Fate::Duplicate,
+            None => Fate::Delivered,
+            Some(symptom) => {
+                let shared =
+                    answer.status == StatusCode::UNAUTHORIZED || symptom == Symptom::Redirect;
+                self.stopped = shared.then(|| symptom.advice());
+                Fate::Failed
+            }
+        };
+        Ok((fate, answer.to_string()))
+    }
+}
+
+impl Args {
+    pub(super) async fn run(self, format: Format) -> Result<Exit> {
+        let api = self.api.connect()?;
+        let to = self.to.filter(|_| !self.dry_run);
+        let secret = to
+            .as_ref()
+            .map(|_| newest(self.secret.or_default()?))
+            .transpose()?;
+        let version = self
+            .webhook_version
+            .unwrap_or(api.webhook(&self.id).await?.version());
+        let mut courier = match to.zip(secret) {
+            Some((url, secret)) => Some(Courier {
+                target: Target::new(url, self.timeout)?,
+                signer: Signer::new(secret)
+                    .version(version)
+                    .endpoint_id(self.id.to_string()),
+                stopped: None,
+            }),
+            None => None,
+        };
+
+        let wanted = |row: &Row| match row.status {
+            Status::Failed => true,
+            Status::Pending | Status::Retrying => self.include_stuck,
+            Status::Delivered | Status::Other => false,
+        };
+        let mut rows = api.rows(&self.id, self.since, usize::MAX, wanted).await?;
+        rows.reverse();
+        rows.sort_by_key(|row| row.created_at);
+
+        let (progress, mut lines) = (output::progress("delivering", Some(rows.len())), Vec::new());
+        for row in rows {
+            let (fate, detail) = match (row.event(), &mut courier) {
+                (None, _) => (Fate::Skipped, "the row holds no event".to_owned()),
+                (Some(_), None) => (Fate::WouldSend, String::new()),
+                (Some(event), Some(courier)) => {
+                    courier
+                        .deliver(&row, event.json().to_owned().into())
+                        .await?
+                }
+            };
+            let (tone, result) = fate.label();
+            if format == Format::Text && fate != Fate::NotSent {
+                let text = format!(
+                    "{} {} {} {detail}",
+                    output::time(row.created_at),
+                    row.id,
+                    row.event_type
+                );
+                output::labelled(tone, format_args!("{result:<10}"), text.trim_end());
+            }
+            lines.push(Line {
+                id: row.id,
+                event_type: row.event_type,
+                result,
+                detail,
+            });
+            progress.inc(1);
+        }
+        drop(progress);
+
+        let number = |fate: Fate| {
+            lines
+                .iter()
+                .filter(|line| line.result == fate.label().1)
+                .count()
+        };
+        let totals = Fate::ALL.map(|fate| (fate.label().1, number(fate)));
+        let result =
+            json!({ "totals": serde_json::Value::from_iter(totals), "rows": lines, "note": LIMIT });
+        format.print(result, || {
+            let met = totals.iter().filter(|(_, number)| *number > 0);
+            let met = Vec::from_iter(
+                met.map(|(label, number)| format!("{number} {}", label.replace('_', " "))),
+            );
+            output::line(if met.is_empty() {
+                "The log has nothing to send again.".to_owned()
+            } else {
+                met.join(", ")
+            });
+            output::line(LIMIT);
+        })?;
+        if let Some(reason) = courier.and_then(|courier| courier.stopped) {
+            output::error(format_args!(
+                "stopped, and it is safe to run again: {reason}"
+            ));
+        }
+        Ok(Exit::success_if(number(Fate::Failed) == 0))
+    }
+}

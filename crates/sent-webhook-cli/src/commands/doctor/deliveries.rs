@@ -1,0 +1,226 @@
+//! What the log's failed attempts say.
+
+use sent_webhook::{
+    RejectionKind::{
+        MalformedHeader, MissingHeader, SignatureMismatch, TimestampInFuture, TimestampTooOld,
+    },
+    Secret,
+};
+
+use super::{
+    Case,
+    finding::{Finding, Severity, Step},
+};
+use crate::{
+    api::{Row, Status},
+    output::{count, time},
+    symptom::Symptom,
+};
+
+const WRONG_SECRET: [&str; 2] = [
+    "The receiver most likely has the wrong secret: another webhook's, or one from before a rotation.",
+    "Give it this webhook's secret. If that is lost, rotate.",
+];
+const CHANGED_BODY: [&str; 2] = [
+    "Something most likely changes the body before it is verified, unless one replica has an old secret.",
+    "Verify outside any proxy or middleware that parses, re-encodes or decompresses bodies.",
+];
+
+/// The rows with one symptom, among the successes.
+struct History<'a> {
+    symptom: Symptom,
+    /// Newest first.
+    rows: Vec<&'a Row>,
+    successes_since: usize,
+    /// The longest run of successes between two of these rows.
+    longest_gap: usize,
+    /// Once every row is read, these are the successes before the symptom's first appearance.
+    successes_before: usize,
+}
+
+impl History<'_> {
+    /// An intermittent fault has runs of successes too, so this run has to be longer than those.
+    fn is_over(&self) -> bool {
+        self.successes_since > self.longest_gap.max(2)
+    }
+}
+
+fn histories(rows: &[Row]) -> Vec<History<'_>> {
+    let (mut histories, mut successes) = (Vec::<History>::new(), 0);
+    for row in rows {
+        if row.status == Status::Delivered {
+            successes += 1;
+            histories
+                .iter_mut()
+                .for_each(|history| history.successes_before += 1);
+        }
+        let Some(symptom) = row.symptom() else {
+            continue;
+        };
+        match histories
+            .iter_mut()
+            .find(|history| history.symptom == symptom)
+        {
+            Some(history) => {
+                history.longest_gap = history.longest_gap.max(history.successes_before);
+                history.successes_before = 0;
+                history.rows.push(row);
+            }
+            None => histories.push(History {
+                symptom,
+                rows: vec![row],
+                successes_since: successes,
+                longest_gap: 0,
+                successes_before: 0,
+            }),
+        }
+    }
+    histories
+}
+
+pub(super) fn findings(case: &Case) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(
+        histories(&case.rows)
+            .iter()
+            .map(|history| finding(case, history)),
+    );
+    if has_the_secret(case) == Some(false)
+        && !findings.iter().any(|found| found.step == Step::Secret)
+    {
+        findings.push(Finding {
+            step: Step::Secret,
+            severity: Severity::Warning,
+            code: "other_secret",
+            cause: "The secret given here is not this webhook's.".to_owned(),
+            evidence: vec!["Sent shows another one.".to_owned()],
+            mend: "If the receiver uses it too, give it the new one. After a rotation, version 2 stops signing with the old one in 24 hours.",
+            next: format!("sent-webhook check {}", case.url()),
+        });
+    }
+
+    let failed = case.with_status(Status::Failed).count();
+    if failed > 0 {
+        findings.push(Finding {
+            step: Step::Recovery,
+            severity: Severity::Warning,
+            code: "undelivered",
+            cause: format!(
+                "Sent has given up on {}, and has no resend.",
+                count(failed, "event")
+            ),
+            evidence: vec![format!(
+                "The log has {} marked failed, and keeps that mark after a backfill.",
+                count(failed, "row")
+            )],
+            mend: "Once the receiver works, deliver them from the log.",
+            next: format!("{} --to {}", case.command("backfill"), case.url()),
+        });
+    }
+    findings
+}
+
+/// Unknown unless a secret was given here and Sent shows the webhook's.
+fn has_the_secret(case: &Case) -> Option<bool> {
+    let current: Secret = case.webhook.signing_secret.as_ref()?.parse().ok()?;
+    Some(
+        case.secrets
+            .as_ref()?
+            .iter()
+            .any(|given| given.reveal() == current.reveal()),
+    )
+}
+
+fn finding(case: &Case, history: &History) -> Finding {
+    let (symptom, rows) = (history.symptom, &history.rows);
+    let (latest, first) = (rows[0], rows[rows.len() - 1]);
+    let mut evidence = vec![
+        format!(
+            "{} of {}, from {} to {}",
+            rows.len(),
+            count(case.rows.len(), "row"),
+            time(first.created_at),
+            time(latest.created_at)
+        ),
+        format!(
+            "the latest, {} ({}), got: {}",
+            latest.id,
+            latest.event_type,
+            latest.answer()
+        ),
+    ];
+
+    let (mut code, mut explanation) = (symptom.code(), symptom.explanation());
+    let mut step = match symptom {
+        Symptom::Refused(SignatureMismatch | MissingHeader | MalformedHeader) => Step::Signature,
+        Symptom::Refused(TimestampTooOld | TimestampInFuture) => Step::Clock,
+        _ => Step::Arrival,
+    };
+    if symptom == Symptom::Refused(SignatureMismatch) {
+        let (cause, reason) = secret_or_body(case, history);
+        evidence.push(reason.to_owned());
+        match cause {
+            Some(Step::Secret) => {
+                (step, code, explanation) = (Step::Secret, "wrong_secret", WRONG_SECRET)
+            }
+            Some(_) => (code, explanation) = ("changed_body", CHANGED_BODY),
+            None => {}
+        }
+    }
+
+    let mut severity = Severity::Fault;
+    if history.is_over() {
+        severity = Severity::Warning;
+        evidence.push(format!(
+            "it seems to be over: {} arrived since",
+            count(history.successes_since, "event")
+        ));
+    }
+    let next = match symptom {
+        Symptom::Redirect | Symptom::NoRoute => {
+            format!("sent-webhook trigger message.sent --to {}", case.url())
+        }
+        Symptom::NoConnection => case.command("endpoints test"),
+        _ => format!(
+            "sent-webhook check {} --webhook-version {}",
+            case.url(),
+            case.webhook.version()
+        ),
+    };
+    let [cause, mend] = explanation;
+    Finding {
+        step,
+        severity,
+        code,
+        cause: cause.to_owned(),
+        evidence,
+        mend,
+        next,
+    }
+}
+
+/// A mismatch looks the same for both, so this goes by what surrounds it.
+fn secret_or_body(case: &Case, history: &History) -> (Option<Step>, &'static str) {
+    let intermittent = history.longest_gap > 0;
+    match has_the_secret(case) {
+        _ if intermittent => (
+            Some(Step::Signature),
+            "other deliveries succeed in between, so the secret works",
+        ),
+        Some(false) => (
+            Some(Step::Secret),
+            "the secret given here is not the one that Sent shows",
+        ),
+        Some(true) => (
+            Some(Step::Signature),
+            "the secret given here is the one that Sent shows; check that the receiver has it too",
+        ),
+        None if history.successes_before > 0 && history.rows.len() > 1 => (
+            Some(Step::Secret),
+            "deliveries succeeded and then all failed, as after a rotation, or a new proxy",
+        ),
+        None => (
+            None,
+            "if `check` passes on the receiver's own port but not at this URL, the body is changed on the way",
+        ),
+    }
+}

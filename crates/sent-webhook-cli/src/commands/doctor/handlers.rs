@@ -1,0 +1,104 @@
+//! The subscription, against what the handler acts on.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Case,
+    finding::{Finding, Severity, Step},
+};
+use crate::{output::quoted, subscription::Subscription};
+
+pub(super) fn findings(case: &Case, handles: Option<&Subscription>) -> Vec<Finding> {
+    let (own, profiles) = (
+        case.webhook.subscription(),
+        case.webhook.profile_subscription(),
+    );
+    let finding = |severity, code, cause, mend, next| Finding {
+        step: Step::Handling,
+        severity,
+        code,
+        cause,
+        evidence: vec![format!("the subscription is \"{own}\"")],
+        mend,
+        next,
+    };
+    let update = |events: &str| format!("{} --events {events}", case.command("endpoints update"));
+    let mut findings = Vec::new();
+
+    let Some(handles) = handles else {
+        if own.is_empty() && profiles.is_empty() {
+            let cause = "The webhook subscribes to nothing.".to_owned();
+            findings.push(finding(
+                Severity::Fault,
+                "no_subscription",
+                cause,
+                "Name its events.",
+                update("<LIST>"),
+            ));
+        }
+        return findings;
+    };
+
+    let mut missing = handles.items();
+    missing.retain(|item| !own.includes(item) && !profiles.includes(item));
+    if !missing.is_empty() {
+        let mut wider = own.clone();
+        missing.iter().for_each(|item| wider.add(item));
+        let cause = format!(
+            "The handler waits for {}, which the webhook does not get in full.",
+            missing.join(", ")
+        );
+        let next = update(&quoted(&wider.to_string()));
+        findings.push(finding(
+            Severity::Fault,
+            "not_subscribed",
+            cause,
+            "Subscribe to them.",
+            next,
+        ));
+    }
+
+    let logged: BTreeSet<_> = case
+        .rows
+        .iter()
+        .map(|row| row.event_type.to_lowercase())
+        .collect();
+    let mut unknown = handles.unknown();
+    unknown.retain(|item| !logged.contains(item));
+    if !unknown.is_empty() {
+        let cause = format!("No event is known as {}.", unknown.join(", "));
+        let next = "sent-webhook endpoints event-types".to_owned();
+        findings.push(finding(
+            Severity::Warning,
+            "unknown_event",
+            cause,
+            "Check the spelling in the handler.",
+            next,
+        ));
+    }
+
+    let mut unhandled = own.items();
+    unhandled.retain(|item| !handles.includes(item));
+    if !unhandled.is_empty() {
+        let cause = format!(
+            "The webhook gets more of {} than the handler acts on.",
+            unhandled.join(", ")
+        );
+        let next = update(&quoted(&handles.to_string()));
+        let mut found = finding(
+            Severity::Warning,
+            "not_handled",
+            cause,
+            "Handle them, or subscribe to less.",
+            next,
+        );
+        let arrived = logged
+            .iter()
+            .filter(|name| !name.is_empty() && !handles.includes(name));
+        found
+            .evidence
+            .extend(arrived.map(|name| format!("the log has {name}")));
+        findings.push(found);
+    }
+    findings
+}

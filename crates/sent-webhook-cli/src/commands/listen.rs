@@ -1,0 +1,195 @@
+use std::{net::Ipv4Addr, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use axum::{
+    Router,
+    body::Body,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+};
+use http::{HeaderMap, StatusCode};
+use jiff::Timestamp;
+use sent_webhook::{Delivery, Outcome, Receiver};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use url::Url;
+
+use crate::{
+    Exit, args,
+    net::Target,
+    output::{self, Format, Tone},
+    secret_source::SecretSource,
+};
+
+/// These describe one connection, and not the request that it carried.
+const PER_HOP: [&str; 9] = [
+    "connection",
+    "content-length",
+    "expect",
+    "host",
+    "keep-alive",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// Receive on loopback, and print each event or the reason for its refusal
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  sent-webhook listen
+  sent-webhook listen --port 4000 --forward http://localhost:3000/webhooks/sent
+
+The secret is SENT_DM_WEBHOOK_SECRET unless another is named. It takes any path, and runs until it
+is stopped. With --json, it prints one line for each request.")]
+pub(crate) struct Args {
+    /// The port, or 0 for any that is free
+    #[arg(long, default_value_t = 8787)]
+    port: u16,
+
+    /// Pass each new, verified request on unchanged, and answer as this URL does
+    #[arg(long, value_name = "URL", value_parser = args::url)]
+    forward: Option<Url>,
+
+    #[command(flatten)]
+    secret: SecretSource,
+}
+
+struct Listener {
+    receiver: Receiver,
+    forward: Option<Target>,
+    format: Format,
+}
+
+impl Args {
+    pub(super) async fn run(self, format: Format) -> Result<Exit> {
+        let listener = Listener {
+            receiver: Receiver::new(self.secret.or_default()?),
+            forward: self
+                .forward
+                .map(|url| Target::new(url, Duration::from_secs(30)))
+                .transpose()?,
+            format,
+        };
+        let socket = TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).await;
+        let socket = socket.with_context(|| format!("cannot listen on port {}", self.port))?;
+        output::note(format_args!(
+            "listening on http://{}/",
+            socket.local_addr()?
+        ));
+        axum::serve(
+            socket,
+            Router::new()
+                .fallback(receive)
+                .with_state(Arc::new(listener)),
+        )
+        .await?;
+        Ok(Exit::Success)
+    }
+}
+
+async fn receive(State(listener): State<Arc<Listener>>, request: Request) -> Response {
+    let (parts, body) = request.into_parts();
+    let admission =
+        listener
+            .receiver
+            .admit_stream(parts.uri.path(), &parts.headers, body.into_data_stream());
+    let admitted = match admission.await {
+        Ok(admitted) => admitted,
+        Err(reply) => {
+            listener.print_refusal(reply.outcome(), reply.status());
+            return reply.into_response().map(Body::from);
+        }
+    };
+    // A task, so that what was forwarded is printed even if the sender leaves first.
+    let handled = tokio::spawn(async move {
+        let delivery = admitted.delivery().clone();
+        let (response, forwarded) = listener.forward(parts.headers, &delivery).await;
+        let outcome = admitted.finish(response.status()).await;
+        listener.print_event(&delivery, &outcome, response.status(), forwarded);
+        response
+    });
+    handled
+        .await
+        .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+}
+
+impl Listener {
+    async fn forward(
+        &self,
+        mut headers: HeaderMap,
+        delivery: &Delivery,
+    ) -> (Response, Option<String>) {
+        let Some(target) = &self.forward else {
+            return (StatusCode::OK.into_response(), None);
+        };
+        for name in PER_HOP {
+            headers.remove(name);
+        }
+        match target.post(headers, delivery.body().clone()).await {
+            Ok(mut answer) => {
+                let summary = answer.to_string();
+                for name in PER_HOP {
+                    answer.headers.remove(name);
+                }
+                (
+                    (answer.status, answer.headers, answer.body).into_response(),
+                    Some(summary),
+                )
+            }
+            Err(error) => (
+                StatusCode::BAD_GATEWAY.into_response(),
+                Some(error.to_string()),
+            ),
+        }
+    }
+
+    fn print_refusal(&self, outcome: &Outcome, status: StatusCode) {
+        let (tone, reason) = match outcome {
+            Outcome::Rejected(rejection) => (Tone::Bad, rejection.to_string()),
+            _ => (Tone::Warning, "The event was handled before.".to_owned()),
+        };
+        let (now, code, status) = (
+            output::time(Some(Timestamp::now())),
+            outcome.code(),
+            status.as_u16(),
+        );
+        let line = json!({ "time": now, "outcome": code, "status": status, "reason": reason });
+        let print = || output::labelled(tone, format_args!("{now} {status} {code}"), &reason);
+        self.format.print(line, print).ok();
+    }
+
+    fn print_event(
+        &self,
+        delivery: &Delivery,
+        outcome: &Outcome,
+        status: StatusCode,
+        forwarded: Option<String>,
+    ) {
+        let (now, event) = (output::time(Some(Timestamp::now())), delivery.event());
+        let name = event.as_ref().map_or("not JSON", |event| event.name());
+        let body = String::from_utf8_lossy(delivery.body());
+        let line = json!({
+            "time": now, "outcome": outcome.code(), "status": status.as_u16(), "name": name,
+            "event_id": delivery.event_id(), "version": args::version_number(delivery.version()),
+            "event": event.as_ref().ok().and_then(|event| event.json().parse::<Value>().ok()),
+            "body": body, "forwarded": forwarded,
+        });
+        let print = || {
+            let tone = if status.is_success() {
+                Tone::Good
+            } else {
+                Tone::Bad
+            };
+            let (id, version) = (output::or_dash(delivery.event_id()), delivery.version());
+            let label = format_args!("{now} {} {name}", status.as_u16());
+            output::labelled(tone, label, format_args!("{id}, version {version}"));
+            output::line(format_args!("  {body}"));
+            if let Some(answer) = &forwarded {
+                output::line(format_args!("  forwarded: {answer}"));
+            }
+        };
+        self.format.print(line, print).ok();
+    }
+}

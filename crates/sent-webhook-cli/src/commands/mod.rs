@@ -1,0 +1,62 @@
+mod backfill;
+mod check;
+mod doctor;
+mod endpoints;
+mod inbox;
+mod listen;
+mod secret;
+mod sign;
+mod trigger;
+mod verify;
+
+use anyhow::Result;
+use clap::CommandFactory;
+
+use crate::{
+    Cli, Exit,
+    output::{self, Format},
+};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    Secret(secret::Args),
+    Sign(sign::Args),
+    Verify(verify::Args),
+    Trigger(trigger::Args),
+    Check(check::Args),
+    Listen(listen::Args),
+    Inbox(inbox::Args),
+    Endpoints(endpoints::Args),
+    Doctor(doctor::Args),
+    Backfill(backfill::Args),
+    /// Print a completion script for a shell
+    #[command(after_help = "\
+Example:
+  sent-webhook completions bash > ~/.local/share/bash-completion/completions/sent-webhook")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    pub(crate) async fn run(self, format: Format) -> Result<Exit> {
+        match self {
+            Self::Secret(args) => args.run(format),
+            Self::Sign(args) => args.run(format),
+            Self::Verify(args) => args.run(format),
+            Self::Trigger(args) => args.run(format).await,
+            Self::Check(args) => args.run(format).await,
+            Self::Listen(args) => args.run(format).await,
+            Self::Inbox(args) => args.run(format).await,
+            Self::Endpoints(args) => args.run(format).await,
+            Self::Doctor(args) => args.run(format).await,
+            Self::Backfill(args) => args.run(format).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "sent-webhook", &mut script);
+                output::verbatim(&String::from_utf8(script)?);
+                Ok(Exit::Success)
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Keeps secrets out of the output, and other people's text from steering the terminal.
+
+use std::{
+    fmt::{Display, Write},
+    sync::{LazyLock, Mutex, PoisonError},
+};
+
+use regex_lite::Regex;
+use serde_json::Value;
+
+const REDACTED: &str = "[redacted]";
+const EXCERPT_CHARS: usize = 200;
+
+static CONCEALED: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// A signing secret, perhaps with JSON's escapes in it, or the password of a URL.
+static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern =
+        r"(whsec_)(?:[\w+/=-]|\\u00\w\w|\\/){8,}|(://[^/\s:@]*:)[^/\s]+(@)|(password=)[^&\s']+";
+    Regex::new(pattern).expect("the pattern is a constant")
+});
+
+/// Keeps a secret out of all later output, even where it has no prefix to be known by.
+pub(crate) fn conceal(secret: &str) {
+    let secret = secret.trim_start_matches("whsec_").trim_end_matches('=');
+    // Anything shorter would match ordinary words.
+    if secret.len() >= 8 {
+        let mut concealed = CONCEALED.lock().unwrap_or_else(PoisonError::into_inner);
+        concealed.push(secret.to_owned());
+    }
+}
+
+fn redact(text: &str) -> String {
+    let text = SECRET.replace_all(text, format!("${{1}}${{2}}${{4}}{REDACTED}${{3}}"));
+    let concealed = CONCEALED.lock().unwrap_or_else(PoisonError::into_inner);
+    concealed.iter().fold(text.into_owned(), |text, secret| {
+        text.replace(secret, REDACTED)
+    })
+}
+
+/// Controls, line separators, and the marks that reorder text.
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub(super) fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match steers(c) {
+            true => escaped.extend(c.escape_default()),
+            false => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+pub(super) fn clean(text: impl Display) -> String {
+    escape(&redact(&text.to_string()))
+}
+
+/// The start of a long text. It is redacted first, since half a secret would not be recognised.
+pub(crate) fn excerpt(text: &str) -> String {
+    let text = redact(text.trim());
+    match text.char_indices().nth(EXCERPT_CHARS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}
+
+/// One line of JSON, with the same values as `value` apart from its secrets.
+pub(super) fn json(value: Value) -> String {
+    let mut text = String::new();
+    for c in redact_strings(value).to_string().chars() {
+        match steers(c) {
+            true => write!(text, "\\u{:04x}", u32::from(c)).unwrap_or_default(),
+            false => text.push(c),
+        }
+    }
+    text
+}
+
+fn redact_strings(value: Value) -> Value {
+    match value {
+        Value::String(text) => redact(&text).into(),
+        Value::Array(items) => items.into_iter().map(redact_strings).collect(),
+        Value::Object(fields) => {
+            let redacted = |(name, value): (String, _)| (redact(&name), redact_strings(value));
+            fields.into_iter().map(redacted).collect()
+        }
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn secrets_and_passwords_are_redacted_and_other_text_is_not() {
+        conceal("whsec_YmFyZSBzZWNyZXQ=");
+        for (text, expected) in [
+            (
+                r#""whsec_ab+/cd\u002Bef==", ok"#,
+                r#""whsec_[redacted]", ok"#,
+            ),
+            ("key YmFyZSBzZWNyZXQ", "key [redacted]"),
+            (
+                "postgres://app:p@ss@db/app",
+                "postgres://app:[redacted]@db/app",
+            ),
+            ("?password=hunter2&x=1", "?password=[redacted]&x=1"),
+            (
+                "drop whsec_ at http://h:80/a@b",
+                "drop whsec_ at http://h:80/a@b",
+            ),
+        ] {
+            assert_eq!(clean(text), expected);
+        }
+        assert!(!excerpt(&format!("{}YmFyZSBzZWNyZXQ", "x".repeat(190))).contains("YmFy"));
+    }
+
+    #[test]
+    fn controls_become_text_and_json_keeps_its_value() {
+        let text = "é\x1b[2J\r\n\u{9b}\u{202e}🎉";
+        assert_eq!(clean(text), r"é\u{1b}[2J\r\n\u{9b}\u{202e}🎉");
+        let line = json(json!({ text: [text] }));
+        assert!(!line.contains(steers));
+        assert_eq!(line.parse::<Value>().unwrap(), json!({ text: [text] }));
+    }
+}

@@ -1,0 +1,248 @@
+//! The commands that call the API, apart from those that make a secret.
+
+use http::StatusCode;
+use serde_json::json;
+
+use crate::{
+    receivers::{Recorder, dead_url},
+    run::column,
+    stand_in::{StandIn, row, success, webhook},
+};
+
+#[tokio::test]
+async fn list_follows_pages_and_no_view_shows_a_secret() {
+    let (sent, shell) = StandIn::start(2).await;
+    sent.account()
+        .webhooks
+        .extend((2..=7).map(|n| webhook(&format!("w{n}"), 1)));
+    sent.set("signing_secret", "a-secret-of-no-known-form");
+    sent.set("display_name", "\x1b[2J\nwhsec_b3RoZXIgc2VjcmV0");
+    assert_eq!(
+        column(&shell.run("endpoints list --json").await.json(), "id"),
+        "w1 w2 w3 w4 w5 w6 w7"
+    );
+    for command in [
+        "list",
+        "list --json",
+        "show w1",
+        "show w1 --json",
+        "disable w1 --json",
+    ] {
+        let shown = shell
+            .run(&format!("endpoints {command}"))
+            .await
+            .exits(0)
+            .says("w1")
+            .all();
+        assert!(
+            !shown.contains("no-known-form") && !shown.contains("b3RoZXI"),
+            "{shown}"
+        );
+    }
+    shell
+        .run("endpoints show w1")
+        .await
+        .says("contact,message.delivered,message.failed");
+    shell
+        .run("endpoints event-types")
+        .await
+        .says("message.failed")
+        .says("It did not arrive");
+}
+
+#[tokio::test]
+async fn update_keeps_what_was_not_named() {
+    for version in [1, 2] {
+        let (sent, shell) = StandIn::start(version).await;
+        sent.set("sender_profile", json!({ "event_types": ["channel"] }));
+        let mut expected = sent.account().webhooks[0].clone();
+        shell.run("endpoints update w1 --name Post").await.exits(0);
+        expected["display_name"] = "Post".into();
+        assert_eq!(sent.account().webhooks[0], expected);
+
+        shell
+            .run("endpoints update w1 --events link")
+            .await
+            .exits(0);
+        (expected["event_types"], expected["event_filters"]) = (json!(["link"]), json!({}));
+        assert_eq!(sent.account().webhooks[0], expected);
+    }
+}
+
+#[tokio::test]
+async fn settings_are_checked_before_anything_is_sent() {
+    let (sent, shell) = StandIn::start(2).await;
+    for (flags, says) in [
+        ("", "required"),
+        ("--retry-count 6", "1..=5"),
+        ("--timeout-seconds 4", "5..=120"),
+        ("--retry-count 2", "is for version 1"),
+        ("--url example.com", "starts with http"),
+        ("--events message.", "neither a family"),
+    ] {
+        shell
+            .run(&format!("endpoints update w1 {flags}"))
+            .await
+            .exits(3)
+            .says(says);
+    }
+    shell
+        .run("endpoints delete ../contacts --yes")
+        .await
+        .exits(3);
+    assert!(sent.changes().is_empty());
+
+    let risky = shell
+        .run("endpoints update w1 --url http://10.0.0.1/ --events message,contact.stop")
+        .await;
+    risky
+        .exits(0)
+        .says("use https://")
+        .says("private address")
+        .says("no filter")
+        .says("contact.stop is not known");
+    let sound = shell
+        .run("endpoints update w1 --url https://example.com --events message.read")
+        .await;
+    assert_eq!(sound.stderr, "");
+}
+
+#[tokio::test]
+async fn delete_asks_first_and_the_switches_switch() {
+    let (sent, shell) = StandIn::start(1).await;
+    for (command, active) in [("disable", false), ("enable", true)] {
+        shell
+            .run(&format!("endpoints {command} w1 --profile-id p1"))
+            .await
+            .exits(0);
+        assert_eq!(sent.account().webhooks[0]["is_active"], active);
+    }
+    assert_eq!(sent.account().calls[0].headers["x-profile-id"], "p1");
+    for answer in ["", "n\n"] {
+        shell
+            .run_with("endpoints delete w1", answer)
+            .await
+            .exits(3)
+            .says("\"Parcels\"");
+    }
+    shell
+        .run_with("endpoints delete w1", "yes\n")
+        .await
+        .exits(0);
+    assert!(sent.account().webhooks.is_empty());
+}
+
+#[tokio::test]
+async fn a_test_is_reported_as_what_it_proves() {
+    let (sent, shell) = StandIn::start(1).await;
+    shell
+        .run("endpoints test w1")
+        .await
+        .exits(0)
+        .says("delivered message.delivered");
+    assert_eq!(
+        sent.account().calls[1].body["event_type"],
+        "message.delivered"
+    );
+    sent.set("webhook_version", 2);
+    shell
+        .run("endpoints test w1")
+        .await
+        .exits(0)
+        .says("does not say that it arrived");
+    sent.account().planned.push_back(None);
+    sent.plan(success(json!({ "success": false, "message": "HTTP 500" })));
+    shell
+        .run("endpoints test w1")
+        .await
+        .exits(1)
+        .says("sent-webhook doctor w1");
+}
+
+#[tokio::test]
+async fn the_log_is_filtered_and_read_past_empty_and_shifting_pages() {
+    let (sent, shell) = StandIn::start(2).await;
+    shell.run("endpoints log w1").await.exits(0);
+    let status = |n: usize| ["FAILED", "delivered"][n % 2];
+    let rows = [7, 6, 5, 5, 4, 3, 2, 1].map(|n| row(n, status(n), Some(500), "\x1b[2J\nline"));
+    sent.account().log = rows.map(|row| row.to_string()).into();
+    let ids = async |flags: &str| {
+        let ran = shell.run(&format!("endpoints log w1 --json {flags}")).await;
+        column(&ran.exits(0).json(), "id").replace("row-", "")
+    };
+    assert_eq!(ids("").await, "7 6 5 4 3 2 1");
+    assert_eq!(ids("--status failed --limit 2").await, "6 4");
+    assert_eq!(ids("--since 2026-05-04T08:05Z").await, "7 6 5");
+    shell
+        .run("endpoints log w1")
+        .await
+        .says(r"500 \u{1b}[2J\nline");
+
+    let empty = || success(json!({ "events": [], "pagination": { "has_more": true } }));
+    sent.plan(empty());
+    assert_eq!(ids("--all").await, "5 4 3 2 1");
+    (0..10).for_each(|_| sent.plan(empty()));
+    shell
+        .run("endpoints log w1")
+        .await
+        .fails(3, "10 pages in a row");
+}
+
+#[tokio::test]
+async fn retry_after_is_waited_out_under_one_idempotency_key() {
+    let (sent, shell) = StandIn::start(2).await;
+    sent.plan((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]));
+    sent.plan((
+        StatusCode::SERVICE_UNAVAILABLE,
+        [("retry-after", "Thu, 01 Jan 2015 00:00:00 GMT")],
+    ));
+    let started = std::time::Instant::now();
+    shell
+        .run("endpoints disable w1")
+        .await
+        .exits(0)
+        .says("429; trying again in 1 s");
+    assert!(started.elapsed().as_secs() >= 1);
+    let keys = Vec::from_iter(
+        sent.account()
+            .calls
+            .iter()
+            .map(|call| call.headers["idempotency-key"].clone()),
+    );
+    assert_eq!(keys, vec![keys[0].clone(); 3]);
+
+    (0..5).for_each(|_| sent.plan((StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "0")])));
+    shell.run("endpoints list").await.exits(3).says("503");
+    sent.plan((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "86400")]));
+    shell.run("endpoints list").await.fails(3, "86400 s");
+}
+
+#[tokio::test]
+async fn each_failure_of_the_api_is_one_line() {
+    let (sent, mut shell) = StandIn::start(2).await;
+    shell
+        .run("endpoints show w9")
+        .await
+        .fails(3, "404 Not Found: No such webhook");
+    sent.plan("<html>\n\x1b[2J");
+    shell.run("endpoints list").await.fails(3, "not JSON");
+    sent.plan("{}");
+    shell
+        .run("endpoints list")
+        .await
+        .fails(3, "no list of webhooks");
+    sent.plan("{}");
+    shell.run("endpoints show w1").await.fails(3, "no webhook");
+    let (_, elsewhere) = Recorder::start(&shell.secret).await;
+    sent.plan((StatusCode::TEMPORARY_REDIRECT, [("location", elsewhere)]));
+    shell.run("endpoints list").await.fails(3, "not followed");
+
+    for (name, value, says) in [
+        ("SENT_API_KEY", "", "set SENT_API_KEY"),
+        ("SENT_API_KEY", "wrong", "check SENT_API_KEY"),
+        ("SENT_BASE_URL", &dead_url(), "refused"),
+    ] {
+        shell = shell.with(name, value);
+        shell.run("endpoints list").await.fails(3, says);
+    }
+}

@@ -1,0 +1,15 @@
+//! The built `sent-webhook` command. Every server here is on loopback, and none is Sent.
+
+#![cfg(unix)]
+
+mod backfill;
+mod check;
+mod doctor;
+mod endpoints;
+mod inbox;
+mod offline;
+mod receivers;
+mod run;
+mod secrets;
+mod sending;
+mod stand_in;
