@@ -3,6 +3,7 @@
 pub mod client;
 pub mod database;
 pub mod program;
+pub mod race;
 pub mod replica;
 
 use std::time::Duration;

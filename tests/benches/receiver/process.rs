@@ -1,0 +1,64 @@
+use std::time::Instant;
+
+use axum::{Router, body::Body};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::{HeaderMap, Request};
+use sent_webhook::Secret;
+use sent_webhook_tests::race::{Contender, race};
+use tower::Service;
+
+use crate::{
+    EVENTS,
+    apps::{self, NO_DEDUPE, OURS, PEER, UNVERIFIED},
+    deliveries,
+};
+
+const BATCH: usize = 200;
+
+fn contender<'a>(
+    name: &'static str,
+    mut app: Router,
+    pool: &'a [(HeaderMap, Bytes)],
+    status: u16,
+) -> Contender<'a> {
+    let mut pool = pool.iter().cycle();
+    let run = move || {
+        let requests = Vec::from_iter(pool.by_ref().take(BATCH).map(|(headers, body)| {
+            let body = Body::from(Bytes::copy_from_slice(body));
+            let mut request = Request::post("/webhooks/sent").body(body).unwrap();
+            request.headers_mut().clone_from(headers);
+            request
+        }));
+        let started = Instant::now();
+        for request in requests {
+            assert_eq!(
+                app.call(request).now_or_never().unwrap().unwrap().status(),
+                status
+            );
+        }
+        started.elapsed() / BATCH as u32
+    };
+    (name, Box::new(run))
+}
+
+pub(crate) fn run(secret: &Secret) {
+    let pool = deliveries(secret);
+    let mut contenders =
+        Vec::from(apps::ALL.map(|name| contender(name, apps::axum(name, secret), &pool, 204)));
+    for _ in 0..EVENTS / BATCH {
+        contenders[0].1();
+    }
+
+    let (seen, app) = (&pool[..BATCH], apps::axum(OURS, secret));
+    contender("", app.clone(), seen, 204).1();
+    contenders.push(contender("layer, a duplicate", app, seen, 200));
+    let other = apps::axum(OURS, &Secret::generate().unwrap());
+    contenders.push(contender("layer, a wrong signature", other, &pool, 401));
+
+    let results = race("A request through axum, in process", 1000, contenders);
+    results.ratio(PEER, OURS);
+    results.ratio(UNVERIFIED, NO_DEDUPE);
+    results.ratio(PEER, "layer, a duplicate");
+    results.ratio(PEER, "layer, a wrong signature");
+}
