@@ -47,8 +47,8 @@ where
         let clone = self.inner.clone();
         let mut inner = mem::replace(&mut self.inner, clone);
         let receiver = self.receiver.clone();
+        let (mut parts, body) = request.into_parts();
         ResponseFuture::verified(async move {
-            let (mut parts, body) = request.into_parts();
             let body = body.into_data_stream();
             let admission = receiver.admit_stream(parts.uri.path(), &parts.headers, body);
             let admitted = match admission.await {

@@ -3,6 +3,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use arrayvec::ArrayString;
 use bytes::Bytes;
 use jiff::Timestamp;
 
@@ -39,11 +40,38 @@ pub struct Delivery(Arc<Inner>);
 struct Inner {
     proof: Proof,
     version: WebhookVersion,
-    signed_id: String,
-    unsigned_event_id: Option<String>,
+    signed_id: Id,
+    unsigned_event_id: Option<Id>,
     body: Bytes,
     origin: Origin,
     event: OnceLock<Result<Event, InvalidJson>>,
+}
+
+/// An id as text. Sent's own are short and plain, and need no allocation.
+enum Id {
+    Plain(ArrayString<40>),
+    /// Escaping keeps distinct ids distinct, and makes each safe in a log or a text column.
+    Escaped(String),
+}
+
+impl Id {
+    #[inline]
+    fn new(id: &[u8]) -> Self {
+        let is_plain = |byte: &u8| byte.is_ascii_graphic() & !matches!(byte, b'"' | b'\'' | b'\\');
+        // With no early exit, this takes many bytes at a time.
+        let plain = id.iter().fold(true, |plain, byte| plain & is_plain(byte));
+        match str::from_utf8(id).map(ArrayString::from) {
+            Ok(Ok(text)) if plain => Self::Plain(text),
+            _ => Self::Escaped(id.escape_ascii().to_string()),
+        }
+    }
+
+    fn as_str(&self) -> &str {
+        match self {
+            Self::Plain(text) => text,
+            Self::Escaped(text) => text,
+        }
+    }
 }
 
 /// What a verifier found.
@@ -65,13 +93,11 @@ pub(crate) struct Origin {
 
 impl Delivery {
     pub(crate) fn new(proof: Proof, headers: &SignedHeaders, body: Bytes, origin: Origin) -> Self {
-        // Escaping keeps distinct ids distinct, and makes each safe in a log or a text column.
-        let text = |id: &[u8]| id.escape_ascii().to_string();
         Self(Arc::new(Inner {
             proof,
             version: headers.version,
-            signed_id: text(headers.id),
-            unsigned_event_id: headers.event_id.map(text),
+            signed_id: Id::new(headers.id),
+            unsigned_event_id: headers.event_id.map(Id::new),
             body,
             origin,
             event: OnceLock::new(),
@@ -112,14 +138,14 @@ impl Delivery {
     /// On version 1 it is not signed, and older deliveries have none.
     pub fn event_id(&self) -> Option<&str> {
         match self.0.version {
-            WebhookVersion::V1 => self.0.unsigned_event_id.as_deref(),
-            WebhookVersion::V2 => Some(&self.0.signed_id),
+            WebhookVersion::V1 => self.0.unsigned_event_id.as_ref().map(Id::as_str),
+            WebhookVersion::V2 => Some(self.signed_id()),
         }
     }
 
     /// The id under the signature: the endpoint's on version 1, the event's on version 2.
     pub fn signed_id(&self) -> &str {
-        &self.0.signed_id
+        self.0.signed_id.as_str()
     }
 
     /// When this attempt was signed. Each retry is signed anew.

@@ -1,123 +1,123 @@
-use std::{collections::VecDeque, hash::BuildHasher};
+use std::{collections::VecDeque, hash::BuildHasher, iter};
 
-use hashbrown::{DefaultHashBuilder, HashTable};
+use hashbrown::DefaultHashBuilder;
 
 use super::{Key, Keys};
 
 /// Nanoseconds since the store was made.
 pub(super) type Tick = u64;
 
+/// An entry's place in the sequence of all entries. It wraps.
+type Serial = u32;
+
 /// Completed keys, oldest first, in bounded memory.
 ///
-/// Each pair is held once, in a queue. The tables hold only four-byte serial numbers into it.
+/// Each pair is held once, in a queue, and linked to the previous entry whose key has the same
+/// hash. A chain ends where it points outside the queue, so dropping the oldest entry touches no
+/// table. Against a hash table with deletions, that saves most of the cache misses.
 pub(super) struct Completed {
-    queue: Queue,
-    /// By event key, and by signed key.
-    tables: [HashTable<u32>; 2],
+    entries: VecDeque<Entry>,
+    first_serial: Serial,
+    /// The newest entry of each chain: by event key, and by signed key. The length is a power of two.
+    heads: [Vec<Serial>; 2],
     hasher: DefaultHashBuilder,
     capacity: usize,
 }
 
-#[derive(Default)]
-struct Queue {
-    entries: VecDeque<Entry>,
-    first_serial: u32,
-}
-
 struct Entry {
     keys: [Key; 2],
+    previous: [Serial; 2],
     expires: Tick,
-}
-
-impl Queue {
-    /// A serial leaves its table when its entry leaves the queue, so this is always in range.
-    fn get(&self, serial: u32) -> &Entry {
-        &self.entries[serial.wrapping_sub(self.first_serial) as usize]
-    }
 }
 
 impl Completed {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
-            queue: Queue::default(),
-            tables: Default::default(),
+            entries: VecDeque::new(),
+            first_serial: 0,
+            heads: [vec![0], vec![0]],
             hasher: DefaultHashBuilder::default(),
-            capacity: capacity.clamp(1, u32::MAX as usize),
+            capacity: capacity.clamp(1, Serial::MAX as usize),
         }
     }
 
-    pub(super) fn contains(&self, keys: Keys, now: Tick) -> bool {
-        let live = |side, key| {
-            self.find(side, key)
-                .is_some_and(|entry| now < entry.expires)
-        };
-        live(0, keys.event()) || live(1, keys.signed())
+    fn slot(&self, key: Key) -> usize {
+        self.hasher.hash_one(key) as usize & (self.heads[0].len() - 1)
     }
 
-    fn find(&self, side: usize, key: Key) -> Option<&Entry> {
-        let holds = |&serial: &u32| self.queue.get(serial).keys[side] == key;
-        let serial = self.tables[side].find(self.hasher.hash_one(key), holds)?;
-        Some(self.queue.get(*serial))
+    /// The index of a live entry that has `key` on this side.
+    fn find(&self, side: usize, key: Key, now: Tick) -> Option<usize> {
+        // Each link must lead backwards, so that one which has wrapped cannot make a loop.
+        let before = |serial: Serial, limit| {
+            Some(serial.wrapping_sub(self.first_serial) as usize).filter(|&index| index < limit)
+        };
+        let newest = before(self.heads[side][self.slot(key)], self.entries.len());
+        iter::successors(newest, |&index| {
+            before(self.entries[index].previous[side], index)
+        })
+        .find(|&index| {
+            let entry = &self.entries[index];
+            entry.keys[side] == key && now < entry.expires
+        })
+    }
+
+    pub(super) fn contains(&self, keys: Keys, now: Tick) -> bool {
+        self.find(0, keys.event(), now).is_some() || self.find(1, keys.signed(), now).is_some()
     }
 
     pub(super) fn insert(&mut self, keys: Keys, now: Tick, expires: Tick) {
         // Two at most, which outpaces inserts and never holds the lock for long.
         for _ in 0..2 {
-            let entries = &self.queue.entries;
-            let expired = entries.front().is_some_and(|entry| entry.expires <= now);
-            if expired || entries.len() == self.capacity {
-                self.drop_oldest();
-            }
-        }
-
-        let Self { queue, hasher, .. } = self;
-        let len = queue.entries.len();
-        if len == queue.entries.capacity() {
-            queue
+            let expired = self
                 .entries
-                .reserve_exact(len.max(1).min(self.capacity - len));
-        }
-        let keys = keys.both();
-        queue.entries.push_back(Entry { keys, expires });
-        let serial = queue.first_serial.wrapping_add(len as u32);
-
-        for (side, table) in self.tables.iter_mut().enumerate() {
-            let key_of = |serial: &u32| queue.get(*serial).keys[side];
-            let hash_of = |serial: &u32| hasher.hash_one(key_of(serial));
-            // A table that is at most half full clears its tombstones in place. Making that room
-            // on the way up is what keeps memory flat afterwards.
-            if len + 1 == self.capacity && queue.first_serial == 0 {
-                table.reserve(2 * (self.capacity + 1) - table.len(), hash_of);
+                .front()
+                .is_some_and(|entry| entry.expires <= now);
+            if expired || self.entries.len() == self.capacity {
+                self.entries.pop_front();
+                self.first_serial = self.first_serial.wrapping_add(1);
             }
-            let holds = |serial: &u32| key_of(serial) == keys[side];
-            table.entry(hash_of(&serial), holds, hash_of).insert(serial);
+        }
+        if self.entries.len() == self.entries.capacity() {
+            self.grow();
+        }
+        self.entries.push_back(Entry {
+            keys: keys.both(),
+            previous: [0; 2],
+            expires,
+        });
+        self.link(self.entries.len() - 1);
+    }
+
+    fn link(&mut self, index: usize) {
+        let serial = self.first_serial.wrapping_add(index as Serial);
+        for side in 0..2 {
+            let slot = self.slot(self.entries[index].keys[side]);
+            self.entries[index].previous[side] =
+                std::mem::replace(&mut self.heads[side][slot], serial);
         }
     }
 
-    fn drop_oldest(&mut self) {
-        let serial = self.queue.first_serial;
-        let Some(oldest) = self.queue.entries.pop_front() else {
-            return;
-        };
-        self.queue.first_serial = serial.wrapping_add(1);
-        for (table, key) in self.tables.iter_mut().zip(oldest.keys) {
-            // By serial: if the key was completed again, the table points at the later entry.
-            if let Ok(found) = table.find_entry(self.hasher.hash_one(key), |&s| s == serial) {
-                found.remove();
-            }
+    /// Doubles, as `VecDeque` would, but never past the capacity.
+    #[cold]
+    fn grow(&mut self) {
+        let len = self.entries.len();
+        self.entries
+            .reserve_exact(len.max(1).min(self.capacity - len));
+        let slots = (2 * self.entries.capacity()).next_power_of_two();
+        for heads in &mut self.heads {
+            *heads = vec![self.first_serial.wrapping_sub(1); slots];
         }
+        (0..len).for_each(|index| self.link(index));
     }
 
-    /// The entry stays in the queue, unreachable, until its turn to go.
+    /// The entries stay in the queue, as expired, until their turn to go.
     pub(super) fn forget(&mut self, key: Key, now: Tick) -> bool {
-        let found = self.find(0, key).or_else(|| self.find(1, key));
-        let Some(&Entry { keys, .. }) = found.filter(|entry| now < entry.expires) else {
+        let Some(found) = self.find(0, key, now).or_else(|| self.find(1, key, now)) else {
             return false;
         };
-        for (side, table) in self.tables.iter_mut().enumerate() {
-            let holds = |&serial: &u32| self.queue.get(serial).keys[side] == keys[side];
-            if let Ok(found) = table.find_entry(self.hasher.hash_one(keys[side]), holds) {
-                found.remove();
+        for (side, key) in self.entries[found].keys.into_iter().enumerate() {
+            while let Some(index) = self.find(side, key, now) {
+                self.entries[index].expires = 0;
             }
         }
         true
@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn serial_numbers_wrap() {
         let mut completed = Completed::new(3);
-        completed.queue.first_serial = u32::MAX - 4;
+        completed.first_serial = u32::MAX - 4;
         for n in 0..10 {
             completed.insert(keys(n), 0, 1);
         }
@@ -154,8 +154,7 @@ mod tests {
         assert!(!completed.forget(keys(0).event(), 5));
         completed.insert(keys(4), 5, 9);
         completed.insert(keys(5), 5, 9);
-        assert_eq!(completed.queue.entries.len(), 2);
-        assert_eq!(completed.tables.each_ref().map(HashTable::len), [2, 2]);
+        assert_eq!(completed.entries.len(), 2);
     }
 
     #[test]

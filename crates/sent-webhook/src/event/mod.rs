@@ -7,6 +7,7 @@
 mod envelope;
 mod fields;
 mod key;
+mod members;
 mod open_sets;
 mod order;
 mod payload;
@@ -76,7 +77,7 @@ impl Event {
         }
         let json = ByteString::try_from(body).map_err(|_| InvalidJson(Fault::NotUtf8))?;
         let mut envelope = Envelope::default();
-        envelope.read(&json).map_err(InvalidJson::from_serde)?;
+        envelope.read(&json).ok_or_else(|| InvalidJson::of(&json))?;
         let timestamp = envelope.timestamp();
         let (name, payload) = typing::name_and_payload(&envelope, timestamp);
         let request_id = envelope.request_id();
@@ -158,15 +159,14 @@ enum Fault {
 }
 
 impl InvalidJson {
-    // serde's own message would quote the body.
-    fn from_serde(error: serde_json::Error) -> Self {
-        Self(if error.is_data() {
-            Fault::NotAnObject
-        } else {
-            Fault::Syntax {
+    #[cold]
+    fn of(json: &str) -> Self {
+        Self(match serde_json::from_str::<de::IgnoredAny>(json) {
+            Ok(_) => Fault::NotAnObject,
+            Err(error) => Fault::Syntax {
                 line: error.line(),
                 column: error.column(),
-            }
+            },
         })
     }
 }

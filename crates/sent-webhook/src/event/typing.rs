@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use serde::de::DeserializeSeed;
 use serde_json::value::RawValue;
 
 use super::{
@@ -11,6 +10,7 @@ use super::{
     TemplateStatus,
     envelope::Envelope,
     fields::{Fields, Name::*},
+    members::{Cursor, Json},
 };
 
 pub(super) fn name_and_payload(
@@ -130,11 +130,11 @@ fn inbound(f: &Fields, emitted_at: Option<Timestamp>) -> Option<Payload> {
     }))
 }
 
-fn attachments(json: &str) -> Option<Vec<Media>> {
-    let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+fn attachments(json: Json) -> Option<Vec<Media>> {
+    let items: Vec<&RawValue> = serde_json::from_str(json.source).ok()?;
     let attachment = |item: &RawValue| {
         let mut f = Fields::default();
-        f.deserialize(item).ok()?.then(|| Media {
+        f.read(&mut Cursor::new(item.get())).map(|()| Media {
             url: f.get(url).string(),
             mime_type: f.get(mime_type).string(),
             size_bytes: f.get(size_bytes).parse(),

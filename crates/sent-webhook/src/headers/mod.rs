@@ -101,26 +101,37 @@ pub(crate) struct SignedHeaders<'a> {
     pub(crate) event_id: Option<&'a [u8]>,
     pub(crate) timestamp: &'a [u8],
     pub(crate) unix_seconds: i64,
-    pub(crate) signatures: Signatures,
+    pub(crate) signatures: Signatures<'a>,
+    /// The body's length, if it is declared. It is read here to save a second pass.
+    pub(crate) declared_length: u64,
 }
 
 impl<'a> SignedHeaders<'a> {
     pub(crate) fn read(headers: &'a (impl Headers + ?Sized)) -> Result<Self, Rejection> {
         let mut sets = [Set::default(); SETS.len()];
         let mut event_id = Header::Absent;
+        let mut declared_length = 0;
+        let [v2, svix, v1] = &mut sets;
         for (name, value) in headers.lines() {
-            for (names, set) in SETS.iter().zip(&mut sets) {
-                if is(name, names.id) {
-                    set.id.add(value);
-                } else if is(name, names.timestamp) {
-                    set.timestamp.add(value);
-                } else if is(name, names.signature) {
-                    set.signature.add(value);
+            let header = match name {
+                _ if is(name, V2.id) => &mut v2.id,
+                _ if is(name, V2.timestamp) => &mut v2.timestamp,
+                _ if is(name, V2.signature) => &mut v2.signature,
+                _ if is(name, SVIX.id) => &mut svix.id,
+                _ if is(name, SVIX.timestamp) => &mut svix.timestamp,
+                _ if is(name, SVIX.signature) => &mut svix.signature,
+                _ if is(name, V1.id) => &mut v1.id,
+                _ if is(name, V1.timestamp) => &mut v1.timestamp,
+                _ if is(name, V1.signature) => &mut v1.signature,
+                _ if is(name, EVENT_ID) => &mut event_id,
+                _ => {
+                    if is(name, "content-length") {
+                        declared_length = declared_length.max(integer(value).unwrap_or(0));
+                    }
+                    continue;
                 }
-            }
-            if is(name, EVENT_ID) {
-                event_id.add(value);
-            }
+            };
+            header.add(value);
         }
 
         // Failing a complete set, the fullest one says best what is missing.
@@ -160,6 +171,7 @@ impl<'a> SignedHeaders<'a> {
             timestamp,
             unix_seconds,
             signatures,
+            declared_length,
         })
     }
 }
@@ -172,6 +184,7 @@ struct Set<'a> {
 }
 
 impl Set<'_> {
+    #[inline]
     fn absent(&self) -> usize {
         [self.id, self.timestamp, self.signature]
             .iter()
@@ -190,6 +203,7 @@ enum Header<'a> {
 }
 
 impl<'a> Header<'a> {
+    #[inline]
     fn add(&mut self, value: &'a [u8]) {
         *self = match *self {
             Self::Absent => Self::One(value),
@@ -198,6 +212,7 @@ impl<'a> Header<'a> {
         };
     }
 
+    #[inline]
     fn required(self, name: &str) -> Result<&'a [u8], Rejection> {
         match self {
             Self::Absent => Err(missing(name)),
@@ -207,12 +222,22 @@ impl<'a> Header<'a> {
     }
 }
 
-#[inline]
+/// Inlined against a constant, all but the last test are a few instructions. Frameworks keep
+/// names in lower case, so that one is rare.
+#[inline(always)]
 fn is(name: &str, lower_case: &str) -> bool {
+    let initial = |name: &str| name.bytes().next().map(|byte| byte | 0x20);
+    name.len() == lower_case.len()
+        && initial(name) == initial(lower_case)
+        && (name == lower_case || same_but_for_case(name, lower_case))
+}
+
+#[inline(never)]
+fn same_but_for_case(name: &str, lower_case: &str) -> bool {
     name.eq_ignore_ascii_case(lower_case)
 }
 
-pub(crate) fn values<'a>(
+fn values<'a>(
     headers: &'a (impl Headers + ?Sized),
     wanted: &'a str,
 ) -> impl Iterator<Item = &'a [u8]> {
@@ -221,10 +246,12 @@ pub(crate) fn values<'a>(
         .filter_map(move |(name, value)| is(name, wanted).then_some(value))
 }
 
-pub(crate) fn integer<T: str::FromStr>(value: &[u8]) -> Option<T> {
+#[inline]
+fn integer<T: str::FromStr>(value: &[u8]) -> Option<T> {
     str::from_utf8(value).ok()?.parse().ok()
 }
 
+#[inline]
 pub(crate) fn check_id(id: &[u8]) -> Result<(), &'static str> {
     match id.len() {
         0 => Err("is empty"),

@@ -1,6 +1,6 @@
 use arrayvec::ArrayVec;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use subtle::{Choice, ConstantTimeEq};
+use subtle::ConstantTimeEq;
 
 /// Sent sends one signature, or two during a rotation.
 const MAX_SIGNATURES: usize = 16;
@@ -8,28 +8,30 @@ const MAX_SIGNATURES: usize = 16;
 /// 32 bytes, as padded base64.
 const ENCODED_LEN: usize = 44;
 
-/// The well-formed `v1` signatures of a request, decoded.
-#[derive(Default)]
-pub(crate) struct Signatures(ArrayVec<[u8; 32], MAX_SIGNATURES>);
+type Encoded = [u8; ENCODED_LEN];
 
-impl Signatures {
+/// The well-formed `v1` signatures of a request, where they lie.
+#[derive(Default)]
+pub(crate) struct Signatures<'a>(ArrayVec<&'a Encoded, MAX_SIGNATURES>);
+
+impl<'a> Signatures<'a> {
     /// Reads space-separated lists, which a proxy may have joined with commas. Entries of other
     /// schemes and broken ones are passed over, so long as one is good.
-    pub(super) fn read<'a>(
+    pub(super) fn read(
         &mut self,
         lines: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<(), &'static str> {
         let mut fault = "holds no signature of the form v1,<44 characters of base64>";
         for line in lines {
             // Nearly every line is one signature, which needs no search for separators.
-            if let Some(signature) = line.strip_prefix(b"v1,").and_then(decode) {
+            if let Some(signature) = line.strip_prefix(b"v1,").and_then(well_formed) {
                 self.push(signature)?;
                 continue;
             }
             for entry in line.split(u8::is_ascii_whitespace) {
                 let mut scheme: Option<&[u8]> = None;
                 for part in entry.split(|&byte| byte == b',') {
-                    match (scheme, decode(part)) {
+                    match (scheme, well_formed(part)) {
                         (Some(b"v1"), Some(signature)) => self.push(signature)?,
                         (None, Some(_)) => {
                             fault = "has a signature without its `v1,`, as when a proxy splits \
@@ -48,7 +50,8 @@ impl Signatures {
         }
     }
 
-    fn push(&mut self, signature: [u8; 32]) -> Result<(), &'static str> {
+    #[inline]
+    fn push(&mut self, signature: &'a Encoded) -> Result<(), &'static str> {
         self.0
             .try_push(signature)
             .map_err(|_| "holds more than 16 signatures")
@@ -56,21 +59,26 @@ impl Signatures {
 
     /// Compares each signature in constant time.
     pub(crate) fn contains(&self, expected: &[u8; 32]) -> bool {
-        self.0.iter().any(|given| equal(given, expected).into())
+        let mut encoded = [0; ENCODED_LEN];
+        BASE64_STANDARD.encode_slice(expected, &mut encoded).is_ok()
+            && self.0.iter().any(|given| equal(given, &encoded))
     }
 }
 
-fn decode(encoded: &[u8]) -> Option<[u8; 32]> {
-    let mut signature = [0; 32];
-    (encoded.len() == ENCODED_LEN
-        && BASE64_STANDARD.decode_slice(encoded, &mut signature) == Ok(signature.len()))
-    .then_some(signature)
+/// Goes by the length and the padding. Any other character that is out of place fails to match.
+#[inline]
+fn well_formed(text: &[u8]) -> Option<&Encoded> {
+    let encoded: &Encoded = text.try_into().ok()?;
+    (encoded.ends_with(b"=") && !encoded.ends_with(b"==")).then_some(encoded)
 }
 
-/// By halves, because `subtle` pays for an optimisation barrier on every element.
-fn equal(a: &[u8; 32], b: &[u8; 32]) -> Choice {
-    let halves = a.as_chunks().0.iter().zip(b.as_chunks().0);
-    halves.fold(Choice::from(1), |equal, (a, b)| {
-        equal & u128::from_ne_bytes(*a).ct_eq(&u128::from_ne_bytes(*b))
-    })
+/// By words, because `subtle` pays for an optimisation barrier on every element.
+fn equal(a: &Encoded, b: &Encoded) -> bool {
+    let words = a.as_chunks().0.iter().zip(b.as_chunks().0);
+    let difference = words.fold(0, |bits, (a, b)| {
+        bits | (u32::from_ne_bytes(*a) ^ u32::from_ne_bytes(*b))
+    });
+    difference.ct_eq(&0).into()
 }
+
+const _: () = assert!(ENCODED_LEN.is_multiple_of(size_of::<u32>()));

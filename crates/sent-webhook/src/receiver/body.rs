@@ -3,17 +3,14 @@ use std::pin::pin;
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::{Stream, StreamExt};
 
-use crate::{Headers, Rejection, RejectionKind, headers};
+use crate::{Rejection, RejectionKind};
 
-pub(super) fn check_declared_length(
-    headers: &(impl Headers + ?Sized),
-    limit: usize,
-) -> Result<(), Rejection> {
-    let mut declared = headers::values(headers, "content-length").filter_map(headers::integer);
-    if declared.any(|length: u64| length > limit as u64) {
-        return Err(too_large(limit));
+#[inline]
+pub(super) fn check_declared_length(length: u64, limit: usize) -> Result<(), Rejection> {
+    match usize::try_from(length) {
+        Ok(length) if length <= limit => Ok(()),
+        _ => Err(too_large(limit)),
     }
-    Ok(())
 }
 
 /// Memory follows the bytes that arrive, never the length that was declared.

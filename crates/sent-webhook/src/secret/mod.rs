@@ -53,6 +53,15 @@ struct Key {
     fingerprint: Fingerprint,
 }
 
+// The `zeroize` feature of `hmac` would do this, but also to each request's copy, at a tenth of
+// the cost of a verification.
+impl Drop for Key {
+    fn drop(&mut self) {
+        self.keyed = Hmac::new(&Default::default());
+        zeroize::optimization_barrier(&self.keyed);
+    }
+}
+
 impl Secret {
     /// Makes a random secret, for tests and local work.
     ///
@@ -95,9 +104,11 @@ impl Secret {
     /// HMAC-SHA256 of `{id}.{timestamp}.{body}`.
     pub(crate) fn sign(&self, id: &[u8], timestamp: &[u8], body: &[u8]) -> [u8; 32] {
         let mut mac = self.0.keyed.clone();
-        for part in [id, b".", timestamp, b".", body] {
-            mac.update(part);
-        }
+        mac.update(id);
+        mac.update(b".");
+        mac.update(timestamp);
+        mac.update(b".");
+        mac.update(body);
         mac.finalize().into_bytes().into()
     }
 }
