@@ -22,3 +22,25 @@ pub async fn eventually(what: &str, mut done: impl AsyncFnMut() -> bool) {
     let waited = tokio::time::timeout(Duration::from_secs(60), waiting).await;
     waited.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
 }
+
+/// Compiles the Rust in the manual, and runs it unless it is marked `no_run`.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident: $path:literal,)*) => {
+            $(#[doc = include_str!(concat!("../../", $path))] mod $name {})*
+        };
+    }
+
+    pages! {
+        readme: "README.md",
+        deduplication: "docs/deduplication.md",
+        migration: "docs/migration.md",
+        testing: "docs/testing.md",
+        core: "crates/sent-webhook/README.md",
+        tower: "crates/sent-webhook-tower/README.md",
+        axum: "crates/sent-webhook-axum/README.md",
+        actix: "crates/sent-webhook-actix/README.md",
+        sqlx: "crates/sent-webhook-sqlx/README.md",
+    }
+}

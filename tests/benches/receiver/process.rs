@@ -1,7 +1,7 @@
 use std::time::Instant;
 
 use axum::{Router, body::Body};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use http::{HeaderMap, Request};
 use sent_webhook::Secret;
@@ -25,7 +25,8 @@ fn contender<'a>(
     let mut pool = pool.iter().cycle();
     let run = move || {
         let requests = Vec::from_iter(pool.by_ref().take(BATCH).map(|(headers, body)| {
-            let body = Body::from(Bytes::copy_from_slice(body));
+            // Split off a buffer, as hyper's is.
+            let body = Body::from(BytesMut::from(&body[..]).split().freeze());
             let mut request = Request::post("/webhooks/sent").body(body).unwrap();
             request.headers_mut().clone_from(headers);
             request

@@ -45,13 +45,21 @@ impl Completed {
         self.hasher.hash_one(key) as usize & (self.heads[0].len() - 1)
     }
 
+    fn head(&self, side: usize, key: Key) -> Serial {
+        self.heads[side][self.slot(key)]
+    }
+
     /// The index of a live entry that has `key` on this side.
     fn find(&self, side: usize, key: Key, now: Tick) -> Option<usize> {
+        self.follow(self.head(side, key), side, key, now)
+    }
+
+    fn follow(&self, head: Serial, side: usize, key: Key, now: Tick) -> Option<usize> {
         // Each link must lead backwards, so that one which has wrapped cannot make a loop.
         let before = |serial: Serial, limit| {
             Some(serial.wrapping_sub(self.first_serial) as usize).filter(|&index| index < limit)
         };
-        let newest = before(self.heads[side][self.slot(key)], self.entries.len());
+        let newest = before(head, self.entries.len());
         iter::successors(newest, |&index| {
             before(self.entries[index].previous[side], index)
         })
@@ -62,7 +70,10 @@ impl Completed {
     }
 
     pub(super) fn contains(&self, keys: Keys, now: Tick) -> bool {
-        self.find(0, keys.event(), now).is_some() || self.find(1, keys.signed(), now).is_some()
+        // Both heads first, so that their cache misses overlap.
+        let keys = keys.both();
+        let heads = [self.head(0, keys[0]), self.head(1, keys[1])];
+        (0..2).any(|side| self.follow(heads[side], side, keys[side], now).is_some())
     }
 
     pub(super) fn insert(&mut self, keys: Keys, now: Tick, expires: Tick) {
@@ -103,7 +114,7 @@ impl Completed {
         let len = self.entries.len();
         self.entries
             .reserve_exact(len.max(1).min(self.capacity - len));
-        let slots = (2 * self.entries.capacity()).next_power_of_two();
+        let slots = (3 * self.entries.capacity()).next_power_of_two();
         for heads in &mut self.heads {
             *heads = vec![self.first_serial.wrapping_sub(1); slots];
         }

@@ -102,15 +102,21 @@ pub(crate) struct SignedHeaders<'a> {
     pub(crate) timestamp: &'a [u8],
     pub(crate) unix_seconds: i64,
     pub(crate) signatures: Signatures<'a>,
-    /// The body's length, if it is declared. It is read here to save a second pass.
-    pub(crate) declared_length: u64,
+    /// Found here, to save the receiver a second pass.
+    declared_length: Option<&'a [u8]>,
 }
 
 impl<'a> SignedHeaders<'a> {
+    #[inline]
+    pub(crate) fn declared_length(&self) -> u64 {
+        self.declared_length.and_then(integer).unwrap_or(0)
+    }
+
+    #[inline]
     pub(crate) fn read(headers: &'a (impl Headers + ?Sized)) -> Result<Self, Rejection> {
         let mut sets = [Set::default(); SETS.len()];
         let mut event_id = Header::Absent;
-        let mut declared_length = 0;
+        let mut declared_length = None;
         let [v2, svix, v1] = &mut sets;
         for (name, value) in headers.lines() {
             let header = match name {
@@ -126,7 +132,7 @@ impl<'a> SignedHeaders<'a> {
                 _ if is(name, EVENT_ID) => &mut event_id,
                 _ => {
                     if is(name, "content-length") {
-                        declared_length = declared_length.max(integer(value).unwrap_or(0));
+                        declared_length = Some(value);
                     }
                     continue;
                 }

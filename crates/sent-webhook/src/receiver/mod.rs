@@ -158,7 +158,7 @@ impl Receiver {
         body: impl Stream<Item = Result<D, E>>,
     ) -> Result<Delivery, Rejection> {
         let signed = SignedHeaders::read(headers)?;
-        body::check_declared_length(signed.declared_length, self.0.body_limit)?;
+        body::check_declared_length(signed.declared_length(), self.0.body_limit)?;
 
         let mut origin = self.0.origin.clone();
         let tenant;
