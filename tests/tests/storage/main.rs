@@ -1,6 +1,7 @@
 //! The inbox and the shared store, on real SQLite and real PostgreSQL.
 
 mod admin;
+mod fixture;
 mod processes;
 mod push;
 mod schema;

@@ -38,11 +38,13 @@ fn invalid(message: &'static str) -> Error {
 
 #[cfg(feature = "sqlite")]
 async fn sqlite(url: &str, if_missing: IfMissing) -> Result<Pool, Error> {
-    use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
+    use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous};
 
     let options = (url.parse::<SqliteConnectOptions>()?)
         .create_if_missing(if_missing == IfMissing::Create)
         .synchronous(SqliteSynchronous::Full)
+        // A shared commit writes a hundred pages, so the default of 1000 checkpoints too often.
+        .pragma("wal_autocheckpoint", "4000")
         .busy_timeout(Duration::from_secs(30));
     let mut first = options.connect().await.map_err(|error| {
         let file = options.get_filename();
@@ -56,7 +58,9 @@ async fn sqlite(url: &str, if_missing: IfMissing) -> Result<Pool, Error> {
     if if_missing == IfMissing::Create {
         switch_to_wal(&mut first).await?;
     }
-    let pool = sqlx::SqlitePool::connect_with(options).await?;
+    // No network can have dropped one of these connections.
+    let pool = SqlitePoolOptions::new().test_before_acquire(false);
+    let pool = pool.connect_with(options).await?;
     first.close().await?;
     Ok(pool.into())
 }

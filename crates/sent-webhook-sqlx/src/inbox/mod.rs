@@ -1,5 +1,6 @@
 mod admin;
 mod entry;
+mod insert;
 mod scope;
 mod writer;
 

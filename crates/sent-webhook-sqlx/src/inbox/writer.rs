@@ -1,14 +1,13 @@
 //! Group commit. One task writes whatever is waiting, so a lone push is not delayed, and the
 //! pushes that arrive during one commit share the next.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use sent_webhook::{Delivery, dedupe::Keys};
-use sqlx::QueryBuilder;
+use sent_webhook::{Delivery, dedupe::Key};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
-use super::scope::consumer;
-use crate::{Error, ErrorKind, Pool, database::on_pool, error::within};
+use super::insert::insert;
+use crate::{Error, ErrorKind, Pool, error::within};
 
 const QUEUE_BYTES: u32 = 64 * 1024 * 1024;
 /// Counted for each push besides its body, for the request that waits on it.
@@ -37,7 +36,7 @@ pub(super) struct Writer {
 
 struct Push {
     delivery: Delivery,
-    keys: Keys,
+    keys: [Key; 2],
     reply: oneshot::Sender<Result<Pushed, Error>>,
     _room: OwnedSemaphorePermit,
 }
@@ -49,8 +48,13 @@ impl Writer {
         tokio::spawn(async move {
             let mut batch = Vec::new();
             while waiting.recv_many(&mut batch, MOST_IN_A_COMMIT).await > 0 {
+                let shared = batch.len() > 1;
                 commit(&pool, std::mem::take(&mut batch)).await;
                 arrivals.send_replace(());
+                if shared {
+                    // Under load, lets the tasks that are ready to push join the next commit.
+                    tokio::task::yield_now().await;
+                }
             }
         });
         let room = Arc::new(Semaphore::new(QUEUE_BYTES as usize));
@@ -61,11 +65,11 @@ impl Writer {
         let size = u32::try_from(delivery.body().len() + PUSH_BYTES).unwrap_or(u32::MAX);
         let room = Arc::clone(&self.room).try_acquire_many_owned(size.min(QUEUE_BYTES));
         let overloaded = |_| Error::new(ErrorKind::Overloaded, "too many pushes are waiting");
-        let (reply, pushed) = oneshot::channel();
+        let (keys, (reply, pushed)) = (delivery.keys(), oneshot::channel());
         let push = Push {
             _room: room.map_err(overloaded)?,
             delivery: delivery.clone(),
-            keys: delivery.keys(),
+            keys: [keys.event(), keys.signed()],
             reply,
         };
         self.queue.send(push).map_err(|_| Error::runtime_gone())?;
@@ -75,10 +79,11 @@ impl Writer {
 
 async fn commit(pool: &Pool, mut batch: Vec<Push>) {
     // In one order everywhere, or two receivers with the same events would deadlock.
-    batch.sort_by_key(|push| push.keys.event());
+    batch.sort_by_key(|push| push.keys[0]);
     let mut batches = vec![batch];
     while let Some(mut batch) = batches.pop() {
-        let mut inserted = within(COMMIT_TIMEOUT, insert(pool, &batch)).await;
+        let rows = Vec::from_iter(batch.iter().map(|push| (&push.delivery, push.keys)));
+        let mut inserted = within(COMMIT_TIMEOUT, insert(pool, &rows)).await;
         if batch.len() > 1
             && inserted
                 .as_ref()
@@ -89,10 +94,6 @@ async fn commit(pool: &Pool, mut batch: Vec<Push>) {
             continue;
         }
         for Push { keys, reply, .. } in batch {
-            let keys = (
-                keys.event().as_bytes().into(),
-                keys.signed().as_bytes().into(),
-            );
             let pushed = match inserted.as_mut().map(|inserted| inserted.remove(&keys)) {
                 Ok(true) => Ok(Pushed::Stored),
                 Ok(false) => Ok(Pushed::Duplicate),
@@ -102,30 +103,4 @@ async fn commit(pool: &Pool, mut batch: Vec<Push>) {
             reply.send(pushed).ok();
         }
     }
-}
-
-/// Returns the keys of the rows that are new.
-async fn insert(pool: &Pool, batch: &[Push]) -> Result<HashSet<(Vec<u8>, Vec<u8>)>, Error> {
-    let now = pool.dialect().now;
-    on_pool!(pool, |pool| {
-        let mut insert = QueryBuilder::new(
-            "INSERT INTO sent_webhook_inbox (state, state_at, received_at, event_key, signed_key,
-                 namespace, consumer, event_id, signed_id, body) ",
-        );
-        insert.push_values(batch, |mut row, Push { delivery, keys, .. }| {
-            row.push("'pending'")
-                .push(now)
-                .push(now)
-                .push_bind(&keys.event().as_bytes()[..])
-                .push_bind(&keys.signed().as_bytes()[..])
-                .push_bind(delivery.namespace().as_bytes())
-                .push_bind(consumer(delivery.namespace()).as_bytes())
-                .push_bind(delivery.event_id())
-                .push_bind(delivery.signed_id())
-                .push_bind(&delivery.body()[..]);
-        });
-        insert.push(" ON CONFLICT DO NOTHING RETURNING event_key, signed_key");
-        let inserted = insert.build_query_as().fetch_all(pool).await?;
-        Ok(inserted.into_iter().collect())
-    })
 }

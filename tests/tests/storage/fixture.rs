@@ -1,0 +1,100 @@
+//! An inbox that format version 1 wrote. Every later release must open it, whole.
+//!
+//! Neither the file nor what is expected of it may ever change.
+
+use std::{fs, time::Duration};
+
+use jiff::Timestamp;
+use sent_webhook::{
+    Delivery, Receiver, Secret, Signer, Verifier,
+    dedupe::{Claim, ClaimStatus, DedupeStore},
+};
+use sent_webhook_sqlx::{Inbox, ListFilter, Pushed, SqlStore};
+
+use crate::{counts, succeed};
+
+const SIGNED_AT: Timestamp = Timestamp::constant(1_790_000_000, 0);
+
+/// The event's id, the namespace, the state, the last error and the body.
+type Row = (
+    &'static str,
+    &'static str,
+    &'static str,
+    Option<&'static str>,
+    &'static [u8],
+);
+
+const ROWS: [Row; 4] = [
+    (
+        "e-1",
+        "",
+        "done",
+        None,
+        br#"{"event":"call.answered","timestamp":"2026-05-04T08:30:00Z"}"#,
+    ),
+    ("e-2", "app/acme", "dead", Some("bad\0luck"), b"\xff\xfe\0"),
+    (
+        "e-3",
+        "app",
+        "running",
+        None,
+        br#"{"event":"contact.opt_out","payload":{"from":"1"}}"#,
+    ),
+    ("e-4", "app/acme", "pending", None, b"\xef\xbb\xbf{ }\r\n"),
+];
+
+async fn delivery(event_id: &str, namespace: &str, body: &'static [u8]) -> Delivery {
+    let secret = Secret::generate().unwrap();
+    let headers = Signer::new(secret.clone())
+        .at(SIGNED_AT)
+        .sign(event_id, body)
+        .unwrap();
+    let receiver = Receiver::builder(Verifier::new(secret).clock(|| SIGNED_AT));
+    let admitted = receiver
+        .namespace(namespace)
+        .build()
+        .admit("/", &headers, body)
+        .await;
+    admitted.unwrap().delivery().clone()
+}
+
+#[tokio::test]
+async fn format_version_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("inbox.db");
+    fs::write(&file, include_bytes!("../../fixtures/inbox-format-1.db")).unwrap();
+    let url = format!("sqlite:{}", file.display());
+    let inbox = Inbox::connect(&url).await.unwrap();
+
+    let entries = inbox.list(&ListFilter::default()).await.unwrap();
+    assert_eq!(entries.len(), ROWS.len());
+    for (entry, (event_id, namespace, state, error, body)) in entries.iter().rev().zip(ROWS) {
+        assert_eq!(
+            (entry.event_id(), entry.namespace()),
+            (Some(event_id), namespace)
+        );
+        assert_eq!((entry.state().as_str(), entry.last_error()), (state, error));
+        assert_eq!(
+            (&entry.body()[..], entry.attempts()),
+            (body, u32::from(state != "pending"))
+        );
+        assert_eq!(entry.received_at(), SIGNED_AT);
+        let copy = delivery(event_id, namespace, body).await;
+        assert_eq!(inbox.push(&copy).await.unwrap(), Pushed::Duplicate);
+    }
+    assert_eq!(
+        inbox
+            .worker(succeed)
+            .namespace("app")
+            .drain()
+            .await
+            .unwrap(),
+        2
+    );
+    assert_eq!(counts(&inbox).await, [0, 0, 3, 1]);
+
+    let keys = delivery("inline", "", b"{}").await.keys();
+    let claim = Claim::new(keys, Duration::MAX, Duration::MAX);
+    let status = SqlStore::connect(&url).await.unwrap().claim(&claim).await;
+    assert_eq!(status.unwrap(), ClaimStatus::Duplicate);
+}
