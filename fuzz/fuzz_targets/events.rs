@@ -10,7 +10,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let event = Event::from_slice(input);
     let text = str::from_utf8(input).unwrap_or_default();
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let is_object = serde_json::from_str::<IgnoredAny>(text).is_ok() && text.trim_start().starts_with('{');
+    let is_object =
+        serde_json::from_str::<IgnoredAny>(text).is_ok() && text.trim_start().starts_with('{');
     assert_eq!(event.is_ok(), is_object);
     let Ok(event) = event else { return };
 

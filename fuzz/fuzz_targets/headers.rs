@@ -15,7 +15,10 @@ const BODY: &[u8] = b"a.1001.b";
 static SIGNED: LazyLock<(Verifier, String)> = LazyLock::new(|| {
     let secret: Secret = "ZnV6emluZyBvbmx5".parse().unwrap();
     let signature = Signer::new(secret.clone()).signature("e", 1000, BODY);
-    (Verifier::new(secret).clock(|| NOW), signature[3..].to_owned())
+    (
+        Verifier::new(secret).clock(|| NOW),
+        signature[3..].to_owned(),
+    )
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -31,7 +34,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     match verifier.verify(&lines[..], body.to_vec()) {
         Ok(delivery) => {
-            assert_eq!((delivery.signed_id(), delivery.signed_at(), body), ("e", NOW, BODY));
+            assert_eq!(
+                (delivery.signed_id(), delivery.signed_at(), body),
+                ("e", NOW, BODY)
+            );
             let id = delivery.event_id().unwrap_or_default();
             assert!(id.chars().all(|c| matches!(c, ' '..='~')));
             assert_ne!(delivery.keys().event(), delivery.keys().signed());

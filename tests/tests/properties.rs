@@ -5,8 +5,9 @@ use std::iter::repeat_with;
 use fastrand::Rng;
 use http::HeaderMap;
 use jiff::Timestamp;
-use sent_webhook::{Event, Secret, Secrets, Signer, Verifier, testing::Sample};
-use serde_json::{Map, Value};
+use sent_webhook::{Event, Payload, Secret, Secrets, Signer, Verifier, testing::Sample};
+use serde::de::IgnoredAny;
+use serde_json::json;
 use standardwebhooks::Webhook;
 
 const NOW: Timestamp = Timestamp::constant(1_790_000_000, 0);
@@ -122,7 +123,7 @@ fn no_headers_pass_or_panic() {
 }
 
 #[test]
-fn a_mangled_body_parses_if_it_is_still_an_object() {
+fn a_mangled_body_parses_exactly_when_it_is_still_an_object() {
     let mut rng = Rng::with_seed(4);
     for name in Sample::names() {
         let body = Sample::new(name).unwrap().at(NOW).body();
@@ -144,10 +145,31 @@ fn a_mangled_body_parses_if_it_is_still_an_object() {
             let end = body.len().min(at + rng.usize(..4));
             body.splice(at..end, rng.choice(pieces).unwrap().bytes());
 
+            let is_object = str::from_utf8(&body).is_ok_and(|text| {
+                text.starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok()
+            });
             let event = Event::from_slice(&body);
-            if serde_json::from_slice::<Map<String, Value>>(&body).is_ok() {
-                assert!(!event.unwrap().key().contains('\0'));
-            }
+            assert_eq!(event.is_ok(), is_object, "{}", body.escape_ascii());
+            assert!(!event.is_ok_and(|event| event.key().contains('\0')));
+        }
+    }
+}
+
+#[test]
+fn any_text_comes_back_whole_however_it_is_spelled() {
+    let mut rng = Rng::with_seed(5);
+    let alphabet = Vec::from_iter("aaaaaaaa \"\\/\n\0\u{1f}!#]\u{7f}é\u{2028}🎉".chars());
+    for _ in 0..3000 {
+        let length = rng.usize(..30);
+        let text = String::from_iter(repeat_with(|| rng.choice(&alphabet).unwrap()).take(length));
+        let json = json!({ "event": "message.received", "payload": { &text: 1, "from": "1", "text": text } });
+        let escaped = json.to_string().replace("\"text\"", r#""t\u0065xt""#);
+        for body in [json.to_string(), format!("\t{json:#}\r\n"), escaped] {
+            let event = Event::from_slice(body.as_bytes()).unwrap();
+            assert!(
+                matches!(event.payload(), Payload::Inbound(m) if m.text.as_ref() == Some(&text)),
+                "{body}"
+            );
         }
     }
 }

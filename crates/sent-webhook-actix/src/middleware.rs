@@ -34,7 +34,7 @@ impl SentWebhook {
 
     /// Verifies only this path, and passes other requests on unread. Call it again for more paths.
     ///
-    /// On a scope, give the path with or without the scope's prefix. [`PathFilter`] has the rules.
+    /// On a scope, give the path with or without the scopes' prefixes. [`PathFilter`] has the rules.
     #[must_use]
     pub fn only_path(mut self, pattern: &str) -> Self {
         self.paths = self.paths.only(pattern);
@@ -42,8 +42,14 @@ impl SentWebhook {
     }
 
     fn must_verify(&self, request: &ServiceRequest) -> bool {
-        let covered = self.paths.covers(request.path())
-            || self.paths.covers(request.match_info().unprocessed());
+        let routing = request.match_info();
+        let (path, rest) = (routing.as_str(), routing.unprocessed());
+        // The pattern may start at any of the scopes that the request has passed.
+        let tails = path.match_indices('/').map(|(at, _)| &path[at..]);
+        let mut tails = tails
+            .take_while(|tail| tail.len() > rest.len())
+            .chain([rest]);
+        let covered = tails.any(|tail| self.paths.covers(tail));
         let admitted = |delivery| self.receiver.has_admitted(delivery);
         covered && !request.extensions().get().is_some_and(admitted)
     }

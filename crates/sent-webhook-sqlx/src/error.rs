@@ -60,9 +60,31 @@ impl Error {
         self.kind
     }
 
-    /// The database's own error, if it answered with one.
-    pub(crate) fn refusal(&self) -> Option<&dyn sqlx::error::DatabaseError> {
-        self.source.as_deref()?.as_database_error()
+    /// The database's own code, if it answered: a SQLSTATE, or SQLite's number.
+    fn code(&self) -> Option<Cow<'_, str>> {
+        self.source.as_deref()?.as_database_error()?.code()
+    }
+
+    fn sqlite_code(&self) -> Option<u16> {
+        // Every SQLSTATE has five characters, and no code of SQLite's does.
+        let extended: u16 = self.code().filter(|code| code.len() < 5)?.parse().ok()?;
+        Some(extended & 0xff)
+    }
+
+    pub(crate) fn is_sqlite_busy(&self) -> bool {
+        self.sqlite_code() == Some(5)
+    }
+
+    /// Whether the database refused a statement for what may have been one row of it.
+    pub(crate) fn may_be_one_rows(&self) -> bool {
+        const SQLITE_READONLY_OR_IOERR: [u16; 2] = [8, 10];
+        // The connection, a read-only server, the login, the server's resources, or its shutdown.
+        const SQLSTATE_CLASSES: [&str; 5] = ["08", "25", "28", "53", "57"];
+        match (self.sqlite_code(), self.code()) {
+            (Some(code), _) => !self.is_sqlite_busy() && !SQLITE_READONLY_OR_IOERR.contains(&code),
+            (None, Some(code)) => !SQLSTATE_CLASSES.iter().any(|class| code.starts_with(class)),
+            (None, None) => false,
+        }
     }
 }
 

@@ -21,7 +21,8 @@
 //!
 //! # #[tokio::main] async fn main() -> Result<(), BoxError> {
 //! let inbox = Inbox::connect("sqlite:inbox.db").await?;
-//! tokio::spawn(inbox.worker(work).run(tokio::signal::ctrl_c()));
+//! let stop = std::future::pending::<()>(); // or the signal that stops your server
+//! tokio::spawn(inbox.worker(work).run(stop));
 //!
 //! // The inbox drops duplicates itself.
 //! let receiver = Receiver::builder(Verifier::from_env()?).without_dedupe().build();
@@ -59,5 +60,5 @@ pub use self::{
     error::{Error, ErrorKind},
     inbox::{Counts, Entry, Inbox, JobId, JobState, ListFilter, Pushed},
     store::SqlStore,
-    worker::{Job, Transaction, Worker},
+    worker::{Job, JobTransaction, Worker},
 };

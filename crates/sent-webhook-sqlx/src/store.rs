@@ -1,4 +1,7 @@
-use std::sync::{Arc, Mutex, PoisonError};
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use sent_webhook::{
     BoxError,
@@ -10,7 +13,11 @@ use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 use crate::{
     Error, Pool,
     database::{BATCH, IfMissing, PRUNE_EVERY, millis, on_pool, query},
+    error::within,
 };
+
+/// For work that no request waits for any more.
+const TASK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A dedupe store that replicas share, and that outlasts a restart.
 ///
@@ -92,9 +99,6 @@ impl SqlStore {
     }
 
     async fn take(&self, claim: &Claim) -> Result<ClaimStatus, Error> {
-        if let Some(status) = self.obstacle(claim).await? {
-            return Ok(status);
-        }
         let ([a, b], dialect) = (sorted(claim), self.pool.dialect());
         on_pool!(&self.pool, |pool| {
             let mut transaction = pool.begin_with(dialect.begin).await?;
@@ -114,6 +118,13 @@ impl SqlStore {
             .obstacle(claim)
             .await?
             .unwrap_or(ClaimStatus::InProgress))
+    }
+
+    async fn end(&self, claim: &Claim, settlement: Settlement) -> Result<(), Error> {
+        match settlement {
+            Settlement::Complete => self.complete(claim).await,
+            Settlement::Release => self.release(claim).await,
+        }
     }
 
     async fn complete(&self, claim: &Claim) -> Result<(), Error> {
@@ -140,16 +151,19 @@ impl SqlStore {
         Ok(())
     }
 
-    /// Deletes a completed key, and returns the one that was completed with it.
-    async fn delete(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+    /// Deletes a completed key, and the one that was completed with it.
+    async fn delete(&self, key: &[u8]) -> Result<bool, Error> {
         let now = self.pool.dialect().now;
         on_pool!(&self.pool, |pool| {
             let delete = query!(
-                "DELETE FROM sent_webhook_dedupe
-                 WHERE key = $1 AND token IS NULL AND expires_at > {now} RETURNING other_key"
+                "WITH found AS (
+                     SELECT key, other_key FROM sent_webhook_dedupe
+                     WHERE key = $1 AND token IS NULL AND expires_at > {now}
+                 )
+                 DELETE FROM sent_webhook_dedupe WHERE token IS NULL
+                 AND key IN (SELECT key FROM found UNION SELECT other_key FROM found)"
             );
-            let deleted = delete.bind(key).try_map(|row| Row::try_get(&row, 0));
-            Ok(deleted.fetch_all(pool).await?.pop())
+            Ok(delete.bind(key).execute(pool).await?.rows_affected() > 0)
         })
     }
 
@@ -194,11 +208,15 @@ fn token(claim: &Claim) -> i64 {
 
 impl DedupeStore for SqlStore {
     async fn claim(&self, claim: &Claim) -> Result<ClaimStatus, BoxError> {
+        if let Some(status) = self.obstacle(claim).await? {
+            return Ok(status);
+        }
         // In a task, so that a claim which lands after its request was dropped can undo itself.
         let (store, claim) = (self.clone(), claim.clone());
         let (sender, status) = oneshot::channel();
         self.runtime.spawn(async move {
-            if let Err(Ok(ClaimStatus::Claimed)) = sender.send(store.take(&claim).await) {
+            let taken = within(TASK_TIMEOUT, store.take(&claim)).await;
+            if let Err(Ok(ClaimStatus::Claimed)) = sender.send(taken) {
                 store.settle_detached(claim, Settlement::Release);
             }
         });
@@ -206,26 +224,19 @@ impl DedupeStore for SqlStore {
     }
 
     async fn settle(&self, claim: &Claim, settlement: Settlement) -> Result<(), BoxError> {
-        Ok(match settlement {
-            Settlement::Complete => self.complete(claim).await,
-            Settlement::Release => self.release(claim).await,
-        }?)
+        Ok(self.end(claim, settlement).await?)
     }
 
     fn settle_detached(&self, claim: Claim, settlement: Settlement) {
         let store = self.clone();
         self.runtime.spawn(async move {
-            if let Err(error) = store.settle(&claim, settlement).await {
+            if let Err(error) = within(TASK_TIMEOUT, store.end(&claim, settlement)).await {
                 tracing::warn!(%error, ?settlement, "the dedupe store failed to settle a claim");
             }
         });
     }
 
     async fn forget(&self, key: Key) -> Result<bool, BoxError> {
-        let Some(other_key) = self.delete(key.as_bytes()).await? else {
-            return Ok(false);
-        };
-        self.delete(&other_key).await?;
-        Ok(true)
+        Ok(self.delete(key.as_bytes()).await?)
     }
 }

@@ -78,12 +78,14 @@ fn an_actix_scope_takes_only_path_with_or_without_its_prefix() {
     use sent_webhook_actix::{Receiver, Secret, SentWebhook};
 
     rt::System::new().block_on(async {
-        for pattern in ["/api/hook", "/hook"] {
+        for pattern in ["/api/v1/hook", "/v1/hook", "/hook"] {
             let layer = SentWebhook::new(Receiver::new(Secret::generate().unwrap()));
-            let scope = web::scope("/api").wrap(layer.only_path(pattern));
-            let app = App::new().service(scope.default_service(web::to(HttpResponse::Ok)));
+            let scope = web::scope("/v1").wrap(layer.only_path(pattern));
+            let app = App::new().service(
+                web::scope("/api").service(scope.default_service(web::to(HttpResponse::Ok))),
+            );
             let app = test::init_service(app).await;
-            for (path, status) in [("/api/hook", 401), ("/api/other", 200)] {
+            for (path, status) in [("/api/v1/hook", 401), ("/api/v1/other/hook", 200)] {
                 let request = test::TestRequest::post().uri(path).to_request();
                 assert_eq!(test::call_service(&app, request).await.status(), status);
             }

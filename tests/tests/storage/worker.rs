@@ -22,6 +22,7 @@ sent_webhook_tests::on_both_databases! {
     the_delay_doubles_with_jitter_up_to_its_limit,
     concurrency_is_limited_and_a_stop_finishes_what_has_started,
     a_long_job_keeps_its_lease,
+    a_worker_never_takes_over_its_own_job,
     a_stale_holder_can_neither_complete_nor_fail_the_job,
     a_commit_decides_the_job_whatever_the_handler_returns,
     a_worker_takes_its_namespace_and_its_tenants,
@@ -165,6 +166,31 @@ async fn a_long_job_keeps_its_lease(database: Database) {
     eventually("the lease is renewed", renewed).await;
     drop(result);
     assert_eq!(drained.await.unwrap().unwrap(), 1);
+}
+
+async fn a_worker_never_takes_over_its_own_job(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    for attempts in [1, 2] {
+        let ((worker, mut started), (stop, stopped)) = (steered(&inbox), oneshot::channel::<()>());
+        let worker = worker
+            .max_attempts(attempts)
+            .lease(HOUR)
+            .poll_interval(Duration::from_millis(5));
+        let running = tokio::spawn(worker.run(stopped));
+        inbox.push(&sample().delivery()).await.unwrap();
+        let job = started.recv().await;
+        database
+            .execute("UPDATE sent_webhook_inbox SET state_at = 0 WHERE state = 'running'")
+            .await;
+        assert!(
+            timeout(Duration::from_millis(200), started.recv())
+                .await
+                .is_err()
+        );
+        drop((job, stop));
+        running.await.unwrap();
+        assert_eq!(newest(&inbox).await.state(), JobState::Done);
+    }
 }
 
 async fn a_stale_holder_can_neither_complete_nor_fail_the_job(database: Database) {

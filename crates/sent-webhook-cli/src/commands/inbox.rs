@@ -61,12 +61,12 @@ enum Command {
             conflicts_with = "dead"
         )]
         ids: Vec<JobId>,
-        /// Every dead job
+        /// Every dead job, of every namespace
         #[arg(long)]
         dead: bool,
     },
 
-    /// Delete old done jobs. A later copy of a deleted event counts as new
+    /// Delete old done jobs, of every namespace. A later copy of a deleted event counts as new
     #[command(
         after_help = "Examples:\n  sent-webhook inbox prune\n  sent-webhook inbox prune --dead --older-than 30d"
     )]
@@ -157,7 +157,9 @@ impl Args {
                 yes,
             } => {
                 if dead && !yes {
-                    output::confirm("Dead jobs were never handled. Delete them?")?;
+                    output::confirm(
+                        "Dead jobs were never handled. Delete them, in every namespace?",
+                    )?;
                 }
                 let deleted = match dead {
                     true => inbox.prune_dead(older_than).await?,

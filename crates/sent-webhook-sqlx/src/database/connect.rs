@@ -69,12 +69,6 @@ async fn sqlite(url: &str, if_missing: IfMissing) -> Result<Pool, Error> {
 /// process that is doing the same.
 #[cfg(feature = "sqlite")]
 async fn switch_to_wal(connection: &mut sqlx::SqliteConnection) -> Result<(), Error> {
-    const SQLITE_BUSY: i32 = 5;
-    let busy = |error: &Error| {
-        let code = error.refusal().and_then(|error| error.code()?.parse().ok());
-        code.is_some_and(|code: i32| code & 0xff == SQLITE_BUSY)
-    };
-
     loop {
         let mode = sqlx::query_scalar::<_, String>("PRAGMA journal_mode = WAL");
         match mode.fetch_one(&mut *connection).await.map_err(Error::from) {
@@ -85,7 +79,9 @@ async fn switch_to_wal(connection: &mut sqlx::SqliteConnection) -> Result<(), Er
                      disk, or a temporary file in tests",
                 ));
             }
-            Err(error) if busy(&error) => tokio::time::sleep(Duration::from_millis(5)).await,
+            Err(error) if error.is_sqlite_busy() => {
+                tokio::time::sleep(Duration::from_millis(5)).await
+            }
             Err(error) => return Err(error),
         }
     }

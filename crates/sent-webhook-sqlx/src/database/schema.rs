@@ -66,8 +66,11 @@ impl Pool {
                 if schema.after(version)?.is_empty() {
                     return Ok(());
                 }
-            } else if if_missing == IfMissing::Refuse {
-                return Err(Error::new(ErrorKind::NotFound, "the database has no inbox"));
+            }
+            // Nor does a tool upgrade one, which the application could then no longer open.
+            if if_missing == IfMissing::Refuse {
+                let message = "the database has no inbox in this release's format";
+                return Err(Error::new(ErrorKind::NotFound, message));
             }
 
             let mut transaction = pool.begin_with(dialect.begin).await?;

@@ -56,8 +56,8 @@ impl ListFilter {
     }
 
     /// Only rows of this namespace, and of the tenants under it.
-    pub fn namespace(mut self, namespace: &str) -> Self {
-        self.scope = Scope::of(namespace);
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.scope = Scope::of(&namespace.into());
         self
     }
 
@@ -79,7 +79,7 @@ impl ListFilter {
     reason = "each fails only when the database does"
 )]
 impl Inbox {
-    /// Counts the rows. It takes longer as the inbox grows.
+    /// Counts the rows of every namespace. It takes longer as the inbox grows.
     pub async fn counts(&self) -> Result<Counts, Error> {
         const COUNT: &str =
             "SELECT state, count(*), min(state_at) FROM sent_webhook_inbox GROUP BY state";
@@ -146,7 +146,7 @@ impl Inbox {
         Ok(self.make_due(&format!("= {id}")).await? > 0)
     }
 
-    /// Does that for every dead row, and returns how many there were.
+    /// Does that for every dead row of every namespace, and returns how many there were.
     pub async fn retry_dead(&self) -> Result<u64, Error> {
         // Only those that are dead now, or jobs that die as fast as they return would never end.
         let now = self.pool.dialect().now;
@@ -171,16 +171,16 @@ impl Inbox {
         Ok(changed)
     }
 
-    /// Deletes the rows that have been done for at least `age`, and returns how many. A worker
-    /// does this by itself, after its retention.
+    /// Deletes the rows of every namespace that have been done for at least `age`, and returns
+    /// how many. A worker does this for its own, after its retention.
     ///
     /// Their keys go with them, so a later copy of one of these events is stored as new.
     pub async fn prune(&self, age: Duration) -> Result<u64, Error> {
         self.delete(JobState::Done, age, &Scope::default()).await
     }
 
-    /// Deletes the rows that have been dead for at least `age`, and returns how many. Their
-    /// events are lost.
+    /// Deletes the rows of every namespace that have been dead for at least `age`, and returns
+    /// how many. Their events are lost.
     pub async fn prune_dead(&self, age: Duration) -> Result<u64, Error> {
         self.delete(JobState::Dead, age, &Scope::default()).await
     }

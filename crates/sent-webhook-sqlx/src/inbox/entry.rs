@@ -10,6 +10,12 @@ use crate::{Error, ErrorKind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub(crate) i64);
 
+impl From<i64> for JobId {
+    fn from(number: i64) -> Self {
+        Self(number)
+    }
+}
+
 impl From<JobId> for i64 {
     fn from(id: JobId) -> Self {
         id.0

@@ -44,7 +44,7 @@ impl Inbox {
         Ok(Self::new(Pool::connect(url, IfMissing::Create).await?))
     }
 
-    /// Connects to an inbox that exists, and creates nothing: for tools that inspect one.
+    /// Connects to an inbox that exists, and neither creates nor upgrades it: for tools that inspect one.
     ///
     /// # Errors
     ///

@@ -84,11 +84,7 @@ async fn commit(pool: &Pool, mut batch: Vec<Push>) {
     while let Some(mut batch) = batches.pop() {
         let rows = Vec::from_iter(batch.iter().map(|push| (&push.delivery, push.keys)));
         let mut inserted = within(COMMIT_TIMEOUT, insert(pool, &rows)).await;
-        if batch.len() > 1
-            && inserted
-                .as_ref()
-                .is_err_and(|error| error.refusal().is_some())
-        {
+        if batch.len() > 1 && inserted.as_ref().is_err_and(Error::may_be_one_rows) {
             // One row may be to blame. Halving finds it, and stores the others.
             batches.extend([batch.split_off(batch.len() / 2), batch]);
             continue;

@@ -18,7 +18,7 @@ use super::{
 use crate::Entry;
 
 const MAX_ERROR_BYTES: usize = 64 * 1024;
-const RECORD_AGAIN: Duration = Duration::from_millis(500);
+const TRY_AGAIN: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(worker: Arc<Worker>, entry: Entry, lease: Lease) {
     let (job, attempt) = (lease.id.0, entry.attempts());
@@ -77,13 +77,17 @@ fn panic_text(panic: &(dyn Any + Send)) -> String {
 }
 
 async fn renew(worker: &Worker, lease: Lease) -> Infallible {
+    let mut pause = worker.lease / 3;
     loop {
-        sleep(worker.lease / 3).await;
+        sleep(pause).await;
         match lease.renew(worker.inbox.pool(), worker.lease).await {
-            Ok(true) => {}
+            Ok(true) => pause = worker.lease / 3,
             // It is committed, or another's. The handler runs on, and the token fences it.
             Ok(false) => return pending().await,
-            Err(error) => tracing::warn!(%error, "the worker failed to renew a lease"),
+            Err(error) => {
+                tracing::warn!(%error, "the worker failed to renew a lease");
+                pause = pause.min(TRY_AGAIN);
+            }
         }
     }
 }
@@ -99,7 +103,7 @@ async fn record(worker: &Worker, lease: Lease, attempt: u32, result: Result<(), 
         };
         match recorded {
             Ok(held) => break held,
-            Err(_) if Instant::now() < give_up => sleep(RECORD_AGAIN).await,
+            Err(_) if Instant::now() < give_up => sleep(TRY_AGAIN).await,
             Err(error) => return tracing::warn!(%error, "the worker failed to record a result"),
         }
     };

@@ -28,7 +28,9 @@ impl Job {
     }
 
     /// Completes the job inside `transaction` and commits it, so that its effects happen exactly
-    /// once. The transaction must be on the inbox's database, and not nested in another.
+    /// once. The transaction must be on the inbox's database, and not nested in another. On
+    /// PostgreSQL it must be `READ COMMITTED`, the default: at a stricter level, it conflicts with
+    /// any renewal of the job's lease since it began.
     ///
     /// ```no_run
     /// use sent_webhook::BoxError;
@@ -54,7 +56,7 @@ impl Job {
     ///
     /// Another attempt has taken the job over, or the database failed. Either the effects and the
     /// completion both stand, or neither does.
-    pub async fn commit(self, transaction: impl Transaction) -> Result<(), Error> {
+    pub async fn commit(self, transaction: impl JobTransaction) -> Result<(), Error> {
         self.commit.set(Commit::Started);
         transaction.complete(self.lease).await?;
         self.commit.set(Commit::Succeeded);
@@ -71,7 +73,7 @@ impl Deref for Job {
 }
 
 /// A [`sqlx::Transaction`] on either database. [`Job::commit`] has an example.
-pub trait Transaction: Sealed {}
+pub trait JobTransaction: Sealed {}
 
 pub trait Sealed {
     fn complete(self, lease: Lease) -> impl Future<Output = Result<(), Error>> + Send;
@@ -79,7 +81,7 @@ pub trait Sealed {
 
 macro_rules! transaction {
     ($database:ty, $dialect:expr) => {
-        impl Transaction for sqlx::Transaction<'_, $database> {}
+        impl JobTransaction for sqlx::Transaction<'_, $database> {}
 
         impl Sealed for sqlx::Transaction<'_, $database> {
             async fn complete(mut self, lease: Lease) -> Result<(), Error> {

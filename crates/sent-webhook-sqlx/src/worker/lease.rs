@@ -37,16 +37,28 @@ fn due(worker: &Worker, state: JobState, condition: &str, limit: &str) -> String
     ))
 }
 
-/// Claims pending jobs that are due, or running ones whose leases have ended.
+fn other_than<'a>(held: impl Iterator<Item = &'a JobId>) -> String {
+    format!(
+        "id NOT IN (0{})",
+        String::from_iter(held.map(|id| format!(", {id}")))
+    )
+}
+
+/// Claims pending jobs that are due, or running ones whose leases have ended and that are not `held`.
 pub(super) async fn claim(
     worker: &Worker,
     state: JobState,
     most: usize,
+    held: impl Iterator<Item = &JobId>,
 ) -> Result<Vec<(Entry, Lease)>, Error> {
     let (pool, scope) = (worker.inbox.pool(), worker.scope.values());
     let (condition, error) = match state {
         JobState::Running => (
-            format!("attempts < {}", worker.max_attempts),
+            format!(
+                "attempts < {} AND {}",
+                worker.max_attempts,
+                other_than(held)
+            ),
             Some(LAPSED.as_bytes()),
         ),
         _ => ("TRUE".to_owned(), None),
@@ -93,9 +105,13 @@ pub(super) async fn claim(
 }
 
 /// Ends the jobs whose last attempt never reported back.
-pub(super) async fn bury(worker: &Worker) -> Result<(), Error> {
+pub(super) async fn bury(worker: &Worker, held: impl Iterator<Item = &JobId>) -> Result<(), Error> {
     let (pool, scope) = (worker.inbox.pool(), worker.scope.values());
-    let spent = format!("attempts >= {}", worker.max_attempts);
+    let spent = format!(
+        "attempts >= {} AND {}",
+        worker.max_attempts,
+        other_than(held)
+    );
     let (ids, now) = (
         due(worker, JobState::Running, &spent, &BATCH.to_string()),
         pool.dialect().now,

@@ -7,7 +7,7 @@ use std::{fmt, pin::Pin, sync::Arc, time::Duration};
 
 use sent_webhook::BoxError;
 
-pub use self::job::{Job, Transaction};
+pub use self::job::{Job, JobTransaction};
 use self::schedule::Schedule;
 use crate::{
     Error, Inbox, JobState,
@@ -76,8 +76,8 @@ impl Worker {
 
     /// Takes only the jobs of this namespace, and of the tenants under it. Unless set, it takes
     /// all, so consumers that share an inbox must each set theirs.
-    pub fn namespace(mut self, namespace: &str) -> Self {
-        self.scope = Scope::of(namespace);
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.scope = Scope::of(&namespace.into());
         self
     }
 

@@ -1,6 +1,6 @@
 //! Keeps a worker's slots full.
 
-use std::{pin::pin, sync::Arc};
+use std::{collections::HashMap, pin::pin, sync::Arc};
 
 use tokio::{
     task::{self, JoinError, JoinSet},
@@ -8,11 +8,13 @@ use tokio::{
 };
 
 use super::{Worker, attempt, lease};
-use crate::{Error, JobState};
+use crate::{Error, JobId, JobState};
 
 pub(super) struct Schedule<'a> {
     worker: &'a Arc<Worker>,
     running: JoinSet<()>,
+    /// An outage can lapse the leases of these too, but they are alive, and not to be taken over.
+    held: HashMap<task::Id, JobId>,
     /// The one running job that was taken over from a lapsed lease. One of those may be what
     /// killed the last process, and if they ran together, it would take the rest to their deaths.
     recovered: Option<task::Id>,
@@ -25,6 +27,7 @@ impl<'a> Schedule<'a> {
         Self {
             worker,
             running: JoinSet::new(),
+            held: HashMap::new(),
             recovered: None,
             next_recovery: Instant::now(),
             attempts: 0,
@@ -77,6 +80,7 @@ impl<'a> Schedule<'a> {
 
     fn note(&mut self, ended: Result<(task::Id, ()), JoinError>) {
         let id = ended.map_or_else(|error| error.id(), |(id, ())| id);
+        self.held.remove(&id);
         self.recovered.take_if(|recovered| *recovered == id);
     }
 
@@ -87,7 +91,7 @@ impl<'a> Schedule<'a> {
         // Lapsed leases are rare, so a busy worker looks for them only once in each interval.
         let due = self.running.is_empty() || self.next_recovery <= Instant::now();
         if due && self.recovered.is_none() && self.room() > 0 {
-            lease::bury(self.worker).await?;
+            lease::bury(self.worker, self.held.values()).await?;
             self.recovered = self.start(JobState::Running, 1).await?;
             if self.recovered.is_none() {
                 self.next_recovery = Instant::now() + self.worker.poll_interval;
@@ -102,9 +106,11 @@ impl<'a> Schedule<'a> {
     /// Starts up to `most` jobs that are due in `state`, and returns the last one's task.
     async fn start(&mut self, state: JobState, most: usize) -> Result<Option<task::Id>, Error> {
         let mut last = None;
-        for (entry, lease) in lease::claim(self.worker, state, most).await? {
+        for (entry, lease) in lease::claim(self.worker, state, most, self.held.values()).await? {
             let attempt = attempt::run(Arc::clone(self.worker), entry, lease);
-            last = Some(self.running.spawn(attempt).id());
+            let task = self.running.spawn(attempt).id();
+            self.held.insert(task, lease.id);
+            last = Some(task);
             self.attempts += 1;
         }
         Ok(last)

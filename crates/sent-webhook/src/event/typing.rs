@@ -29,11 +29,7 @@ pub(super) fn name_and_payload(
         Some((bare, None)) => (None, Some(bare)),
         None => (None, None),
     };
-    let family = stated.as_deref().or(prefix).map(|family| match family {
-        "messages" => "message",
-        "template" => "templates",
-        other => other,
-    });
+    let family = stated.as_deref().or(prefix).map(canonical);
 
     let payload = match family {
         Some("message") if is_inbound(fields, action) => inbound(fields, emitted_at),
@@ -56,6 +52,14 @@ pub(super) fn name_and_payload(
         _ => given.map_or_else(|| "unknown".to_owned(), Cow::into_owned),
     };
     (name, payload)
+}
+
+/// Sent has spelled families in the singular and the plural, and statuses in either case.
+fn canonical(family: &str) -> &str {
+    let singular = family.trim_ascii().trim_end_matches(['s', 'S']);
+    let known = ["message", "templates", "contact", "channel", "link", "call"];
+    let same = |known: &&str| singular.eq_ignore_ascii_case(known.trim_end_matches('s'));
+    known.into_iter().find(same).unwrap_or(family)
 }
 
 fn filled(word: Option<Cow<'_, str>>) -> Option<Cow<'_, str>> {
@@ -166,8 +170,8 @@ fn template(f: &Fields, action: Option<&str>) -> Option<Payload> {
 
 fn contact(f: &Fields, action: Option<&str>, emitted_at: Option<Timestamp>) -> Option<Payload> {
     let named = match action {
-        Some("opt_out") => Some(true),
-        Some("opt_in") => Some(false),
+        Some(action) if action.eq_ignore_ascii_case("opt_out") => Some(true),
+        Some(action) if action.eq_ignore_ascii_case("opt_in") => Some(false),
         _ => None,
     };
     Some(Payload::Contact(Contact {

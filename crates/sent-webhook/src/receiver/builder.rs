@@ -87,8 +87,9 @@ impl Builder {
     /// ```
     /// use sent_webhook::{Payload, Receiver, Secret};
     ///
-    /// // Joins the copies that two webhooks deliver during a migration.
-    /// Receiver::builder(Secret::generate()?).event_key(|event| Some(event.key()));
+    /// // Joins the copies that two webhooks deliver during a migration. With no time, a status
+    /// // that comes round again would have the same key, so such an event keeps its id.
+    /// Receiver::builder(Secret::generate()?).event_key(|event| event.timestamp().map(|_| event.key()));
     ///
     /// // Once per status, however often the message is rerouted.
     /// Receiver::builder(Secret::generate()?).event_key(|event| match event.payload() {

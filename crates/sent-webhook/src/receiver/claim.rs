@@ -66,6 +66,10 @@ impl Dedupe {
                     return Verdict::Reply(Reply::duplicate());
                 }
                 Ok(ClaimStatus::InProgress) => guard.owed = None,
+                // The store has just said that a copy is running, and one failure does not undo that.
+                Err(error) if waiting_since.is_some() => {
+                    tracing::warn!(%error, "the dedupe store failed while a copy was waiting");
+                }
                 Err(error) => {
                     tracing::warn!(%error, "the dedupe store failed to claim an event");
                     guard.store_failed = true;

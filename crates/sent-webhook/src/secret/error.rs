@@ -40,6 +40,15 @@ pub enum SecretErrorKind {
 }
 
 impl SecretError {
+    pub(super) fn new(kind: SecretErrorKind) -> Self {
+        Self {
+            kind,
+            position: None,
+            place: None,
+            io: None,
+        }
+    }
+
     /// The cause.
     pub fn kind(&self) -> SecretErrorKind {
         self.kind
@@ -48,7 +57,7 @@ impl SecretError {
     pub(super) fn unreadable(io: io::Error) -> Self {
         Self {
             io: Some(io),
-            ..SecretErrorKind::Unreadable.into()
+            ..SecretError::new(SecretErrorKind::Unreadable)
         }
     }
 
@@ -60,17 +69,6 @@ impl SecretError {
         // A secret given where its file or variable should be named must not be echoed.
         let place = Some(place).filter(|place| !place.contains(super::PREFIX));
         Self { place, ..self }
-    }
-}
-
-impl From<SecretErrorKind> for SecretError {
-    fn from(kind: SecretErrorKind) -> Self {
-        Self {
-            kind,
-            position: None,
-            place: None,
-            io: None,
-        }
     }
 }
 

@@ -40,7 +40,7 @@ impl Secrets {
     pub fn new(secrets: impl IntoIterator<Item = Secret>) -> Result<Self, SecretError> {
         let secrets = Vec::from_iter(secrets);
         if secrets.is_empty() {
-            return Err(SecretErrorKind::Empty.into());
+            return Err(SecretError::new(SecretErrorKind::Empty));
         }
         Ok(Self(secrets))
     }
@@ -68,8 +68,8 @@ impl Secrets {
     pub fn from_env_var(name: &str) -> Result<Self, SecretError> {
         match env::var(name).map(Zeroizing::new) {
             Ok(text) => text.parse(),
-            Err(VarError::NotPresent) => Err(SecretErrorKind::Unset.into()),
-            Err(VarError::NotUnicode(_)) => Err(SecretErrorKind::NotBase64.into()),
+            Err(VarError::NotPresent) => Err(SecretError::new(SecretErrorKind::Unset)),
+            Err(VarError::NotUnicode(_)) => Err(SecretError::new(SecretErrorKind::NotBase64)),
         }
         .map_err(|error: SecretError| error.found_in(name.to_owned()))
     }
@@ -100,7 +100,7 @@ impl Secrets {
             .read_to_string(&mut text)
             .map_err(SecretError::unreadable)?;
         if text.len() > MAX_FILE_BYTES {
-            return Err(SecretErrorKind::TooLarge.into());
+            return Err(SecretError::new(SecretErrorKind::TooLarge));
         }
         text.parse()
     }

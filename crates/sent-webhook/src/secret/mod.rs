@@ -71,7 +71,7 @@ impl Secret {
     pub fn generate() -> io::Result<Self> {
         let mut bytes = Zeroizing::new(vec![0; 32]);
         getrandom::fill(&mut bytes)?;
-        Self::from_key(bytes).map_err(|kind| io::Error::other(SecretError::from(kind)))
+        Self::from_key(bytes).map_err(|kind| io::Error::other(SecretError::new(kind)))
     }
 
     fn from_key(bytes: Zeroizing<Vec<u8>>) -> Result<Self, SecretErrorKind> {
@@ -119,20 +119,20 @@ impl FromStr for Secret {
     fn from_str(text: &str) -> Result<Self, SecretError> {
         let text = trim(text);
         if text == "v1" || text.starts_with("v1,") {
-            return Err(SecretErrorKind::SignaturePrefix.into());
+            return Err(SecretError::new(SecretErrorKind::SignaturePrefix));
         }
         if text.trim_end_matches('=').contains('=') {
-            return Err(SecretErrorKind::Assignment.into());
+            return Err(SecretError::new(SecretErrorKind::Assignment));
         }
         let encoded = text.strip_prefix(PREFIX).unwrap_or(text);
         if encoded.is_empty() {
-            return Err(SecretErrorKind::Empty.into());
+            return Err(SecretError::new(SecretErrorKind::Empty));
         }
         let mut bytes = Zeroizing::new(Vec::new());
         BASE64
             .decode_vec(encoded, &mut bytes)
-            .map_err(|_| SecretErrorKind::NotBase64)?;
-        Ok(Self::from_key(bytes)?)
+            .map_err(|_| SecretError::new(SecretErrorKind::NotBase64))?;
+        Self::from_key(bytes).map_err(SecretError::new)
     }
 }
 

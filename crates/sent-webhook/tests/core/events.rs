@@ -43,6 +43,7 @@ fn every_envelope_form_gives_the_same_message() {
         json!({ "field": "message", "sub_type": "message.read", "payload": payload }),
         json!({ "field": "message", "event": "read", "payload": payload }),
         json!({ "field": "messages", "payload": payload }),
+        json!({ "field": " MESSAGE", "payload": payload }),
         json!({ "field": "message", "event": null, "payload": null, "value": payload }),
         json!({ "event": "message.read", "payload": payload, "value": { "message_id": "x" } }),
     ] {

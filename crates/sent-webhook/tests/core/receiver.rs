@@ -152,6 +152,7 @@ enum Act {
     Answer(ClaimStatus),
     Fail,
     Hang,
+    InProgressThenFail,
 }
 
 /// Does as it is told on `claim` and on `settle`, and records the calls.
@@ -175,7 +176,8 @@ impl Scripted {
         self.1.lock().unwrap().push(call);
         match act {
             Act::Answer(status) => Ok(status),
-            Act::Fail => Err("down".into()),
+            Act::InProgressThenFail if self.calls() == "claim" => Ok(ClaimStatus::InProgress),
+            Act::Fail | Act::InProgressThenFail => Err("down".into()),
             Act::Hang => pending().await,
         }
     }
@@ -250,6 +252,14 @@ async fn the_store_hears_how_every_claim_ends_and_no_more() {
         assert_eq!(send(&receiver, &v2("a", BODY), BODY).await, outcome);
         assert_eq!(store.calls(), calls, "{claim:?} {settle:?} {choice:?}");
     }
+}
+
+#[tokio::test]
+async fn a_store_that_fails_during_the_wait_does_not_let_the_copy_run() {
+    let store = Scripted::new(Act::InProgressThenFail, Act::Fail);
+    let receiver = store.receiver().wait_for_copy(MOMENT).build();
+    assert_eq!(send(&receiver, &v2("a", BODY), BODY).await, "in_progress");
+    assert!(store.calls().ends_with("claim, detached Release"));
 }
 
 #[tokio::test]
