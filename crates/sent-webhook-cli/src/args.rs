@@ -58,7 +58,12 @@ pub(crate) fn duration(text: &str) -> Result<Duration> {
 }
 
 pub(crate) fn since(text: &str) -> Result<Timestamp> {
-    let text = text.trim();
+    let since = time(text.trim())?;
+    ensure!(since <= Timestamp::now(), "that is in the future");
+    Ok(since)
+}
+
+fn time(text: &str) -> Result<Timestamp> {
     if let Ok(ago) = duration(text.trim_end_matches("ago")) {
         return Ok(Timestamp::now().saturating_sub(ago)?);
     }
@@ -113,5 +118,6 @@ mod tests {
         assert!(since("2h ago").unwrap() < Timestamp::now() - Duration::from_secs(7199));
         // With no offset, it could be local time or UTC.
         assert!(since("2026-05-04T08:30").is_err());
+        assert!(since("9000-01-01").is_err());
     }
 }

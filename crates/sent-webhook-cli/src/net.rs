@@ -157,7 +157,14 @@ impl NoAnswer {
 
 impl fmt::Display for NoAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "no answer from {}: {}", self.url, cause(&self.error))
+        let cause = cause(&self.error);
+        // How rustls reports a server that answered in plain text.
+        let hint = if cause.contains("InvalidContentType") {
+            " (is it http://?)"
+        } else {
+            ""
+        };
+        write!(f, "no answer from {}: {cause}{hint}", self.url)
     }
 }
 

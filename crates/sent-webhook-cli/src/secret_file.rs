@@ -1,4 +1,4 @@
-//! A file of secrets, one a line, the newest first. Sent shows a secret once, so none may be lost.
+//! A file of secrets, the newest first. Sent shows a secret once, so none may be lost.
 
 use std::{
     fs::{self, File},
@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use sent_webhook::{Secret, Secrets};
+use sent_webhook::{Secret, SecretErrorKind};
 use tempfile::NamedTempFile;
 
 use crate::output;
@@ -20,10 +20,12 @@ impl SecretFile {
     /// Proves that the file can be replaced, by doing so with what it holds now.
     pub(crate) fn prepare(path: &Path) -> Result<Self> {
         let prove = || {
-            // Through a link, so that the link is not what gets replaced.
-            let file = Self(fs::canonicalize(path).or_else(|_| path::absolute(path))?);
-            let existed = fs::exists(&file.0)?;
-            file.write(&file.read()?)?;
+            let file = Self(behind_links(path)?);
+            let _lock = file.lock()?;
+            let (existed, text) = (fs::exists(&file.0)?, file.text()?);
+            secrets_in(&text)?;
+            // Never empty, so that the proof meets a full disk too.
+            file.write(if text.is_empty() { "\n" } else { &text })?;
             if !existed {
                 fs::remove_file(&file.0)?;
             }
@@ -36,63 +38,27 @@ impl SecretFile {
         self.0.display()
     }
 
-    /// The secrets as text, which keeps even one that a verifier would refuse.
-    pub(crate) fn read(&self) -> Result<Vec<String>> {
-        if !fs::exists(&self.0)? {
-            return Ok(Vec::new());
-        }
-        ensure!(self.0.is_file(), "it is not a regular file");
-        let mut text = String::new();
-        File::open(&self.0)?
-            .take(MAX_BYTES as u64 + 1)
-            .read_to_string(&mut text)?;
-        ensure!(
-            text.len() <= MAX_BYTES,
-            "it is too large to be a secret file"
-        );
+    /// Where a secret goes that is retired, but may have been another webhook's.
+    pub(crate) fn retired(&self) -> Self {
+        let name = self.0.file_name().unwrap_or_default().display();
+        Self(self.0.with_file_name(format!("retired.{name}")))
+    }
 
-        let mut secrets = Vec::new();
-        for word in text.split(|c: char| c.is_whitespace() || c == ',') {
-            match word.parse::<Secrets>() {
-                Ok(parsed) => secrets.extend(parsed.iter().map(Secret::reveal)),
-                Err(error) if error.kind() == sent_webhook::SecretErrorKind::Empty => {}
-                Err(_) if word.starts_with("whsec_") => secrets.push(word.to_owned()),
-                Err(error) => return Err(error).context("it holds something other than secrets"),
-            }
-        }
-        Ok(secrets)
+    pub(crate) fn secrets(&self) -> Result<Vec<String>> {
+        Ok(secrets_in(&self.text()?)?
+            .into_iter()
+            .map(str::to_owned)
+            .collect())
     }
 
     pub(crate) fn add(&self, secret: &str) -> Result<()> {
-        let older = self
-            .read()?
-            .into_iter()
-            .filter(|older| !same(older, secret));
-        self.write(&Vec::from_iter(
-            [secret.to_owned()].into_iter().chain(older),
-        ))
+        let _lock = self.lock()?;
+        self.write(&format!("{secret}\n{}", without(&self.text()?, secret)?))
     }
 
     pub(crate) fn remove(&self, secret: &str) -> Result<()> {
-        let mut secrets = self.read()?;
-        secrets.retain(|kept| !same(kept, secret));
-        self.write(&secrets)
-    }
-
-    /// Replaces the file in one step. The new one has mode 0600.
-    fn write(&self, secrets: &[String]) -> Result<()> {
-        let folder = self.0.parent().context("it is not a regular file")?;
-        let mut new =
-            NamedTempFile::new_in(folder).map_err(|error| io::Error::from(error.kind()))?;
-        // Never empty, so that the proof meets a full disk too.
-        writeln!(new, "{}", secrets.join("\n"))?;
-        keep_owner(&self.0, new.as_file())
-            .context("the new file cannot be given the same owner")?;
-        new.as_file().sync_all()?;
-        new.persist(&self.0).map_err(|error| error.error)?;
-        #[cfg(unix)]
-        File::open(folder)?.sync_all()?;
-        Ok(())
+        let _lock = self.lock()?;
+        self.write(&without(&self.text()?, secret)?)
     }
 
     /// Saves a secret that Sent has just made. Failing that, prints it.
@@ -106,11 +72,91 @@ impl SecretFile {
         })?;
         if let Err(error) = secret.parse::<Secret>() {
             output::warning(format_args!(
-                "saved as Sent gave it, but a verifier will refuse it: {error}"
+                "saved as Sent gave it, but a verifier will refuse it, and the file with it: {error}"
             ));
         }
         Ok(())
     }
+
+    fn folder(&self) -> Result<&Path> {
+        self.0.parent().context("it is not a regular file")
+    }
+
+    /// Keeps a second command out. It is on the folder, since the file gets replaced.
+    fn lock(&self) -> Result<Option<File>> {
+        let folder = cfg!(unix)
+            .then_some(self.folder()?)
+            .map(File::open)
+            .transpose()?;
+        folder.iter().try_for_each(File::lock)?;
+        Ok(folder)
+    }
+
+    fn text(&self) -> Result<String> {
+        let mut text = String::new();
+        if fs::exists(&self.0)? {
+            ensure!(self.0.is_file(), "it is not a regular file");
+            File::open(&self.0)?
+                .take(MAX_BYTES as u64 + 1)
+                .read_to_string(&mut text)?;
+            ensure!(
+                text.len() <= MAX_BYTES,
+                "it is too large to be a secret file"
+            );
+        }
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    /// Replaces the file in one step. The new one has mode 0600.
+    fn write(&self, text: &str) -> Result<()> {
+        let new = NamedTempFile::new_in(self.folder()?);
+        let mut new = new.map_err(|error| io::Error::from(error.kind()))?;
+        new.write_all(text.as_bytes())?;
+        keep_owner(&self.0, new.as_file())
+            .context("the new file cannot be given the same owner")?;
+        new.as_file().sync_all()?;
+        new.persist(&self.0).map_err(|error| error.error)?;
+        #[cfg(unix)]
+        File::open(self.folder()?)?.sync_all()?;
+        Ok(())
+    }
+}
+
+/// So that a link is not what gets replaced, even one whose target is still to be made.
+fn behind_links(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path).or_else(|_| {
+        let target = fs::read_link(path).map(|target| path.with_file_name("").join(target));
+        path::absolute(target.as_deref().unwrap_or(path))
+    })
+}
+
+/// The secrets as they are written, which takes in one that a verifier would refuse.
+fn secrets_in(text: &str) -> Result<Vec<&str>> {
+    let lines = text.lines().filter_map(|line| line.split('#').next());
+    let mut secrets = Vec::new();
+    for word in lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || c == ',')) {
+        match word.parse::<Secret>() {
+            Err(error) if error.kind() == SecretErrorKind::Empty => {}
+            Err(_) if !word.starts_with("whsec_") => {
+                anyhow::bail!("it holds something other than secrets")
+            }
+            _ => secrets.push(word),
+        }
+    }
+    Ok(secrets)
+}
+
+/// Leaves the other secrets, and any comments, as they are.
+fn without(text: &str, secret: &str) -> Result<String> {
+    let spellings = secrets_in(text)?
+        .into_iter()
+        .filter(|word| same(word, secret));
+    let text = spellings.fold(text.to_owned(), |text, word| text.replacen(word, "", 1));
+    let lines = text.lines().map(|line| line.trim_matches([',', ' ']));
+    Ok(lines
+        .filter(|line| !line.is_empty())
+        .flat_map(|line| [line, "\n"])
+        .collect())
 }
 
 /// With mode 0600, a receiver that owned the old file could not read one that root owns.

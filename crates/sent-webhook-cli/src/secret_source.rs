@@ -1,5 +1,6 @@
 use std::{
-    io,
+    env,
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
@@ -17,15 +18,33 @@ pub(crate) struct SecretSource {
 
     /// Read the secret from a file
     #[arg(long, value_name = "PATH", help_heading = "Secret")]
-    secret_file: Option<PathBuf>,
+    pub(crate) secret_file: Option<PathBuf>,
 
     /// Read the secret from this environment variable
     #[arg(long, value_name = "NAME", help_heading = "Secret")]
-    secret_env: Option<String>,
+    pub(crate) secret_env: Option<String>,
 }
 
 impl SecretSource {
     fn named(&self) -> Result<Option<Secrets>> {
+        let missing_file = self
+            .secret_file
+            .as_ref()
+            .filter(|path| path.is_relative() && !path.exists());
+        let missing_variable = self
+            .secret_env
+            .as_deref()
+            .filter(|name| env::var_os(name).is_none());
+        ensure!(
+            !missing_variable
+                .or(missing_file.and_then(|path| path.to_str()))
+                .is_some_and(looks_like_a_secret),
+            "--secret-env and --secret-file take the name of a variable or a file, and not the secret"
+        );
+        ensure!(
+            !(self.secret_stdin && io::stdin().is_terminal()),
+            "a terminal would show the secret: pipe it to --secret-stdin"
+        );
         let secrets = match (&self.secret_file, &self.secret_env) {
             (Some(path), _) => Secrets::from_file(path),
             (_, Some(name)) => Secrets::from_env_var(name),
@@ -63,6 +82,13 @@ impl SecretSource {
         );
         Ok(())
     }
+}
+
+/// A variable's name may happen to be base64, but it is in one case.
+fn looks_like_a_secret(text: &str) -> bool {
+    text.parse::<Secret>().is_ok()
+        && text.contains(char::is_lowercase)
+        && text.contains(char::is_uppercase)
 }
 
 fn concealed(secrets: Secrets) -> Secrets {

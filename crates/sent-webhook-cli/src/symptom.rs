@@ -95,7 +95,7 @@ impl Symptom {
             ],
             Self::Refused(InvalidJson) => [
                 "Signed bodies are not JSON objects.",
-                "Take the Delivery in place of SentEvent to read them.",
+                "Sent sends JSON in UTF-8, so look at what else signs with this secret.",
             ],
             Self::Refused(StoreUnavailable) => [
                 "The receiver's dedupe store is down, and it is set to refuse then.",

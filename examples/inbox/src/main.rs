@@ -13,7 +13,7 @@ use axum::{Router, extract::State, http::StatusCode, routing::post};
 use sent_webhook_axum::{
     BoxError, Event, Payload, Receiver, SentEvent, SentWebhookLayer, Verifier,
 };
-use sent_webhook_sqlx::{Inbox, Job, Pool, sqlx};
+use sent_webhook_sqlx::{Inbox, Job, Pool, Pushed, sqlx};
 use tokio::{net::TcpListener, sync::oneshot};
 
 const TABLES: &str = "
@@ -69,9 +69,15 @@ async fn main() -> Result<(), BoxError> {
     Ok(worker.await?)
 }
 
-async fn on_event(State(inbox): State<Inbox>, event: SentEvent) -> Result<(), StatusCode> {
-    inbox.push(event.delivery()).await?;
-    Ok(())
+async fn on_event(
+    State(inbox): State<Inbox>,
+    event: SentEvent,
+) -> Result<&'static str, StatusCode> {
+    // Either is a 200, and an error is a 503. The body shows in Sent's log, and to `backfill`.
+    Ok(match inbox.push(event.delivery()).await? {
+        Pushed::Duplicate => r#"{"status":"duplicate"}"#,
+        _ => "",
+    })
 }
 
 async fn work(pool: Pool, job: Job) -> Result<(), BoxError> {

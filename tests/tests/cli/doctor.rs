@@ -46,6 +46,7 @@ async fn each_cause_is_named_on_both_versions() {
             ("", None, "", "0 empty_log"),
             ("rr", Some(401), mismatch, "1 signature_mismatch"),
             ("..rr", Some(401), mismatch, "1 wrong_secret"),
+            (".r...rrrr", Some(401), mismatch, "1 wrong_secret"),
             ("r.r.r.", Some(401), mismatch, "1 changed_body"),
             (
                 ".r",
@@ -83,10 +84,25 @@ async fn a_secret_that_sent_shows_tells_the_secret_from_the_body() {
     log(&sent, "rr", Some(401), &ours("signature_mismatch"));
     sent.set("signing_secret", shell.secret.reveal());
     assert_eq!(diagnosis(&shell, "").await, "1 changed_body");
+    // The file was rotated, and the receiver was not.
+    log(&sent, "..rr", Some(401), &ours("signature_mismatch"));
+    assert_eq!(diagnosis(&shell, "").await, "1 wrong_secret");
+    log(&sent, "r.r", Some(401), &ours("signature_mismatch"));
     sent.set("signing_secret", Secret::generate().unwrap().reveal());
     assert_eq!(diagnosis(&shell, "").await, "1 wrong_secret");
     log(&sent, ".", None, "");
     assert_eq!(diagnosis(&shell, "").await, "0 other_secret");
+}
+
+#[tokio::test]
+async fn the_next_commands_keep_the_flags_that_were_given() {
+    let (sent, shell) = StandIn::start(2).await;
+    log(&sent, "f", Some(500), "");
+    let ran = shell
+        .run("doctor w1 --profile-id p --secret-env SENT_DM_WEBHOOK_SECRET")
+        .await;
+    ran.says("endpoints test w1 --profile-id p")
+        .says("--webhook-version 2 --secret-env SENT_DM");
 }
 
 #[tokio::test]
@@ -150,7 +166,7 @@ async fn the_subscription_is_compared_with_the_handler() {
         ("message.delivered,contact", "0 not_handled"),
         (
             "message.delivered,message.failed,contact.stop",
-            "0 unknown_event not_handled",
+            "0 unknown_event",
         ),
     ] {
         assert_eq!(

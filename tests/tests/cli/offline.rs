@@ -215,6 +215,7 @@ async fn a_secret_typed_as_an_argument_is_refused_and_not_echoed() {
         format!("verify --self-test {secret}"),
         format!("listen --secret-env {secret}"),
         format!("listen --secret-file {secret}"),
+        format!("listen --secret-env={}", &secret[6..]),
         format!("doctor {secret}"),
         "check http://me:hunter2@127.0.0.1/".into(),
         "inbox stats --database-url postgres://me:hunter2@127.0.0.1/app".into(),

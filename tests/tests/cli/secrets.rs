@@ -5,7 +5,10 @@ use std::{
     os::unix::fs::{PermissionsExt, symlink},
 };
 
+use futures_util::future::join_all;
+use http::StatusCode;
 use sent_webhook::Secret;
+use sent_webhook_tests::program::Process;
 use serde_json::json;
 
 use crate::stand_in::{StandIn, row};
@@ -75,7 +78,7 @@ async fn a_secret_that_still_cannot_be_saved_is_printed() {
 async fn rotate_puts_the_new_secret_first_and_keeps_every_other() {
     let (sent, shell) = StandIn::start(2).await;
     let (old, odd) = (shell.secret.reveal(), "whsec_not-base64-at-all");
-    shell.write("real", format!("\u{feff}\"{old}\"\r\n"));
+    shell.write("real", format!("\u{feff}# staging\r\n{old}\r\n"));
     symlink(shell.path("real"), shell.path("link")).unwrap();
     let new = std::mem::replace(&mut sent.account().next_secret, odd.to_owned());
 
@@ -87,7 +90,7 @@ async fn rotate_puts_the_new_secret_first_and_keeps_every_other() {
         .says("a verifier will refuse it");
     sent.account().next_secret.clone_from(&new);
     shell.run(&rotate).await.exits(0).says("24 hours");
-    assert_eq!(shell.lines("real"), [&new, odd, &old]);
+    assert_eq!(shell.lines("real"), [&new, odd, "# staging", &old]);
     assert!(shell.path("link").is_symlink());
 }
 
@@ -130,6 +133,14 @@ async fn the_old_secret_is_retired_only_after_a_new_good_delivery() {
         .says("is kept");
     assert_eq!(shell.lines("s"), [&*new, &old]);
 
+    arrives(4, "delivered");
+    shell.write("s", &old);
+    shell.run(&rotate).await.exits(0).says("has a copy");
+    assert_eq!(
+        (shell.lines("s"), shell.lines("retired.s")),
+        (vec![new.clone()], vec![old.clone()])
+    );
+
     // The other secret may be another webhook's.
     let other = Secret::generate().unwrap().reveal();
     shell.write("s", format!("{other},{old}"));
@@ -138,4 +149,42 @@ async fn the_old_secret_is_retired_only_after_a_new_good_delivery() {
     arrives(3, "delivered");
     shell.run(&rotate).await.exits(0).says("is retired");
     assert_eq!(shell.lines("s"), [new, other]);
+}
+
+#[tokio::test]
+async fn commands_that_share_a_file_lose_no_secret() {
+    let (_, shell) = StandIn::start(2).await;
+    symlink("not-yet", shell.path("link")).unwrap();
+    for ran in join_all((0..12).map(|_| shell.run("secret --secret-file link"))).await {
+        ran.exits(0);
+    }
+    assert_eq!(shell.lines("not-yet").len(), 12);
+}
+
+#[tokio::test]
+async fn an_unclear_answer_says_so_and_hides_no_secret() {
+    let (sent, shell) = StandIn::start(2).await;
+    let create = format!("{CREATE} --secret-file s");
+    sent.plan((StatusCode::BAD_GATEWAY, "<html>"));
+    shell.run(&create).await.fails(3, "may have taken effect");
+    sent.plan((
+        StatusCode::CREATED,
+        r#"{"data":{"signing_secret":"whsec_b25seSBvbmUgY29weQ==","#,
+    ));
+    assert_eq!(
+        shell.run(&create).await.exits(3).stdout,
+        "whsec_b25seSBvbmUgY29weQ==\n"
+    );
+}
+
+#[tokio::test]
+async fn a_signal_waits_for_the_secret() {
+    let (sent, shell) = StandIn::start(2).await;
+    sent.account().planned.push_back(None);
+    sent.plan((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "2")]));
+    let mut rotate = Process::start(&mut shell.command(&format!("{ROTATE} --secret-file s")));
+    rotate.printed("trying again").await;
+    rotate.terminate();
+    assert!(rotate.status().await.success());
+    assert_eq!(shell.lines("s"), [&*sent.account().next_secret]);
 }

@@ -15,6 +15,7 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(130);
+const UNCLEAR: &str = "the call may have taken effect: see `sent-webhook endpoints list`, and rotate if it was to make a secret";
 const MOST_ATTEMPTS: u32 = 5;
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 const MAX_ANSWER_BYTES: usize = 128 * 1024 * 1024;
@@ -23,7 +24,7 @@ const MAX_ANSWER_BYTES: usize = 128 * 1024 * 1024;
 pub(crate) struct ApiArgs {
     /// Act as this sender profile
     #[arg(long, global = true, value_name = "ID", value_parser = args::word, display_order = 99)]
-    profile_id: Option<String>,
+    pub(crate) profile_id: Option<String>,
 }
 
 pub(crate) struct Api {
@@ -105,7 +106,7 @@ impl Api {
                     bail!("no answer from {}: {}", self.base, net::cause(&error))
                 }
                 Err(error) => bail!(
-                    "no answer from {}, so the call may or may not have taken effect: {}",
+                    "{UNCLEAR}: no answer from {}: {}",
                     self.base,
                     net::cause(&error)
                 ),
@@ -125,7 +126,8 @@ impl Api {
                         wait.as_secs()
                     )
                 }
-                _ => return data(&answer),
+                _ if method == Method::GET => return data(&answer),
+                _ => return data(&answer).map_err(|error| unclear(error, &answer)),
             }
         }
     }
@@ -153,6 +155,20 @@ fn wait_before_retry(answer: &Answer, attempt: u32) -> Option<Duration> {
         })
     });
     Some(asked.unwrap_or(Duration::from_millis(500) * 2_u32.pow(attempt)))
+}
+
+/// Only a 4xx or a redirect says for sure that a change was not made.
+fn unclear(error: anyhow::Error, answer: &Answer) -> anyhow::Error {
+    if answer.status.is_client_error() || answer.status.is_redirection() {
+        return error;
+    }
+    match output::signing_secret_in(&answer.text()).filter(|_| answer.status.is_success()) {
+        Some(secret) => {
+            output::reveal(output::Format::Text, secret);
+            error.context("store the secret above now, as it is from an answer that cannot be read")
+        }
+        None => error.context(UNCLEAR),
+    }
 }
 
 fn data(answer: &Answer) -> Result<Object> {

@@ -138,8 +138,8 @@ impl Courier {
             None if answer.is_duplicate() => Fate::Duplicate,
             None => Fate::Delivered,
             Some(symptom) => {
-                let shared =
-                    answer.status == StatusCode::UNAUTHORIZED || symptom == Symptom::Redirect;
+                let shared = answer.status == StatusCode::UNAUTHORIZED
+                    || matches!(symptom, Symptom::Redirect | Symptom::NoRoute);
                 self.stopped = shared.then(|| symptom.advice());
                 Fate::Failed
             }

@@ -170,10 +170,14 @@ impl Listener {
         let (now, event) = (output::time(Some(Timestamp::now())), delivery.event());
         let name = event.as_ref().map_or("not JSON", |event| event.name());
         let body = String::from_utf8_lossy(delivery.body());
+        let json: Option<Value> = event
+            .as_ref()
+            .ok()
+            .and_then(|event| event.json().parse().ok());
         let line = json!({
             "time": now, "outcome": outcome.code(), "status": status.as_u16(), "name": name,
             "event_id": delivery.event_id(), "version": args::version_number(delivery.version()),
-            "event": event.as_ref().ok().and_then(|event| event.json().parse::<Value>().ok()),
+            "event": json,
             "body": body, "forwarded": forwarded,
         });
         let print = || {
@@ -185,7 +189,10 @@ impl Listener {
             let (id, version) = (output::or_dash(delivery.event_id()), delivery.version());
             let label = format_args!("{now} {} {name}", status.as_u16());
             output::labelled(tone, label, format_args!("{id}, version {version}"));
-            output::line(format_args!("  {body}"));
+            output::line(format_args!(
+                "  {}",
+                json.as_ref().map_or(body.to_string(), Value::to_string)
+            ));
             if let Some(answer) = &forwarded {
                 output::line(format_args!("  forwarded: {answer}"));
             }

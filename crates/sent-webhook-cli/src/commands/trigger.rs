@@ -183,7 +183,9 @@ impl Override {
             }
             (Given::Text(text), _) => text.as_str().into(),
         };
-        object.insert(last.to_owned(), value);
+        if object.insert(last.to_owned(), value).is_none() {
+            output::note(format_args!("The event had no {path}, so it was added."));
+        }
         Ok(())
     }
 }

@@ -30,6 +30,11 @@ pub(crate) fn conceal(secret: &str) {
     }
 }
 
+pub(crate) fn signing_secret_in(text: &str) -> Option<&str> {
+    let mut found = SECRET.find_iter(text).map(|found| found.as_str());
+    found.find(|found| found.starts_with("whsec_"))
+}
+
 fn redact(text: &str) -> String {
     let text = SECRET.replace_all(text, format!("${{1}}${{2}}${{4}}{REDACTED}${{3}}"));
     let concealed = CONCEALED.lock().unwrap_or_else(PoisonError::into_inner);

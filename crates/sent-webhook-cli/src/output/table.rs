@@ -51,7 +51,10 @@ pub(crate) fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, Cell)>) {
 
 fn print(mut table: Table) {
     table.load_style(presets::NOTHING);
-    table.set_content_arrangement(ContentArrangement::Dynamic);
+    // Some terminals report no width at all, and in a narrow one, wrapped cells are unreadable.
+    if table.width().is_some_and(|width| width >= 100) {
+        table.set_content_arrangement(ContentArrangement::Dynamic);
+    }
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -18,7 +18,7 @@ pub(super) const MAX_FILE_BYTES: usize = 64 * 1024;
 
 /// One secret or more, tried in order. Put the newest first.
 ///
-/// As text, they are separated by commas or whitespace.
+/// As text, they are separated by commas or whitespace, and `#` starts a comment.
 ///
 /// ```
 /// use sent_webhook::Secrets;
@@ -131,8 +131,12 @@ impl FromStr for Secrets {
 
     fn from_str(text: &str) -> Result<Self, SecretError> {
         let items = text
-            .split(|c: char| c == ',' || c.is_whitespace())
-            .filter(|item| !trim(item).is_empty());
+            .lines()
+            .filter_map(|line| line.split('#').next())
+            .flat_map(|line| line.split(|c: char| c == ',' || c.is_whitespace()))
+            .filter(|item| !trim(item).is_empty())
+            // What follows is then refused as the assignment that it is.
+            .filter(|item| trim(item) != "export");
         let several = items.clone().nth(1).is_some();
         let secrets = items.enumerate().map(|(index, item)| {
             item.parse()

@@ -41,6 +41,8 @@ fn a_bad_secret_names_the_cause_and_not_itself() {
         ("MTIzNDU2Nzg5MDE=", TooShort, "fewer than 12 bytes"),
         (&format!("v1,whsec_{BARE}"), SignaturePrefix, "signatures"),
         (&format!("SECRET=whsec_{BARE}"), Assignment, "NAME=value"),
+        (&format!("export SECRET={BARE}"), Assignment, "NAME=value"),
+        ("# none yet", Empty, "is empty"),
         (&format!("{BARE} changeme"), TooShort, "secret 2 "),
     ] {
         let error = text.parse::<Secrets>().unwrap_err();
@@ -60,7 +62,16 @@ fn a_list_keeps_its_order_under_any_separator() {
     let secrets = [(); 3].map(|()| Secret::generate().unwrap());
     let expected = fingerprints(&Secrets::new(secrets.clone()).unwrap());
     assert_ne!(expected[0], expected[1]);
-    for separator in [",", " ", ", ", "\n", "\r\n\r\n", "\t", "\",\""] {
+    for separator in [
+        ",",
+        " ",
+        ", ",
+        "\n",
+        "\r\n\r\n",
+        " # the newer, one\r\n",
+        "\t",
+        "\",\"",
+    ] {
         let text = secrets.each_ref().map(Secret::reveal).join(separator);
         assert_eq!(fingerprints(&text.parse().unwrap()), expected);
     }

@@ -32,6 +32,8 @@ struct History<'a> {
     /// Newest first.
     rows: Vec<&'a Row>,
     successes_since: usize,
+    /// How many of these rows have no success after them.
+    streak: usize,
     /// The longest run of successes between two of these rows.
     longest_gap: usize,
     /// Once every row is read, these are the successes before the symptom's first appearance.
@@ -39,9 +41,10 @@ struct History<'a> {
 }
 
 impl History<'_> {
-    /// An intermittent fault has runs of successes too, so this run has to be longer than those.
+    /// An intermittent fault has runs of successes too, so this run has to be longer than
+    /// those, within reason.
     fn is_over(&self) -> bool {
-        self.successes_since > self.longest_gap.max(2)
+        self.successes_since > self.longest_gap.clamp(2, 20)
     }
 }
 
@@ -64,12 +67,14 @@ fn histories(rows: &[Row]) -> Vec<History<'_>> {
             Some(history) => {
                 history.longest_gap = history.longest_gap.max(history.successes_before);
                 history.successes_before = 0;
+                history.streak += usize::from(successes == 0);
                 history.rows.push(row);
             }
             None => histories.push(History {
                 symptom,
                 rows: vec![row],
                 successes_since: successes,
+                streak: usize::from(successes == 0),
                 longest_gap: 0,
                 successes_before: 0,
             }),
@@ -93,8 +98,8 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
             code: "other_secret",
             cause: "The secret given here is not this webhook's.".to_owned(),
             evidence: vec!["Sent shows another one.".to_owned()],
-            mend: "If the receiver uses it too, give it the new one. After a rotation, version 2 stops signing with the old one in 24 hours.",
-            next: format!("sent-webhook check {}", case.url()),
+            mend: "If the receiver uses it too, give it this webhook's.",
+            next: case.check_command(),
         });
     }
 
@@ -112,8 +117,8 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
                 "The log has {} marked failed, and keeps that mark after a backfill.",
                 count(failed, "row")
             )],
-            mend: "Once the receiver works, deliver them from the log.",
-            next: format!("{} --to {}", case.command("backfill"), case.url()),
+            mend: "Once the receiver works, deliver them from the log. --since leaves out an outage that was recovered before.",
+            next: format!("{} --to {}{} --dry-run", case.command("backfill"), case.url(), case.secret_flag),
         });
     }
     findings
@@ -167,24 +172,32 @@ fn finding(case: &Case, history: &History) -> Finding {
         }
     }
 
-    let mut severity = Severity::Fault;
-    if history.is_over() {
-        severity = Severity::Warning;
+    let severity = if history.is_over() {
+        Severity::Warning
+    } else {
+        Severity::Fault
+    };
+    if history.successes_since > 0 {
+        let over = if history.is_over() {
+            ", so it seems to be over"
+        } else {
+            ""
+        };
         evidence.push(format!(
-            "it seems to be over: {} arrived since",
+            "{} arrived since{over}",
             count(history.successes_since, "event")
         ));
     }
     let next = match symptom {
         Symptom::Redirect | Symptom::NoRoute => {
-            format!("sent-webhook trigger message.sent --to {}", case.url())
+            format!(
+                "sent-webhook trigger message.sent --to {}{}",
+                case.url(),
+                case.secret_flag
+            )
         }
         Symptom::NoConnection => case.command("endpoints test"),
-        _ => format!(
-            "sent-webhook check {} --webhook-version {}",
-            case.url(),
-            case.webhook.version()
-        ),
+        _ => case.check_command(),
     };
     let [cause, mend] = explanation;
     Finding {
@@ -201,26 +214,31 @@ fn finding(case: &Case, history: &History) -> Finding {
 /// A mismatch looks the same for both, so this goes by what surrounds it.
 fn secret_or_body(case: &Case, history: &History) -> (Option<Step>, &'static str) {
     let intermittent = history.longest_gap > 0;
-    match has_the_secret(case) {
-        _ if intermittent => (
-            Some(Step::Signature),
-            "other deliveries succeed in between, so the secret works",
-        ),
-        Some(false) => (
-            Some(Step::Secret),
+    let once_worked = intermittent || history.successes_before > 0;
+    let all_failing = history.streak >= if intermittent { 4 } else { 2 };
+    let (cause, reason) = match has_the_secret(case) {
+        Some(false) if history.streak > 0 => (
+            Step::Secret,
             "the secret given here is not the one that Sent shows",
         ),
-        Some(true) => (
-            Some(Step::Signature),
-            "the secret given here is the one that Sent shows; check that the receiver has it too",
-        ),
-        None if history.successes_before > 0 && history.rows.len() > 1 => (
-            Some(Step::Secret),
+        _ if once_worked && all_failing => (
+            Step::Secret,
             "deliveries succeeded and then all failed, as after a rotation, or a new proxy",
         ),
-        None => (
-            None,
-            "if `check` passes on the receiver's own port but not at this URL, the body is changed on the way",
+        _ if intermittent => (
+            Step::Signature,
+            "other deliveries succeed in between, so the secret works",
         ),
-    }
+        Some(true) => (
+            Step::Signature,
+            "the secret given here is the one that Sent shows; check that the receiver has it too",
+        ),
+        _ => {
+            return (
+                None,
+                "if `check` passes on the receiver's own port but not at this URL, the body is changed on the way",
+            );
+        }
+    };
+    (Some(cause), reason)
 }

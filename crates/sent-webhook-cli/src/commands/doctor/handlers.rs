@@ -79,7 +79,8 @@ pub(super) fn findings(case: &Case, handles: Option<&Subscription>) -> Vec<Findi
 
     let mut unhandled = own.items();
     unhandled.retain(|item| !handles.includes(item));
-    if !unhandled.is_empty() {
+    // With a misspelt name, subscribing to just the list would drop the event that it meant.
+    if !unhandled.is_empty() && unknown.is_empty() {
         let cause = format!(
             "The webhook gets more of {} than the handler acts on.",
             unhandled.join(", ")

@@ -59,6 +59,15 @@ struct Case {
     /// Newest first.
     rows: Vec<Row>,
     secrets: Option<Secrets>,
+    /// The flags that were given here, for the commands that are suggested.
+    profile_flag: String,
+    secret_flag: String,
+}
+
+fn flag(name: &str, value: Option<impl AsRef<str>>) -> String {
+    value
+        .map(|value| format!(" {name} {}", output::quoted(value.as_ref())))
+        .unwrap_or_default()
 }
 
 impl Case {
@@ -71,7 +80,15 @@ impl Case {
     }
 
     fn command(&self, words: &str) -> String {
-        format!("sent-webhook {words} {}", self.id)
+        format!("sent-webhook {words} {}{}", self.id, self.profile_flag)
+    }
+
+    fn check_command(&self) -> String {
+        let (url, version) = (self.url(), self.webhook.version());
+        format!(
+            "sent-webhook check {url} --webhook-version {version}{}",
+            self.secret_flag
+        )
     }
 }
 
@@ -87,6 +104,15 @@ impl Args {
             webhook,
             rows,
             secrets,
+            profile_flag: flag("--profile-id", self.api.profile_id),
+            secret_flag: flag("--secret-env", self.secret.secret_env)
+                + &flag(
+                    "--secret-file",
+                    self.secret
+                        .secret_file
+                        .as_ref()
+                        .map(|path| path.to_string_lossy()),
+                ),
         };
 
         let mut findings = deliveries::findings(&case);

@@ -11,7 +11,9 @@ use url::Url;
 use super::view;
 use crate::{
     api::{self, Api, Webhook, WebhookId},
-    args, net,
+    args,
+    interrupt::Hold,
+    net,
     output::{self, Format},
     secret_file::SecretFile,
     subscription::Subscription,
@@ -166,6 +168,7 @@ impl Create {
             is_inheritable: settings.inheritable,
         };
 
+        let _hold = Hold::new()?;
         let created = api.create(&request).await?;
         let id = created["id"].as_str().unwrap_or("<ID>");
         let secret = api::signing_secret(&created).with_context(|| {

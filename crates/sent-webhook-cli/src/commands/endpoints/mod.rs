@@ -129,6 +129,11 @@ async fn switch(api: &Api, id: &WebhookId, is_active: bool, format: Format) -> R
 
 async fn test(api: &Api, id: &WebhookId, event: Option<String>, format: Format) -> Result<Exit> {
     let webhook = api.webhook(id).await?;
+    if webhook.is_active == Some(false) {
+        output::warning(format_args!(
+            "the webhook is disabled: sent-webhook endpoints enable {id}"
+        ));
+    }
     let event = event.unwrap_or_else(|| {
         let (subscription, usual) = (webhook.subscription(), "message.sent");
         let mut names = [usual]

@@ -9,6 +9,7 @@ use crate::{
     Exit,
     api::{Api, Row, Status, Webhook, WebhookId},
     args,
+    interrupt::Hold,
     output::{self, Format},
     secret_file::{self, SecretFile},
 };
@@ -75,9 +76,15 @@ impl Args {
             None => None,
         };
 
+        let hold = Hold::new()?;
         let secret = api.rotate(id).await?;
         file.save_or_reveal(&secret, format)
             .context("the secret was rotated")?;
+        drop(hold);
+        let fingerprint = secret
+            .parse()
+            .ok()
+            .map(|secret: Secret| secret.fingerprint().to_string());
         output::note(format_args!(
             "Saved the new secret first in {}.",
             file.path()
@@ -95,7 +102,7 @@ impl Args {
         if let Some(Retirement {
             old_secret,
             earlier_rows,
-        }) = retirement
+        }) = retirement.filter(|_| fingerprint.is_some())
         {
             output::note(format_args!(
                 "Waiting for a good delivery. `sent-webhook endpoints test {id}` causes one."
@@ -105,41 +112,52 @@ impl Args {
                 // Sent could answer a repeated call with the secret that it gave before.
                 retired = !secret_file::same(&old_secret, &secret);
             }
+            if retired && shown_secret(&webhook).is_none() {
+                let kept = file.retired();
+                kept.add(&old_secret)
+                    .context("the old secret could not be retired")?;
+                output::note(format_args!(
+                    "Sent does not confirm that the old secret was this webhook's, so {} has a copy.",
+                    kept.path()
+                ));
+            }
             if retired {
                 file.remove(&old_secret)
                     .context("the old secret could not be retired")?;
             }
         }
 
-        let fingerprint = secret
-            .parse()
-            .ok()
-            .map(|secret: Secret| secret.fingerprint().to_string());
         let result =
             json!({ "id": id.to_string(), "fingerprint": fingerprint, "retired_old": retired });
         format.print(result, || {
             let old = match (self.retire_old, retired) {
+                _ if fingerprint.is_none() => "It cannot be used, so the old one is kept.",
                 (_, true) => "The old one is retired.",
                 (true, false) => "No good delivery came in time, so the old one is kept.",
                 (false, false) => "Remove the old one once the receiver has this.",
             };
             output::line(format_args!(
-                "Rotated {id} to secret {}. {old}",
-                output::or_dash(fingerprint.as_ref())
+                "Rotated {id} to {}. {old}",
+                fingerprint
+                    .as_ref()
+                    .map_or("a new secret".to_owned(), |name| format!("secret {name}"))
             ));
         })?;
         Ok(Exit::success_if(retired == self.retire_old))
     }
 }
 
-/// The file may hold another webhook's secret too, as it does during a migration.
-fn old_secret(file: &SecretFile, webhook: &Webhook) -> Result<String> {
-    let mut held = file.read()?;
-    let current = webhook
+fn shown_secret(webhook: &Webhook) -> Option<&String> {
+    webhook
         .signing_secret
         .as_ref()
-        .filter(|text| text.parse::<Secret>().is_ok());
-    if let Some(current) = current {
+        .filter(|text| text.parse::<Secret>().is_ok())
+}
+
+/// The file may hold another webhook's secret too, as it does during a migration.
+fn old_secret(file: &SecretFile, webhook: &Webhook) -> Result<String> {
+    let mut held = file.secrets()?;
+    if let Some(current) = shown_secret(webhook) {
         held.retain(|secret| secret_file::same(secret, current));
     }
     match &held[..] {
