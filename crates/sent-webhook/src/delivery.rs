@@ -92,6 +92,7 @@ pub(crate) struct Origin {
 }
 
 impl Delivery {
+    #[inline]
     pub(crate) fn new(proof: Proof, headers: &SignedHeaders, body: Bytes, origin: Origin) -> Self {
         Self(Arc::new(Inner {
             proof,

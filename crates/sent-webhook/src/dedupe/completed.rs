@@ -155,6 +155,14 @@ mod tests {
     }
 
     #[test]
+    fn the_queue_stops_at_its_capacity_and_its_chains_stay_short() {
+        let mut completed = Completed::new(100);
+        (0..150).for_each(|n| completed.insert(keys(n), 0, 1));
+        assert_eq!(completed.entries.capacity(), 100);
+        assert_eq!(completed.heads.each_ref().map(Vec::len), [512; 2]);
+    }
+
+    #[test]
     fn keys_end_at_their_expiry_and_then_leave_the_queue() {
         let mut completed = Completed::new(10);
         for n in 0..4 {

@@ -270,7 +270,8 @@ pub(crate) fn check_id(id: &[u8]) -> Result<(), &'static str> {
 /// request could be cut anew, at a number inside its body, and keep its signature.
 pub(crate) fn check_signed_id(id: &[u8]) -> Result<(), &'static str> {
     check_id(id)?;
-    if id.contains(&b'.') {
+    // With no early exit, this takes many bytes at a time.
+    if id.iter().fold(false, |found, &byte| found | (byte == b'.')) {
         let mut inner = id.split(|&byte| byte == b'.');
         inner.next();
         inner.next_back();

@@ -39,6 +39,22 @@ fn an_event_takes_at_most_200_bytes_and_a_full_store_stops_growing() {
 }
 
 #[test]
+fn a_small_body_in_pieces_takes_little_memory() {
+    let (receiver, headers) = (Receiver::new(verifier()), v2("e", "{}"));
+    let chunks = stream::iter([Ok::<_, Infallible>(&[b' '; 1000][..]); 3]);
+    let refuse = || {
+        assert!(
+            receiver
+                .admit_stream("/", &headers, chunks)
+                .now_or_never()
+                .unwrap()
+                .is_err()
+        )
+    };
+    assert!(measure(refuse).bytes_max < 10_000);
+}
+
+#[test]
 fn a_body_never_takes_more_than_the_limit() {
     let receiver = Receiver::builder(verifier()).body_limit(100_000).build();
     let mut headers = v2("e", "{}");

@@ -116,6 +116,25 @@ async fn a_body_that_is_no_json_is_blamed_only_for_a_400() {
 }
 
 #[tokio::test]
+async fn the_limit_is_exact_however_the_body_is_cut() {
+    for (limit, passes) in [
+        (BODY.len(), true),
+        (BODY.len() - 1, false),
+        (BODY.len() - 9, false),
+    ] {
+        for size in [1, 7, BODY.len()] {
+            let chunks = futures_util::stream::iter(BODY.as_bytes().chunks(size).map(Ok::<_, ()>));
+            let (receiver, headers) = (builder().body_limit(limit).build(), v2("a", BODY));
+            let refusal = receiver.admit_stream("/", &headers, chunks).await.err();
+            assert_eq!(
+                refusal.map(|reply| reply.status().as_u16()),
+                (!passes).then_some(413)
+            );
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_waiting_copy_follows_the_first() {
     for (status, expected) in [(StatusCode::OK, "duplicate"), (StatusCode::GONE, "handled")] {
         let (receiver, headers) = (Receiver::new(verifier()), v2("a", BODY));

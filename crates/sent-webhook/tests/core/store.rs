@@ -16,6 +16,13 @@ async fn the_memory_store_keeps_the_contract() {
     check_store(&MemoryStore::default()).await;
 }
 
+#[test]
+fn a_claim_has_its_own_token_and_times_of_a_century_at_most() {
+    assert_ne!(claim(0).token(), claim(0).token());
+    assert_eq!(claim(0).lease(), Duration::from_secs(3_153_600_000));
+    assert_eq!(claim(0).retention(), claim(0).lease());
+}
+
 #[tokio::test]
 async fn a_full_store_drops_the_oldest_and_never_a_live_claim() {
     let store = MemoryStore::with_capacity(100);

@@ -103,6 +103,28 @@ fn every_bit_of_a_signature_counts() {
 }
 
 #[test]
+fn two_differences_do_not_cancel_out() {
+    let good = signer().signature("id", NOW, b"{}");
+    let swapped = format!("v1,{}{}{}", &good[7..11], &good[3..7], &good[11..]);
+    assert_eq!(
+        kind(verify("id", "1790000000", &swapped)),
+        Some(SignatureMismatch)
+    );
+}
+
+#[test]
+fn signatures_on_several_lines_are_all_read() {
+    for line in [0, 1] {
+        let mut lines = ["other", "another"].map(|id| signer().signature(id, NOW, b"{}"));
+        lines[line] = signer().signature("id", NOW, b"{}");
+        let mut headers = v2("id", "{}");
+        headers.insert("webhook-signature", lines[0].parse().unwrap());
+        headers.append("webhook-signature", lines[1].parse().unwrap());
+        assert!(verifier().verify(&headers, "{}").is_ok());
+    }
+}
+
+#[test]
 fn only_v1_signatures_count_and_sixteen_at_most() {
     let good = signer().signature("id", NOW, b"{}");
     let other = signer().signature("other", NOW, b"{}");
@@ -128,6 +150,10 @@ fn ids_have_limits_and_stay_printable() {
         assert!(signer().sign(bad, b"{}").is_err());
     }
     assert_eq!(signed("é\0").unwrap().signed_id(), r"\xc3\xa9\x00");
+    assert_eq!(
+        signer().sign("", b"{}").unwrap_err().to_string(),
+        "the id is empty"
+    );
     assert!(signer().sign(" padded", b"{}").is_err());
     assert!(signer().sign("two\nlines", b"{}").is_err());
 }
