@@ -32,7 +32,7 @@ fn each_library_verifies_what_the_other_signs() {
         let secret = secret(&mut rng);
         let peer = Webhook::new(&secret.reveal()).unwrap();
         let body = String::from_iter(repeat_with(|| rng.char(..)).take(round));
-        let id = format!("msg_{round}");
+        let id = format!("msg_{}", "x".repeat(round));
 
         let rotating = Secrets::new([self::secret(&mut rng), secret.clone()]).unwrap();
         let ours = Signer::new(rotating).sign(&id, body.as_bytes()).unwrap();

@@ -3,7 +3,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use arrayvec::ArrayString;
+use arrayvec::ArrayVec;
 use bytes::Bytes;
 use jiff::Timestamp;
 
@@ -49,7 +49,7 @@ struct Inner {
 
 /// An id as text. Sent's own are short and plain, and need no allocation.
 enum Id {
-    Plain(ArrayString<40>),
+    Plain(ArrayVec<u8, 40>),
     /// Escaping keeps distinct ids distinct, and makes each safe in a log or a text column.
     Escaped(String),
 }
@@ -57,20 +57,25 @@ enum Id {
 impl Id {
     #[inline]
     fn new(id: &[u8]) -> Self {
-        let is_plain = |byte: &u8| byte.is_ascii_graphic() & !matches!(byte, b'"' | b'\'' | b'\\');
+        let is_plain = |&byte: &u8| (b'('..=b'~').contains(&byte) & (byte != b'\\');
         // With no early exit, this takes many bytes at a time.
         let plain = id.iter().fold(true, |plain, byte| plain & is_plain(byte));
-        match str::from_utf8(id).map(ArrayString::from) {
-            Ok(Ok(text)) if plain => Self::Plain(text),
+        match id.try_into() {
+            Ok(bytes) if plain => Self::Plain(bytes),
             _ => Self::Escaped(id.escape_ascii().to_string()),
         }
     }
 
-    fn as_str(&self) -> &str {
+    fn as_bytes(&self) -> &[u8] {
         match self {
-            Self::Plain(text) => text,
-            Self::Escaped(text) => text,
+            Self::Plain(bytes) => bytes,
+            Self::Escaped(text) => text.as_bytes(),
         }
+    }
+
+    fn as_str(&self) -> &str {
+        // It is ASCII.
+        str::from_utf8(self.as_bytes()).unwrap_or_default()
     }
 }
 
@@ -188,7 +193,12 @@ impl Delivery {
         // With no time in the body, only the signing time tells two like events apart.
         let timeless = event.and_then(Event::timestamp).is_none();
         let signed_at = timeless.then(|| self.signed_at());
-        let signed = Key::of_signed(namespace, self.signed_id(), signed_at, self.body());
+        let signed = Key::of_signed(
+            namespace,
+            self.0.signed_id.as_bytes(),
+            signed_at,
+            self.body(),
+        );
         Keys::new(which, signed)
     }
 

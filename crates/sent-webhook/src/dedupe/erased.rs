@@ -1,10 +1,15 @@
+use std::any::Any;
+
 use futures_core::future::BoxFuture;
 
-use super::{Claim, ClaimStatus, DedupeStore, Key, Settlement};
+use super::{Claim, ClaimStatus, DedupeStore, Key, MemoryStore, Settlement};
 use crate::BoxError;
 
 /// [`DedupeStore`] as a trait object, so that a receiver's type does not name its store.
 pub(crate) trait ErasedStore: Send + Sync {
+    /// The in-memory store never waits, so it needs no boxed future and no deadline.
+    fn as_memory(&self) -> Option<&MemoryStore>;
+
     fn claim<'a>(&'a self, claim: &'a Claim) -> BoxFuture<'a, Result<ClaimStatus, BoxError>>;
 
     fn settle<'a>(
@@ -19,6 +24,10 @@ pub(crate) trait ErasedStore: Send + Sync {
 }
 
 impl<S: DedupeStore> ErasedStore for S {
+    fn as_memory(&self) -> Option<&MemoryStore> {
+        (self as &dyn Any).downcast_ref()
+    }
+
     fn claim<'a>(&'a self, claim: &'a Claim) -> BoxFuture<'a, Result<ClaimStatus, BoxError>> {
         Box::pin(DedupeStore::claim(self, claim))
     }

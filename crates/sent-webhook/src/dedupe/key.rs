@@ -29,17 +29,13 @@ impl Key {
 
     pub(crate) fn of_signed(
         namespace: &str,
-        signed_id: &str,
+        signed_id: &[u8],
         signed_at: Option<Timestamp>,
         body: &[u8],
     ) -> Self {
         let second = signed_at.map(|time| time.as_second().to_be_bytes());
         let second = second.as_ref().map_or(&[][..], |bytes| bytes);
-        Self::derive(
-            b's',
-            &[namespace.as_bytes(), signed_id.as_bytes(), second],
-            body,
-        )
+        Self::derive(b's', &[namespace.as_bytes(), signed_id, second], body)
     }
 
     /// The first half of SHA-256 over the tag, each part behind its length, and the rest. The

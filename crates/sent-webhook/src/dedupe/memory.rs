@@ -65,7 +65,27 @@ impl MemoryStore {
         )
     }
 
-    fn settle_now(&self, claim: &Claim, settlement: Settlement) {
+    pub(crate) fn claim_now(&self, claim: &Claim) -> ClaimStatus {
+        let (now, mut state) = self.lock();
+        if state.completed.contains(claim.keys, now) {
+            return ClaimStatus::Duplicate;
+        }
+        let keys = claim.keys.both();
+        let held = |key| state.leases.get(key).is_some_and(|lease| now < lease.ends);
+        if keys.iter().any(held) {
+            return ClaimStatus::InProgress;
+        }
+        let lease = Lease {
+            token: claim.token,
+            ends: now.saturating_add(ticks(claim.lease)),
+        };
+        for key in keys {
+            state.leases.insert(key, lease);
+        }
+        ClaimStatus::Claimed
+    }
+
+    pub(crate) fn settle_now(&self, claim: &Claim, settlement: Settlement) {
         let (now, mut state) = self.lock();
         for key in claim.keys.both() {
             if let hashbrown::hash_map::Entry::Occupied(lease) = state.leases.entry(key)
@@ -93,23 +113,7 @@ impl Default for MemoryStore {
 
 impl DedupeStore for MemoryStore {
     async fn claim(&self, claim: &Claim) -> Result<ClaimStatus, BoxError> {
-        let (now, mut state) = self.lock();
-        if state.completed.contains(claim.keys, now) {
-            return Ok(ClaimStatus::Duplicate);
-        }
-        let keys = claim.keys.both();
-        let held = |key| state.leases.get(key).is_some_and(|lease| now < lease.ends);
-        if keys.iter().any(held) {
-            return Ok(ClaimStatus::InProgress);
-        }
-        let lease = Lease {
-            token: claim.token,
-            ends: now.saturating_add(ticks(claim.lease)),
-        };
-        for key in keys {
-            state.leases.insert(key, lease);
-        }
-        Ok(ClaimStatus::Claimed)
+        Ok(self.claim_now(claim))
     }
 
     async fn settle(&self, claim: &Claim, settlement: Settlement) -> Result<(), BoxError> {

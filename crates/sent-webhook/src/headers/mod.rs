@@ -268,6 +268,7 @@ pub(crate) fn check_id(id: &[u8]) -> Result<(), &'static str> {
 
 /// `{id}.{timestamp}.{body}` has no other framing. Were `.123.` allowed in an id, a captured
 /// request could be cut anew, at a number inside its body, and keep its signature.
+#[inline]
 pub(crate) fn check_signed_id(id: &[u8]) -> Result<(), &'static str> {
     check_id(id)?;
     // With no early exit, this takes many bytes at a time.

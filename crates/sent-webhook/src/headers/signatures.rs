@@ -17,6 +17,7 @@ pub(crate) struct Signatures<'a>(ArrayVec<&'a Encoded, MAX_SIGNATURES>);
 impl<'a> Signatures<'a> {
     /// Reads space-separated lists, which a proxy may have joined with commas. Entries of other
     /// schemes and broken ones are passed over, so long as one is good.
+    #[inline]
     pub(super) fn read(
         &mut self,
         lines: impl IntoIterator<Item = &'a [u8]>,

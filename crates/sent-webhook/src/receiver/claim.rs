@@ -59,7 +59,11 @@ impl Dedupe {
         loop {
             // Armed before the store is asked: it may take the claim though we never hear so.
             guard.owed = Some(Settlement::Release);
-            match within(policy.store_timeout, self.store.claim(&guard.claim)).await {
+            let status = match self.store.as_memory() {
+                Some(memory) => Ok(memory.claim_now(&guard.claim)),
+                None => within(policy.store_timeout, self.store.claim(&guard.claim)).await,
+            };
+            match status {
                 Ok(ClaimStatus::Claimed) => return Verdict::Handle(guard),
                 Ok(ClaimStatus::Duplicate) => {
                     guard.owed = None;
@@ -122,6 +126,10 @@ impl ClaimGuard {
             return;
         };
         let Dedupe { store, policy } = &*self.dedupe;
+        if let Some(memory) = store.as_memory() {
+            self.owed = None;
+            return memory.settle_now(&self.claim, settlement);
+        }
         match within(policy.store_timeout, store.settle(&self.claim, settlement)).await {
             Ok(()) => self.owed = None,
             Err(error) => {

@@ -7,7 +7,7 @@ use crate::BoxError;
 
 /// Fails `work` if it takes longer than `limit`, on any runtime.
 ///
-/// The timer is made only once the work has to wait, which the in-memory store never does.
+/// The timer is made only once the work has to wait.
 pub(super) fn within<T>(
     limit: Duration,
     mut work: Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send + '_>>,
