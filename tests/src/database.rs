@@ -1,6 +1,6 @@
 //! An empty database for each test, and plain SQL on it.
 
-use std::env;
+use std::{env, time::SystemTime};
 
 use sqlx::{AnyPool, AssertSqlSafe, Row, any::AnyPoolOptions};
 use tempfile::TempDir;
@@ -54,6 +54,44 @@ impl Database {
         }
     }
 
+    /// The same database, reached through PgBouncer in `SESSION` or `TRANSACTION` mode.
+    #[must_use]
+    pub fn behind_pooler(self, mode: &str) -> Self {
+        let pooler = env::var(format!("TEST_PGBOUNCER_{mode}_URL")).unwrap();
+        let url = format!("{pooler}/{}", self.name());
+        Self { url, ..self }
+    }
+
+    /// Its name on the server.
+    pub fn name(&self) -> &str {
+        self.url.rsplit('/').next().unwrap()
+    }
+
+    /// Creates a role that may use the tables that exist now and nothing else, and returns its URL.
+    pub async fn least_privilege(&self) -> String {
+        let role = format!("role_{:016x}", fastrand::u64(..));
+        self.execute(&format!(
+            "CREATE ROLE {role} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC;
+             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}"
+        ))
+        .await;
+        self.url.replace("//postgres@", &format!("//{role}@"))
+    }
+
+    /// Inserts rows straight into the inbox, a second old and with a body of 450 bytes.
+    pub async fn fill(&self, rows: usize, state: &str) {
+        let key = self.either("randomblob(16)", "uuid_send(gen_random_uuid())");
+        let (none, body) = self.either(("x''", "zeroblob(450)"), ("''", "repeat('x', 450)::bytea"));
+        let at = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() - 1000;
+        self.execute(&format!(
+            "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {rows})
+             INSERT INTO sent_webhook_inbox
+                 (state, state_at, received_at, event_key, signed_key, namespace, consumer, signed_id, body)
+             SELECT '{state}', {at}, {at}, {key}, {key}, {none}, {none}, '', {body} FROM numbers"
+        ))
+        .await;
+    }
+
     /// Picks this engine's spelling.
     pub fn either<T>(&self, sqlite: T, postgres: T) -> T {
         match self.engine {
@@ -103,5 +141,42 @@ macro_rules! on_both_databases {
                 super::$test(Database::new(Engine::Postgres).await).await;
             }
         })*
+    };
+}
+
+/// Runs each `async fn(Database)` that it is given on PostgreSQL.
+#[macro_export]
+macro_rules! on_postgres {
+    ($($test:ident),* $(,)?) => {
+        $(mod $test {
+            use $crate::database::{Database, Engine};
+
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+            async fn postgres() {
+                super::$test(Database::new(Engine::Postgres).await).await;
+            }
+        })*
+    };
+}
+
+/// Runs each `async fn(Database)` that it is given through PgBouncer, in both its modes.
+#[macro_export]
+macro_rules! behind_poolers {
+    ($($test:ident),* $(,)?) => {
+        mod behind_poolers {
+            $(mod $test {
+                use $crate::database::{Database, Engine};
+
+                #[tokio::test]
+                #[ignore = "needs PgBouncer: run it under .ci/with-postgres"]
+                async fn session_and_transaction() {
+                    for mode in ["SESSION", "TRANSACTION"] {
+                        let database = Database::new(Engine::Postgres).await.behind_pooler(mode);
+                        super::super::$test(database).await;
+                    }
+                }
+            })*
+        }
     };
 }

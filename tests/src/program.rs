@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     env, fs,
     net::SocketAddr,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     sync::LazyLock,
 };
@@ -48,8 +48,16 @@ static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
 });
 
 /// One of the workspace's programs, with an empty environment, set to listen on a free port.
+///
+/// `released-inbox` is `example-inbox` as it was released.
 pub fn program(name: &str) -> Command {
-    let mut command = Command::new(&BUILT[name]);
+    let mut command = Command::new(match name {
+        "released-inbox" => env::var_os("TEST_RELEASED_INBOX")
+            .expect("set TEST_RELEASED_INBOX=$(.ci/released)")
+            .into(),
+        _ if Path::new(name).is_absolute() => name.into(),
+        _ => BUILT[name].clone(),
+    });
     command
         .env_clear()
         .env("ADDR", "127.0.0.1:0")
@@ -105,7 +113,12 @@ impl Process {
 
     /// Sends SIGTERM.
     pub fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.child.id());
+        self.signal("TERM");
+    }
+
+    /// Sends the signal with this name.
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
         assert!(
             Command::new("sh")
                 .args(["-c", &kill])

@@ -1,4 +1,4 @@
-//! Stops the PostgreSQL server, so it has a binary to itself.
+//! Stops and reconfigures the PostgreSQL server, so it has a binary to itself.
 
 use std::{cell::Cell, env};
 
@@ -11,7 +11,10 @@ use sent_webhook_tests::{
     program::Process,
     replica::{all_worked_once, deliver, replica},
 };
-use tokio::process::Command;
+use tokio::{process::Command, sync::Mutex};
+
+/// Each test here changes the whole server.
+static SERVER: Mutex<()> = Mutex::const_new(());
 
 async fn postgres(action: &str) {
     let control = env::var("TEST_POSTGRES_CTL").expect("run this under .ci/with-postgres");
@@ -28,6 +31,7 @@ async fn postgres(action: &str) {
 #[tokio::test]
 #[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
 async fn three_replicas_ride_out_a_crash_of_the_database() {
+    let _server = SERVER.lock().await;
     let (database, secret) = (
         Database::new(Engine::Postgres).await,
         Secret::generate().unwrap(),
@@ -61,5 +65,57 @@ async fn three_replicas_ride_out_a_crash_of_the_database() {
     tokio::join!(senders, outage);
 
     all_worked_once(&database, &samples).await;
+    assert!(
+        servers[0].log().contains("refused"),
+        "the log names the cause"
+    );
     assert!(servers.iter_mut().all(|server| server.ended().is_none()));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+async fn sessions_that_turn_read_only_are_replaced() {
+    let _server = SERVER.lock().await;
+    for pooler in [None, Some("SESSION"), Some("TRANSACTION")] {
+        let database = pooler.into_iter().fold(
+            Database::new(Engine::Postgres).await,
+            Database::behind_pooler,
+        );
+        let secret = Secret::generate().unwrap();
+        let mut server = replica("example-inbox", &database, &secret);
+        let (address, signer) = (server.address().await, Signer::new(secret));
+        let samples = Vec::from_iter((0..40).map(|_| Sample::new("message.sent").unwrap()));
+        // With no second try: not one request may fail.
+        let send = async |sample| {
+            Request::of(sample, &signer)
+                .send(address)
+                .await
+                .unwrap()
+                .status
+        };
+        assert_eq!(join_all(samples[..20].iter().map(send)).await, [200; 20]);
+        all_worked_once(&database, &samples[..20]).await;
+
+        // The database's own setting reaches only new sessions, and the server's reaches the rest.
+        let set = async |value| {
+            let read_only = format!("SET default_transaction_read_only = {value}");
+            database.execute(&format!("ALTER SYSTEM {read_only}")).await;
+            database.execute("SELECT pg_reload_conf()").await;
+            eventually("the server has reloaded", async || {
+                database.texts("SHOW default_transaction_read_only").await == [value]
+            })
+            .await;
+        };
+        let name = database.name();
+        database
+            .execute(&format!(
+                "ALTER DATABASE {name} SET default_transaction_read_only = off"
+            ))
+            .await;
+        set("on").await;
+        let statuses = join_all(samples[20..].iter().map(send)).await;
+        all_worked_once(&database, &samples).await;
+        set("off").await;
+        assert_eq!(statuses, [200; 20], "{pooler:?}");
+    }
 }

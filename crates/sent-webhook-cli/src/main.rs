@@ -5,6 +5,7 @@
 mod api;
 mod args;
 mod commands;
+mod database;
 mod interrupt;
 mod net;
 mod output;

@@ -1,6 +1,8 @@
-use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
+use std::{borrow::Cow, fmt, time::Duration};
 
 use http::StatusCode;
+
+use crate::backend::{self, Fault};
 
 /// Why the inbox or the store failed. It never holds a password or a body.
 ///
@@ -18,7 +20,7 @@ use http::StatusCode;
 pub struct Error {
     kind: ErrorKind,
     message: Cow<'static, str>,
-    source: Option<Arc<sqlx::Error>>,
+    fault: Fault,
 }
 
 /// The cause of an [`Error`], which has an example.
@@ -46,7 +48,19 @@ impl Error {
         Self {
             kind,
             message: message.into(),
-            source: None,
+            fault: Fault::Permanent,
+        }
+    }
+
+    /// `cause` is the last thing that went wrong while waiting, if anything did.
+    pub(crate) fn timed_out(limit: Duration, cause: Option<&Self>) -> Self {
+        let message = match cause.filter(|cause| cause.kind != ErrorKind::TimedOut) {
+            Some(cause) => format!("gave up on the database after {limit:.1?}: {cause}"),
+            None => format!("the database did not answer in {limit:.1?}"),
+        };
+        Self {
+            fault: Fault::Unavailable,
+            ..Self::new(ErrorKind::TimedOut, message)
         }
     }
 
@@ -55,48 +69,25 @@ impl Error {
         Self::new(ErrorKind::Database, message)
     }
 
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Database, "the database has been closed")
+    }
+
+    pub(crate) fn context(self, context: impl fmt::Display) -> Self {
+        Self {
+            message: format!("{context}: {self}").into(),
+            ..self
+        }
+    }
+
+    pub(crate) fn fault(&self) -> Fault {
+        self.fault
+    }
+
     /// The cause.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
-
-    /// The database's own code, if it answered: a SQLSTATE, or SQLite's number.
-    fn code(&self) -> Option<Cow<'_, str>> {
-        self.source.as_deref()?.as_database_error()?.code()
-    }
-
-    fn sqlite_code(&self) -> Option<u16> {
-        // Every SQLSTATE has five characters, and no code of SQLite's does.
-        let extended: u16 = self.code().filter(|code| code.len() < 5)?.parse().ok()?;
-        Some(extended & 0xff)
-    }
-
-    pub(crate) fn is_sqlite_busy(&self) -> bool {
-        self.sqlite_code() == Some(5)
-    }
-
-    /// Whether the database refused a statement for what may have been one row of it.
-    pub(crate) fn may_be_one_rows(&self) -> bool {
-        const SQLITE_READONLY_OR_IOERR: [u16; 2] = [8, 10];
-        // The connection, a read-only server, the login, the server's resources, or its shutdown.
-        const SQLSTATE_CLASSES: [&str; 5] = ["08", "25", "28", "53", "57"];
-        match (self.sqlite_code(), self.code()) {
-            (Some(code), _) => !self.is_sqlite_busy() && !SQLITE_READONLY_OR_IOERR.contains(&code),
-            (None, Some(code)) => !SQLSTATE_CLASSES.iter().any(|class| code.starts_with(class)),
-            (None, None) => false,
-        }
-    }
-}
-
-/// A connection that the network has dropped would otherwise be waited on for good.
-pub(crate) async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, Error>>,
-) -> Result<T, Error> {
-    tokio::time::timeout(limit, work).await.map_err(|_| {
-        let message = format!("the database did not answer in {limit:?}");
-        Error::new(ErrorKind::TimedOut, message)
-    })?
 }
 
 impl From<sqlx::Error> for Error {
@@ -106,10 +97,14 @@ impl From<sqlx::Error> for Error {
             sqlx::Error::PoolTimedOut => ErrorKind::TimedOut,
             _ => ErrorKind::Database,
         };
+        let (fault, advice) = backend::classify(&source);
+        let message = match advice {
+            Some(advice) => format!("{source} ({advice})"),
+            None => source.to_string(),
+        };
         Self {
-            kind,
-            message: source.to_string().into(),
-            source: Some(Arc::new(source)),
+            fault,
+            ..Self::new(kind, message)
         }
     }
 }
@@ -126,11 +121,11 @@ impl fmt::Display for Error {
     }
 }
 
-// Not derived, and with no `source`: PostgreSQL's detail can quote the row, body and all.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}: {self}", self.kind)
     }
 }
 
+// With no `source`, because PostgreSQL's detail can quote the row, body and all.
 impl std::error::Error for Error {}

@@ -47,18 +47,24 @@
 #[cfg(not(any(feature = "sqlite", feature = "postgres")))]
 compile_error!("sent-webhook-sqlx needs its `sqlite` or its `postgres` feature");
 
-mod database;
+mod backend;
 mod error;
+mod executor;
 mod inbox;
+mod pool;
+mod schema;
+mod scope;
+mod serve;
 mod store;
+mod time;
 mod worker;
 
 pub use sqlx;
 
 pub use self::{
-    database::Pool,
     error::{Error, ErrorKind},
     inbox::{Counts, Entry, Inbox, JobId, JobState, ListFilter, Pushed},
+    pool::Pool,
     store::SqlStore,
     worker::{Job, JobTransaction, Worker},
 };

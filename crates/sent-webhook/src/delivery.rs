@@ -1,6 +1,9 @@
 use std::{
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use arrayvec::ArrayVec;
@@ -45,6 +48,7 @@ struct Inner {
     body: Bytes,
     origin: Origin,
     event: OnceLock<Result<Event, InvalidJson>>,
+    store_failed: AtomicBool,
 }
 
 /// An id as text. Sent's own are short and plain, and need no allocation.
@@ -107,6 +111,7 @@ impl Delivery {
             body,
             origin,
             event: OnceLock::new(),
+            store_failed: AtomicBool::new(false),
         }))
     }
 
@@ -200,6 +205,16 @@ impl Delivery {
             self.body(),
         );
         Keys::new(which, signed)
+    }
+
+    /// Whether the dedupe store failed, so that the handler runs though this may be a duplicate
+    /// or a replay. See [`OnStoreFailure`](crate::receiver::OnStoreFailure).
+    pub fn store_failed(&self) -> bool {
+        self.0.store_failed.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_store_failed(&self) {
+        self.0.store_failed.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn receiver(&self) -> Option<u64> {

@@ -39,11 +39,15 @@ mod headers;
 pub mod receiver;
 mod rejection;
 mod secret;
+#[cfg(feature = "shutdown")]
+mod shutdown;
 mod signer;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod verifier;
 
+#[cfg(feature = "shutdown")]
+pub use self::shutdown::Shutdown;
 pub use self::{
     delivery::Delivery,
     headers::{Headers, WebhookVersion},

@@ -11,7 +11,9 @@ use sent_webhook_actix::{BoxError, Payload, Receiver, SentEvent, SentWebhook};
 
 #[actix_web::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    // With internal errors on, a log that cannot be written would panic the request.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_writer(io::stderr).init();
     // Outside the closure, so that all the workers share one dedupe store.
     let receiver = Receiver::from_env()?;
 

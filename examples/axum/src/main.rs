@@ -18,7 +18,9 @@ use axum::{
     response::Response,
     routing::{get, post},
 };
-use sent_webhook_axum::{BoxError, Payload, Receiver, SentEvent, SentWebhookLayer, event::Message};
+use sent_webhook_axum::{
+    BoxError, Payload, Receiver, SentEvent, SentWebhookLayer, Shutdown, event::Message,
+};
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 
@@ -31,7 +33,9 @@ struct App {
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    // With internal errors on, a log that cannot be written would panic the request.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_writer(io::stderr).init();
     let app = App {
         api_token: env::var("API_TOKEN").ok().filter(|token| !token.is_empty()),
         ..App::default()
@@ -40,15 +44,13 @@ async fn main() -> Result<(), BoxError> {
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;
-    let stop = stop_signal()?;
+    let shutdown = Shutdown::on_signal()?;
     println!(
         "listening on http://{}/webhooks/sent",
         listener.local_addr()?
     );
-    axum::serve(listener, router)
-        .with_graceful_shutdown(stop)
-        .await?;
-    Ok(())
+    let server = axum::serve(listener, router).with_graceful_shutdown(shutdown.requested());
+    Ok(shutdown.serve(server).await?)
 }
 
 fn router(app: App, receiver: Receiver) -> Router {
@@ -97,20 +99,6 @@ async fn require_token(
         Some((given, token)) if given.ct_eq(token.as_bytes()).into() => Ok(next.run(request).await),
         _ => Err(StatusCode::UNAUTHORIZED),
     }
-}
-
-/// Ends at Ctrl-C, or at the SIGTERM that stops a container.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(windows)]
-    let mut terminate = tokio::signal::windows::ctrl_close()?;
-    Ok(async move {
-        tokio::select! {
-            _ = tokio::signal::ctrl_c() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@
 //! SENT_DM_WEBHOOK_SECRET=whsec_... cargo run -p example-hyper
 //! ```
 
-use std::{convert::Infallible, env, io, pin::pin, time::Duration};
+use std::{convert::Infallible, env, io, time::Duration};
 
 use hyper::{Request, Response, StatusCode, server::conn::http1};
 use hyper_util::{
@@ -12,19 +12,21 @@ use hyper_util::{
     server::graceful::GracefulShutdown,
     service::TowerToHyperService,
 };
-use sent_webhook_tower::{BoxError, Delivery, Receiver, SentWebhookLayer};
+use sent_webhook_tower::{BoxError, Delivery, Receiver, SentWebhookLayer, Shutdown};
 use tokio::{net::TcpListener, time};
 use tower::ServiceBuilder;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    // With internal errors on, a log that cannot be written would panic the request.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_writer(io::stderr).init();
     let layer = SentWebhookLayer::new(Receiver::from_env()?).only_path("/webhooks/sent");
     let service = TowerToHyperService::new(ServiceBuilder::new().layer(layer).service_fn(handle));
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;
-    let mut stop = pin!(stop_signal()?);
+    let shutdown = Shutdown::on_signal()?;
     println!(
         "listening on http://{}/webhooks/sent",
         listener.local_addr()?
@@ -34,7 +36,7 @@ async fn main() -> Result<(), BoxError> {
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
-            () = &mut stop => break,
+            () = shutdown.requested() => break,
         };
         match accepted {
             Ok((stream, _)) => {
@@ -51,7 +53,11 @@ async fn main() -> Result<(), BoxError> {
         }
     }
     drop(listener);
-    Ok(time::timeout(Duration::from_secs(30), connections.shutdown()).await?)
+    let finish = async {
+        connections.shutdown().await;
+        Ok(())
+    };
+    shutdown.serve(finish).await
 }
 
 async fn handle<B>(request: Request<B>) -> Result<Response<String>, Infallible> {
@@ -66,18 +72,4 @@ async fn handle<B>(request: Request<B>) -> Result<Response<String>, Infallible> 
         None => StatusCode::NOT_FOUND,
     };
     Ok(response)
-}
-
-/// Ends at Ctrl-C, or at the SIGTERM that stops a container.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(windows)]
-    let mut terminate = tokio::signal::windows::ctrl_close()?;
-    Ok(async move {
-        tokio::select! {
-            _ = tokio::signal::ctrl_c() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

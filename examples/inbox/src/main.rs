@@ -7,14 +7,18 @@
 //! `DATABASE_URL` is `sqlite:inbox.db` unless set. On PostgreSQL, run as many copies as you like.
 //! This example has a branch for each database: keep the one that you use.
 
-use std::{env, io, time::Duration};
+use std::{
+    env,
+    io::{self, Write},
+    time::Duration,
+};
 
 use axum::{Router, extract::State, http::StatusCode, routing::post};
 use sent_webhook_axum::{
-    BoxError, Event, Payload, Receiver, SentEvent, SentWebhookLayer, Verifier,
+    BoxError, Event, Payload, Receiver, SentEvent, SentWebhookLayer, Shutdown, Verifier,
 };
 use sent_webhook_sqlx::{Inbox, Job, Pool, Pushed, sqlx};
-use tokio::{net::TcpListener, sync::oneshot};
+use tokio::net::TcpListener;
 
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS message_status
@@ -35,7 +39,9 @@ const LOG: &str = "INSERT INTO event_log VALUES ($1, $2)";
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    // With internal errors on, a log that cannot be written would panic the request.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_writer(io::stderr).init();
     // The inbox drops duplicates itself.
     let receiver = Receiver::builder(Verifier::from_env()?)
         .without_dedupe()
@@ -50,23 +56,19 @@ async fn main() -> Result<(), BoxError> {
         .with_state(inbox.clone());
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;
-    let stop = stop_signal()?;
+    let shutdown = Shutdown::on_signal()?;
 
     let pool = inbox.pool().clone();
-    let worker = inbox.worker(move |job| work(pool.clone(), job));
     // A short lease picks up a crashed process's jobs sooner.
-    let (stop_worker, stopped) = oneshot::channel::<()>();
-    let worker = tokio::spawn(worker.lease(Duration::from_secs(5)).run(stopped));
+    let worker = inbox.worker(move |job| work(pool.clone(), job));
+    let worker = worker.lease(Duration::from_secs(5));
 
     println!(
         "listening on http://{}/webhooks/sent",
         listener.local_addr()?
     );
-    axum::serve(listener, router)
-        .with_graceful_shutdown(stop)
-        .await?;
-    drop(stop_worker);
-    Ok(worker.await?)
+    let server = axum::serve(listener, router).with_graceful_shutdown(shutdown.requested());
+    inbox.serve(server, [worker], &shutdown).await
 }
 
 async fn on_event(
@@ -104,11 +106,10 @@ async fn work(pool: Pool, job: Job) -> Result<(), BoxError> {
                 .bind(name)
                 .execute(&mut *transaction)
                 .await?;
-            // A crash can repeat this line, but not the writes above.
-            println!(
-                "handled {}",
-                job.event_id().unwrap_or("an event with no id")
-            );
+            // A crash can repeat this line, but not the writes above. Unlike `println!`, it does
+            // not fail the job when the output is closed.
+            let id = job.event_id().unwrap_or("an event with no id");
+            writeln!(io::stdout(), "handled {id}").ok();
             Ok(job.commit(transaction).await?)
         }};
     }
@@ -163,26 +164,16 @@ async fn create_tables(pool: &Pool) -> Result<(), BoxError> {
         }
         Pool::Postgres(pool) => {
             let mut transaction = pool
-                .begin_with("BEGIN; SELECT pg_advisory_xact_lock(1)")
+                .begin_with("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1)")
                 .await?;
-            sqlx::raw_sql(TABLES).execute(&mut *transaction).await?;
+            // `IF NOT EXISTS` needs the right to create even when there is nothing to create.
+            let missing = sqlx::query_scalar("SELECT to_regclass('event_log') IS NULL");
+            if missing.fetch_one(&mut *transaction).await? {
+                sqlx::raw_sql(TABLES).execute(&mut *transaction).await?;
+            }
             transaction.commit().await?;
         }
         _ => {}
     }
     Ok(())
-}
-
-/// Ends at Ctrl-C, or at the SIGTERM that stops a container.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(windows)]
-    let mut terminate = tokio::signal::windows::ctrl_close()?;
-    Ok(async move {
-        tokio::select! {
-            _ = tokio::signal::ctrl_c() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

@@ -9,12 +9,16 @@
 use std::{env, io, path::PathBuf, thread, time::Duration};
 
 use axum::{Router, routing::post};
-use sent_webhook_axum::{BoxError, Receiver, Secrets, SentEvent, SentWebhookLayer, Verifier};
+use sent_webhook_axum::{
+    BoxError, Receiver, Secrets, SentEvent, SentWebhookLayer, Shutdown, Verifier,
+};
 use tokio::net::TcpListener;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    // With internal errors on, a log that cannot be written would panic the request.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_writer(io::stderr).init();
     let path = PathBuf::from(env::var_os("SECRET_FILE").unwrap_or("webhook.secret".into()));
     // At start-up there are no good secrets to keep, so a bad file is an error.
     let verifier = Verifier::new(Secrets::from_file(&path)?);
@@ -25,15 +29,13 @@ async fn main() -> Result<(), BoxError> {
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;
-    let stop = stop_signal()?;
+    let shutdown = Shutdown::on_signal()?;
     println!(
         "listening on http://{}/webhooks/sent",
         listener.local_addr()?
     );
-    axum::serve(listener, router)
-        .with_graceful_shutdown(stop)
-        .await?;
-    Ok(())
+    let server = axum::serve(listener, router).with_graceful_shutdown(shutdown.requested());
+    Ok(shutdown.serve(server).await?)
 }
 
 /// Polls, since a file watcher misses the link that Kubernetes swaps to update a secret.
@@ -62,18 +64,4 @@ async fn on_event(event: SentEvent) {
     let delivery = event.delivery();
     let (index, fingerprint) = (delivery.secret_index(), delivery.secret_fingerprint());
     println!("{:?} matched secret {index} ({fingerprint})", event.name());
-}
-
-/// Ends at Ctrl-C, or at the SIGTERM that stops a container.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(windows)]
-    let mut terminate = tokio::signal::windows::ctrl_close()?;
-    Ok(async move {
-        tokio::select! {
-            _ = tokio::signal::ctrl_c() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

@@ -11,13 +11,15 @@ use std::{env, io, path::PathBuf};
 
 use axum::{Router, routing::post};
 use sent_webhook_axum::{
-    BoxError, Receiver, Secrets, SentEvent, SentWebhookLayer, Tenant, TenantRequest,
+    BoxError, Receiver, Secrets, SentEvent, SentWebhookLayer, Shutdown, Tenant, TenantRequest,
 };
 use tokio::{fs, net::TcpListener};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt().with_writer(io::stderr).init();
+    // With internal errors on, a log that cannot be written would panic the request.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_writer(io::stderr).init();
     let folder = PathBuf::from(env::var_os("SECRETS_DIR").unwrap_or("tenants".into()));
     if !folder.is_dir() {
         return Err(format!("{} is no folder: set SECRETS_DIR", folder.display()).into());
@@ -29,15 +31,13 @@ async fn main() -> Result<(), BoxError> {
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;
-    let stop = stop_signal()?;
+    let shutdown = Shutdown::on_signal()?;
     println!(
         "listening on http://{}/webhooks/sent/{{tenant}}",
         listener.local_addr()?
     );
-    axum::serve(listener, router)
-        .with_graceful_shutdown(stop)
-        .await?;
-    Ok(())
+    let server = axum::serve(listener, router).with_graceful_shutdown(shutdown.requested());
+    Ok(shutdown.serve(server).await?)
 }
 
 /// `None` is a 401. An error is a 503, which Sent tries again.
@@ -58,18 +58,4 @@ async fn find(folder: PathBuf, request: TenantRequest) -> Result<Option<Tenant>,
 async fn on_event(event: SentEvent) {
     // The namespace is the tenant whose secret matched. Trust it, and no id in the payload.
     println!("{}: {:?}", event.delivery().namespace(), event.name());
-}
-
-/// Ends at Ctrl-C, or at the SIGTERM that stops a container.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(windows)]
-    let mut terminate = tokio::signal::windows::ctrl_close()?;
-    Ok(async move {
-        tokio::select! {
-            _ = tokio::signal::ctrl_c() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

@@ -50,6 +50,22 @@ async fn an_inbox_is_inspected_and_repaired(database: Database) {
         "\x1b[2J\n\u{9b}"
     );
 
+    let elsewhere = async |command| {
+        shell
+            .run(&format!("inbox {command} --namespace other"))
+            .await
+    };
+    elsewhere("stats").await.says("dead      0");
+    elsewhere("retry --dead").await.says("0 jobs");
+    elsewhere("retry 2").await.fails(3, "no job 2");
+    elsewhere("prune --older-than 0s")
+        .await
+        .says("Deleted 0 jobs");
+    let refused = shell
+        .run("inbox stats --database-url postgres://app:a/hunter2@127.0.0.1/app")
+        .await;
+    refused.exits(3).says("[redacted]@").says("in DATABASE_URL");
+
     shell.run("inbox retry 2 9").await.fails(3, "no job 9");
     shell.run("inbox prune").await.says("Deleted 0 jobs");
     shell

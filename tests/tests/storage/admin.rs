@@ -4,13 +4,15 @@ use futures_util::future::join_all;
 use sent_webhook_sqlx::{JobState, ListFilter, Pushed};
 use sent_webhook_tests::{database::Database, eventually};
 
-use crate::{counts, fail, inbox_of, newest, sample, succeed};
+use crate::{counts, delivery_in, fail, inbox_of, newest, sample, succeed};
 
 sent_webhook_tests::on_both_databases! {
     rows_are_listed_in_pages,
     any_row_can_be_run_again,
     only_done_rows_are_pruned_unasked,
     pruning_and_retrying_go_past_one_batch,
+    a_state_is_listed_however_far_back_its_rows_are,
+    a_namespace_confines_counts_retries_and_pruning,
 }
 
 async fn rows_are_listed_in_pages(database: Database) {
@@ -92,4 +94,69 @@ async fn pruning_and_retrying_go_past_one_batch(database: Database) {
         .execute("UPDATE sent_webhook_inbox SET state = 'done'")
         .await;
     assert_eq!(inbox.prune(Duration::ZERO).await.unwrap(), 2100);
+}
+
+async fn a_state_is_listed_however_far_back_its_rows_are(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    for (rows, state) in [(5, "dead"), (1500, "done"), (1, "dead"), (1500, "pending")] {
+        database.fill(rows, state).await;
+    }
+    for (state, before, expected) in [
+        (JobState::Dead, 9999, [1506, 5, 4]),
+        (JobState::Dead, 5, [4, 3, 2]),
+        (JobState::Done, 9999, [1505, 1504, 1503]),
+        (JobState::Pending, 9999, [3006, 3005, 3004]),
+    ] {
+        let filter = ListFilter::default()
+            .state(state)
+            .before(before.into())
+            .limit(3);
+        for filter in [filter.clone(), filter.namespace("")] {
+            let page = inbox.list(&filter).await.unwrap();
+            assert_eq!(
+                Vec::from_iter(page.iter().map(|entry| i64::from(entry.id()))),
+                expected
+            );
+        }
+    }
+}
+
+async fn a_namespace_confines_counts_retries_and_pruning(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    // More than a batch of another namespace's rows come first.
+    database.fill(300, "dead").await;
+    for namespace in ["app", "app/a", "apps"] {
+        inbox
+            .push(&delivery_in(namespace, &sample()).await)
+            .await
+            .unwrap();
+    }
+    inbox.worker(fail).max_attempts(1).drain().await.unwrap();
+
+    let app = inbox.in_namespace("app");
+    assert_eq!(counts(&app).await, [0, 0, 0, 2]);
+    assert!(!app.retry(1.into()).await.unwrap());
+    for (namespace, rows) in [("app/a", 1), ("app", 2), ("apps", 0)] {
+        let filter = ListFilter::default().namespace(namespace);
+        assert_eq!(app.list(&filter).await.unwrap().len(), rows);
+    }
+    assert_eq!(app.retry_dead().await.unwrap(), 2);
+    assert_eq!(app.worker(succeed).drain().await.unwrap(), 2);
+    assert_eq!(
+        inbox
+            .in_namespace("app/a")
+            .prune(Duration::ZERO)
+            .await
+            .unwrap(),
+        1
+    );
+    assert_eq!(
+        inbox
+            .in_namespace("apps")
+            .prune_dead(Duration::ZERO)
+            .await
+            .unwrap(),
+        1
+    );
+    assert_eq!(counts(&inbox).await, [0, 0, 1, 300]);
 }

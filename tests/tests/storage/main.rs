@@ -1,12 +1,19 @@
 //! The inbox and the shared store, on real SQLite and real PostgreSQL.
 
 mod admin;
+mod files;
 mod fixture;
 mod processes;
 mod push;
+mod released;
 mod schema;
+mod server;
+mod shutdown;
+mod stalls;
 mod store;
 mod worker;
+
+use std::time::Duration;
 
 use sent_webhook::{BoxError, Delivery, Receiver, Secret, Signer, testing::Sample};
 use sent_webhook_sqlx::{Entry, Inbox, Job, ListFilter};
@@ -30,9 +37,17 @@ async fn delivery_in(namespace: &str, sample: &Sample) -> Delivery {
         .clone()
 }
 
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Its pushes are patient, since the tests share the machine.
+async fn connect(url: &str) -> Inbox {
+    let inbox = Inbox::connect(url).await.unwrap();
+    inbox.push_timeout(Duration::from_secs(40))
+}
+
 /// An inbox with this many new events in it.
 async fn inbox_of(events: usize, database: &Database) -> Inbox {
-    let inbox = Inbox::connect(&database.url).await.unwrap();
+    let inbox = connect(&database.url).await;
     for _ in 0..events {
         inbox.push(&sample().delivery()).await.unwrap();
     }

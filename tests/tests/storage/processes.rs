@@ -24,6 +24,8 @@ sent_webhook_tests::on_both_databases! {
     every_arrival_order_ends_in_the_same_state,
 }
 
+sent_webhook_tests::behind_poolers!(three_replicas_that_each_get_every_event_have_one_effect);
+
 async fn sigkill_loses_no_acknowledged_event_and_repeats_no_effect(database: Database) {
     let secret = Secret::generate().unwrap();
     let mut server = replica("example-inbox", &database, &secret);

@@ -21,7 +21,10 @@ sent_webhook_tests::on_both_databases! {
     one_unstorable_push_fails_alone,
     a_locked_database_fails_the_push_and_stores_the_retry,
     waiting_pushes_are_bounded,
+    a_row_that_the_database_discards_is_no_duplicate,
 }
+
+sent_webhook_tests::behind_poolers!(copies_in_one_commit_or_in_many_are_stored_once);
 
 async fn either_key_makes_a_duplicate(database: Database) {
     let (inbox, secret) = (inbox_of(0, &database).await, Secret::generate().unwrap());
@@ -176,4 +179,13 @@ async fn a_full_database_fails_the_push_and_stores_the_retry() {
         .await
         .unwrap();
     assert_eq!(inbox.push(&delivery).await.unwrap(), Stored);
+}
+
+async fn a_row_that_the_database_discards_is_no_duplicate(database: Database) {
+    let inbox = inbox_of(1, &database).await;
+    database
+        .execute("CREATE UNIQUE INDEX added ON sent_webhook_inbox (namespace)")
+        .await;
+    let error = inbox.push(&sample().delivery()).await.unwrap_err();
+    assert!(error.to_string().contains("unique index"), "{error}");
 }

@@ -108,6 +108,27 @@ async fn a_bad_url_names_the_cause_and_not_the_password() {
         ),
         ("postgres://app:hunter2@127.0.0.1:port/app", "invalid port"),
         (&format!("postgres://app:hunter2@{closed}/app"), "refused"),
+        (
+            &format!("'postgres://app:a/hunter2@{closed}/app'"),
+            "refused",
+        ),
+        (&format!("postgres://app:a#hunter2@{closed}/app"), "refused"),
+        (
+            &format!("postgres://app:a@hunter2/b@{closed}/app"),
+            "refused",
+        ),
+        (
+            &format!("postgres://app:hunter2@{closed},{closed}/app"),
+            "several hosts",
+        ),
+        (
+            &format!("postgres://{closed}/app?sslmode=hunter2"),
+            "sslmode",
+        ),
+        (
+            "postgres://app:hunter2@/app?host=/no/such/folder",
+            "No such file",
+        ),
     ] {
         let error = Inbox::connect(url).await.unwrap_err();
         let shown = format!("{error} {error:?}");

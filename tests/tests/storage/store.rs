@@ -8,7 +8,7 @@ use sent_webhook::{
 use sent_webhook_sqlx::SqlStore;
 use sent_webhook_tests::{database::Database, eventually};
 
-use crate::sample;
+use crate::{HOUR, sample};
 
 sent_webhook_tests::on_both_databases! {
     it_keeps_the_contract,
@@ -16,7 +16,7 @@ sent_webhook_tests::on_both_databases! {
     claims_and_releases_of_one_event_never_deadlock,
 }
 
-const HOUR: Duration = Duration::from_secs(3600);
+sent_webhook_tests::behind_poolers!(it_keeps_the_contract);
 
 async fn it_keeps_the_contract(database: Database) {
     check_store(&SqlStore::connect(&database.url).await.unwrap()).await;

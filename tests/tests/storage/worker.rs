@@ -14,7 +14,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{counts, delivery_in, fail, inbox_of, newest, sample, succeed};
+use crate::{HOUR, counts, delivery_in, fail, inbox_of, newest, sample, succeed};
 
 sent_webhook_tests::on_both_databases! {
     workers_share_jobs_and_each_runs_once,
@@ -26,12 +26,19 @@ sent_webhook_tests::on_both_databases! {
     a_stale_holder_can_neither_complete_nor_fail_the_job,
     a_commit_decides_the_job_whatever_the_handler_returns,
     a_worker_takes_its_namespace_and_its_tenants,
+    a_job_learns_that_its_lease_is_lost,
+    a_result_that_the_database_refuses_holds_up_no_other,
+    a_job_made_due_again_while_it_runs_belongs_to_the_new_attempt,
 }
 
-const HOUR: Duration = Duration::from_secs(3600);
-const EFFECTS: &str = "CREATE TABLE effects (id BIGINT)";
+sent_webhook_tests::behind_poolers! {
+    workers_share_jobs_and_each_runs_once,
+    a_worker_takes_its_namespace_and_its_tenants,
+}
 
-async fn commit_effect(pool: Pool, job: Job) -> Result<(), Error> {
+pub(crate) const EFFECTS: &str = "CREATE TABLE effects (id BIGINT)";
+
+pub(crate) async fn commit_effect(pool: Pool, job: Job) -> Result<(), Error> {
     const EFFECT: &str = "INSERT INTO effects VALUES ($1)";
     let id = i64::from(job.id());
     match pool {
@@ -58,7 +65,7 @@ async fn commit_effect(pool: Pool, job: Job) -> Result<(), Error> {
 type Started = mpsc::UnboundedReceiver<(Job, oneshot::Sender<Result<(), &'static str>>)>;
 
 /// A worker that hands each job to the test, and waits to be told its result.
-fn steered(inbox: &Inbox) -> (Worker, Started) {
+pub(crate) fn steered(inbox: &Inbox) -> (Worker, Started) {
     let (jobs, started) = mpsc::unbounded_channel();
     let worker = inbox.worker(move |job| {
         let (sender, result) = oneshot::channel();
@@ -302,5 +309,60 @@ async fn a_worker_takes_its_namespace_and_its_tenants(database: Database) {
             .unwrap()
             .len(),
         1
+    );
+}
+
+async fn a_job_learns_that_its_lease_is_lost(database: Database) {
+    let inbox = inbox_of(1, &database).await;
+    let (worker, mut started) = steered(&inbox);
+    let running = tokio::spawn(worker.lease(Duration::from_secs(6)).run(pending::<()>()));
+    let (job, _result) = started.recv().await.unwrap();
+    assert!(
+        timeout(Duration::from_millis(100), job.lease_lost())
+            .await
+            .is_err()
+    );
+    database
+        .execute("UPDATE sent_webhook_inbox SET token = 1")
+        .await;
+    timeout(HOUR / 60, job.lease_lost()).await.unwrap();
+    running.abort();
+}
+
+async fn a_result_that_the_database_refuses_holds_up_no_other(database: Database) {
+    let inbox = inbox_of(16, &database).await;
+    database
+        .execute(database.either(
+            "CREATE TRIGGER never BEFORE UPDATE ON sent_webhook_inbox
+             WHEN NEW.id = 5 AND NEW.state = 'done' BEGIN SELECT RAISE(ABORT, 'never'); END",
+            "ALTER TABLE sent_webhook_inbox ADD CHECK (id <> 5 OR state <> 'done')",
+        ))
+        .await;
+    let worker = inbox.worker(succeed).concurrency(16).lease(HOUR);
+    let running = tokio::spawn(worker.run(pending::<()>()));
+    eventually("the others are done", async || {
+        counts(&inbox).await == [0, 1, 15, 0]
+    })
+    .await;
+    running.abort();
+}
+
+async fn a_job_made_due_again_while_it_runs_belongs_to_the_new_attempt(database: Database) {
+    let inbox = inbox_of(1, &database).await;
+    let ((worker, mut started), (stop, stopped)) = (steered(&inbox), oneshot::channel::<()>());
+    let running = tokio::spawn(worker.lease(HOUR).run(stopped));
+    let (first, first_result) = started.recv().await.unwrap();
+    inbox.retry(first.id()).await.unwrap();
+    let (_second, second_result) = started.recv().await.unwrap();
+    first.lease_lost().await;
+
+    first_result.send(Ok(())).unwrap();
+    second_result.send(Err("second")).unwrap();
+    drop(stop);
+    running.await.unwrap();
+    let entry = newest(&inbox).await;
+    assert_eq!(
+        (entry.state(), entry.last_error()),
+        (JobState::Pending, Some("second"))
     );
 }

@@ -1,23 +1,26 @@
-use std::{env, path::Path, time::Duration};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use clap::ValueEnum;
 use jiff::Timestamp;
 use sent_webhook_sqlx::{Entry, Inbox, JobId, JobState, ListFilter};
 use serde_json::{Value, json};
-use url::Url;
 
 use crate::{
     Exit, args,
+    database::DatabaseArgs,
     output::{self, Cell, Format, Tone, count, excerpt, or_dash, time},
 };
 
 /// Inspect and repair a durable inbox, on SQLite or PostgreSQL
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The database, with no password [default: DATABASE_URL, else sqlite:inbox.db]
-    #[arg(long, global = true, value_name = "URL", value_parser = database_url, display_order = 99)]
-    database_url: Option<String>,
+    #[command(flatten)]
+    database: DatabaseArgs,
+
+    /// Only this namespace, and the tenants under it [default: all]
+    #[arg(long, global = true, display_order = 98)]
+    namespace: Option<String>,
 
     #[command(subcommand)]
     command: Command,
@@ -35,9 +38,6 @@ enum Command {
         /// Only jobs in this state
         #[arg(long, ignore_case = true)]
         state: Option<State>,
-        /// Only this namespace, and the tenants under it
-        #[arg(long)]
-        namespace: Option<String>,
         /// Only jobs older than this one, for the next page
         #[arg(long, value_name = "ID")]
         before: Option<JobId>,
@@ -61,12 +61,12 @@ enum Command {
             conflicts_with = "dead"
         )]
         ids: Vec<JobId>,
-        /// Every dead job, of every namespace
+        /// Every dead job
         #[arg(long)]
         dead: bool,
     },
 
-    /// Delete old done jobs, of every namespace. A later copy of a deleted event counts as new
+    /// Delete old done jobs. A later copy of a deleted event counts as new
     #[command(
         after_help = "Examples:\n  sent-webhook inbox prune\n  sent-webhook inbox prune --dead --older-than 30d"
     )]
@@ -91,34 +91,17 @@ enum State {
     Dead,
 }
 
-fn database_url(text: &str) -> Result<String> {
-    let has_password = |url: Url| {
-        url.password().is_some() || url.query_pairs().any(|(name, _)| name == "password")
-    };
-    ensure!(
-        !text.parse().is_ok_and(has_password),
-        "other users can read arguments, so put a URL with a password in DATABASE_URL"
-    );
-    let is_a_file = Path::new(text).is_file();
-    Ok(if is_a_file {
-        format!("sqlite:{text}")
-    } else {
-        text.to_owned()
-    })
-}
-
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
-        let url = self
-            .database_url
-            .or_else(|| env::var("DATABASE_URL").ok().filter(|url| !url.is_empty()));
-        let inbox = Inbox::open(url.as_deref().unwrap_or("sqlite:inbox.db")).await;
-        let inbox = inbox.context("cannot open the inbox (set DATABASE_URL or --database-url)")?;
+        let all = self.database.open().await?;
+        let inbox = self
+            .namespace
+            .as_ref()
+            .map_or_else(|| all.clone(), |name| all.in_namespace(name));
         match self.command {
             Command::Stats => stats(&inbox, format).await?,
             Command::List {
                 state,
-                namespace,
                 before,
                 limit,
             } => {
@@ -131,9 +114,6 @@ impl Args {
                         State::Dead => JobState::Dead,
                     });
                 }
-                filter = namespace
-                    .iter()
-                    .fold(filter, |filter, name| filter.namespace(name));
                 filter = before.into_iter().fold(filter, ListFilter::before);
                 list(&inbox.list(&filter).await?, limit, format)?;
             }
@@ -157,9 +137,13 @@ impl Args {
                 yes,
             } => {
                 if dead && !yes {
-                    output::confirm(
-                        "Dead jobs were never handled. Delete them, in every namespace?",
-                    )?;
+                    let place = match &self.namespace {
+                        Some(name) => format!("the namespace {name:?}"),
+                        None => "every namespace".to_owned(),
+                    };
+                    output::confirm(format_args!(
+                        "Dead jobs were never handled. Delete them, in {place}?"
+                    ))?;
                 }
                 let deleted = match dead {
                     true => inbox.prune_dead(older_than).await?,

@@ -5,7 +5,7 @@ use std::{
     sync::{LazyLock, Mutex, PoisonError},
 };
 
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 use serde_json::Value;
 
 const REDACTED: &str = "[redacted]";
@@ -35,8 +35,23 @@ pub(crate) fn signing_secret_in(text: &str) -> Option<&str> {
     found.find(|found| found.starts_with("whsec_"))
 }
 
+/// A database's password is often written with no encoding, and so may hold any delimiter.
+static DATABASE_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?i)(postgres(?:ql)?://[^:/?\s]*:)(?:\d+/[^\s@?]*\?\w+=\S*|(.+)@)";
+    Regex::new(pattern).expect("the pattern is a constant")
+});
+
+pub(crate) fn has_password(url: &str) -> bool {
+    redact(url) != url
+}
+
 fn redact(text: &str) -> String {
-    let text = SECRET.replace_all(text, format!("${{1}}${{2}}${{4}}{REDACTED}${{3}}"));
+    let text = DATABASE_PASSWORD.replace_all(text, |found: &Captures| match found.get(2) {
+        Some(_) => format!("{}{REDACTED}@", &found[1]),
+        // A port and a query, in which an `@` ends no password.
+        None => found[0].to_owned(),
+    });
+    let text = SECRET.replace_all(&text, format!("${{1}}${{2}}${{4}}{REDACTED}${{3}}"));
     let concealed = CONCEALED.lock().unwrap_or_else(PoisonError::into_inner);
     concealed.iter().fold(text.into_owned(), |text, secret| {
         text.replace(secret, REDACTED)
@@ -114,6 +129,14 @@ mod tests {
             (
                 "postgres://app:p@ss@db/app",
                 "postgres://app:[redacted]@db/app",
+            ),
+            (
+                "postgres://app:a/b#c d@e/f@db/app",
+                "postgres://app:[redacted]@db/app",
+            ),
+            (
+                "postgres://db:5432/app?user=a@b",
+                "postgres://db:5432/app?user=a@b",
             ),
             ("?password=hunter2&x=1", "?password=[redacted]&x=1"),
             (

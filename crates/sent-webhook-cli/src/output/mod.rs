@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use self::clean::clean;
 pub(crate) use self::{
-    clean::{conceal, excerpt, signing_secret_in},
+    clean::{conceal, excerpt, has_password, signing_secret_in},
     table::{Cell, fields, table},
 };
 use crate::Exit;

@@ -3,13 +3,19 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use sqlx::FromRow;
+use tokio::time::{Instant, sleep};
 
-use super::{COLUMNS, Entry, Inbox, JobId, JobState, Scope, entry::time};
+use super::{Entry, Inbox, JobId, JobState};
 use crate::{
     Error,
-    database::{BATCH, millis, on_pool, query},
+    backend::{Finished, Page},
+    executor::Operation,
+    scope::Scope,
+    time::{millis, timestamp},
 };
+
+/// Rows changed by one statement, so that it never holds SQLite's one lock for long.
+const BATCH_SIZE: i64 = 250;
 
 /// How many rows are in each state. [`Entry`] has an example.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,46 +36,41 @@ pub struct Counts {
 /// The rows for [`Inbox::list`]: by default, the newest 100. [`Entry`] has an example.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct ListFilter {
-    scope: Scope,
-    state: Option<JobState>,
-    before: i64,
-    limit: u32,
-}
+pub struct ListFilter(Page);
 
 impl Default for ListFilter {
     fn default() -> Self {
-        Self {
+        Self(Page {
             scope: Scope::default(),
             state: None,
             before: i64::MAX,
             limit: 100,
-        }
+        })
     }
 }
 
 impl ListFilter {
     /// Only rows in this state.
     pub fn state(mut self, state: JobState) -> Self {
-        self.state = Some(state);
+        self.0.state = Some(state);
         self
     }
 
     /// Only rows of this namespace, and of the tenants under it.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.scope = Scope::of(&namespace.into());
+        self.0.scope = Scope::of(&namespace.into());
         self
     }
 
     /// Only rows older than this one: give the last of one page to get the next.
     pub fn before(mut self, id: JobId) -> Self {
-        self.before = id.0;
+        self.0.before = id.0;
         self
     }
 
     /// At most this many rows. Each is read with its body.
     pub fn limit(mut self, rows: u32) -> Self {
-        self.limit = rows;
+        self.0.limit = rows.into();
         self
     }
 }
@@ -79,18 +80,19 @@ impl ListFilter {
     reason = "each fails only when the database does"
 )]
 impl Inbox {
-    /// Counts the rows of every namespace. It takes longer as the inbox grows.
+    /// Counts the rows. It takes longer as the inbox grows.
+    ///
+    /// This and the methods below cover every namespace, unless the handle came from
+    /// [`in_namespace`](Self::in_namespace).
     pub async fn counts(&self) -> Result<Counts, Error> {
-        const COUNT: &str =
-            "SELECT state, count(*), min(state_at) FROM sent_webhook_inbox GROUP BY state";
-        let rows: Vec<(String, i64, i64)> = on_pool!(&self.pool, |pool| sqlx::query_as(COUNT)
-            .fetch_all(pool)
-            .await?);
+        let rows = self
+            .executor
+            .run(Operation::SCAN, |db| db.counts(&self.scope));
         let mut counts = Counts::default();
-        for (state, count, earliest) in rows {
+        for (state, count, earliest) in rows.await? {
             *match JobState::read(&state)? {
                 JobState::Pending => {
-                    counts.next_due_at = Some(time(earliest));
+                    counts.next_due_at = Some(timestamp(earliest));
                     &mut counts.pending
                 }
                 JobState::Running => &mut counts.running,
@@ -103,38 +105,45 @@ impl Inbox {
 
     /// Lists rows, newest first.
     pub async fn list(&self, filter: &ListFilter) -> Result<Vec<Entry>, Error> {
-        let ListFilter {
+        let Some(scope) = self.scope.intersect(&filter.0.scope) else {
+            return Ok(Vec::new());
+        };
+        let page = &Page {
             scope,
-            before,
-            limit,
-            ..
-        } = filter;
-        let state = filter.state.map(|state| format!("AND state = '{state}'"));
-        let (within, state) = (scope.condition(), state.unwrap_or_default());
-        let select = format!(
-            "SELECT {COLUMNS} FROM sent_webhook_inbox
-             WHERE {within} AND id < {before} {state} ORDER BY id DESC LIMIT {limit}"
-        );
-        self.entries(&select, scope).await
+            ..filter.0.clone()
+        };
+        // No index has a state's rows in the order of their ids. A common state fills the page
+        // from the newest rows, and a rare one has few rows to sort.
+        let window = page.state.map_or(i64::MAX, |_| page.limit * 4 + 1000);
+        let mut ids = (self
+            .executor
+            .run(Operation::SCAN, |db| db.ids_by_age(page, window)))
+        .await?;
+        if let Some(state) = page.state.filter(|_| (ids.len() as i64) < page.limit) {
+            ids = (self
+                .executor
+                .run(Operation::SCAN, |db| db.ids_by_state(page, state)))
+            .await?;
+        }
+        let mut entries = self.entries(&ids).await?;
+        entries.retain(|entry| page.state.is_none_or(|state| entry.state() == state));
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.id()));
+        Ok(entries)
     }
 
     /// Reads one row.
     pub async fn get(&self, id: JobId) -> Result<Option<Entry>, Error> {
-        let select = format!("SELECT {COLUMNS} FROM sent_webhook_inbox WHERE id = {id}");
-        Ok(self.entries(&select, &Scope::default()).await?.pop())
+        let entry = self.entries(&[id.0]).await?.pop();
+        Ok(entry.filter(|entry| self.scope.covers(entry.namespace())))
     }
 
-    async fn entries(&self, select: &str, scope: &Scope) -> Result<Vec<Entry>, Error> {
-        let rows = on_pool!(&self.pool, |pool| {
-            let select = scope
-                .values()
-                .iter()
-                .fold(query!("{select}"), |q, value| q.bind(value));
-            select
-                .try_map(|row| FromRow::from_row(&row))
-                .fetch_all(pool)
-                .await?
-        });
+    pub(crate) async fn entries(&self, ids: &[i64]) -> Result<Vec<Entry>, Error> {
+        let operation = if ids.len() > 1000 {
+            Operation::SCAN
+        } else {
+            Operation::READ
+        };
+        let rows = self.executor.run(operation, |db| db.entries(ids)).await?;
         rows.into_iter().map(Entry::read).collect()
     }
 
@@ -143,66 +152,81 @@ impl Inbox {
     ///
     /// A done job repeats its effects. An attempt that is running can no longer complete it.
     pub async fn retry(&self, id: JobId) -> Result<bool, Error> {
-        Ok(self.make_due(&format!("= {id}")).await? > 0)
+        Ok(self.get(id).await?.is_some() && self.requeue(&[id.0], None).await? > 0)
     }
 
-    /// Does that for every dead row of every namespace, and returns how many there were.
+    /// Does that for every dead row, and returns how many there were.
     pub async fn retry_dead(&self) -> Result<u64, Error> {
         // Only those that are dead now, or jobs that die as fast as they return would never end.
-        let now = self.pool.dialect().now;
-        let started: (i64,) = on_pool!(&self.pool, |pool| {
-            query!("SELECT {now}")
-                .try_map(|row| FromRow::from_row(&row))
-                .fetch_one(pool)
-                .await?
-        });
-        let dead = self.finished(JobState::Dead, &started.0.to_string(), &Scope::default());
-        self.make_due(&dead).await
+        let rows = self.finished(JobState::Dead, Duration::ZERO).await?;
+        self.in_batches(rows, Action::Requeue).await
     }
 
-    async fn make_due(&self, ids: &str) -> Result<u64, Error> {
-        let now = self.pool.dialect().now;
-        let update = format!(
-            "UPDATE sent_webhook_inbox
-             SET state = 'pending', state_at = {now}, attempts = 0, token = NULL WHERE id {ids}"
-        );
-        let changed = self.pool.in_batches(&update, &[]).await?;
+    async fn requeue(&self, ids: &[i64], only: Option<Finished>) -> Result<u64, Error> {
+        let requeued = self
+            .executor
+            .run(Operation::WRITE, |db| db.requeue(ids, only));
+        let requeued = requeued.await?;
         self.arrivals.send_replace(());
-        Ok(changed)
+        Ok(requeued)
     }
 
-    /// Deletes the rows of every namespace that have been done for at least `age`, and returns
-    /// how many. A worker does this for its own, after its retention.
+    /// Deletes the rows that have been done for at least `age`, and returns how many. A worker
+    /// does this for its own namespace, after its retention.
     ///
     /// Their keys go with them, so a later copy of one of these events is stored as new.
     pub async fn prune(&self, age: Duration) -> Result<u64, Error> {
-        self.delete(JobState::Done, age, &Scope::default()).await
+        let rows = self.finished(JobState::Done, age).await?;
+        self.in_batches(rows, Action::Delete).await
     }
 
-    /// Deletes the rows of every namespace that have been dead for at least `age`, and returns
-    /// how many. Their events are lost.
+    /// Deletes the rows that have been dead for at least `age`, and returns how many. Their
+    /// events are lost.
     pub async fn prune_dead(&self, age: Duration) -> Result<u64, Error> {
-        self.delete(JobState::Dead, age, &Scope::default()).await
+        let rows = self.finished(JobState::Dead, age).await?;
+        self.in_batches(rows, Action::Delete).await
     }
 
-    pub(crate) async fn delete(
-        &self,
-        state: JobState,
-        age: Duration,
-        scope: &Scope,
-    ) -> Result<u64, Error> {
-        let until = format!("{} - {}", self.pool.dialect().now, millis(age));
-        let old = self.finished(state, &until, scope);
-        let delete = format!("DELETE FROM sent_webhook_inbox WHERE id {old}");
-        self.pool.in_batches(&delete, scope.values()).await
+    async fn finished(&self, state: JobState, age: Duration) -> Result<Finished, Error> {
+        let now = self.executor.run(Operation::READ, |db| db.now()).await?;
+        let until = now - millis(age);
+        Ok(Finished { state, until })
     }
 
-    /// Tests an id against one batch of the rows that reached `state` by the time `until`.
-    fn finished(&self, state: JobState, until: &str, scope: &Scope) -> String {
-        self.pool.dialect().among(&format!(
-            "SELECT id FROM sent_webhook_inbox
-             WHERE {} AND state = '{state}' AND state_at <= {until} ORDER BY state_at LIMIT {BATCH}",
-            scope.condition()
-        ))
+    /// Reads a batch with no lock and then changes it, so that passing over other namespaces'
+    /// rows holds up no push.
+    async fn in_batches(&self, rows: Finished, action: Action) -> Result<u64, Error> {
+        let (mut total, mut after) = (0, (i64::MIN, i64::MIN));
+        loop {
+            let next = self.executor.run(Operation::READ, move |db| {
+                db.finished(&self.scope, rows, after, BATCH_SIZE)
+            });
+            let next = next.await?;
+            let ids = &Vec::from_iter(next.iter().filter(|row| row.2).map(|row| row.1));
+            let started = Instant::now();
+            total += match action {
+                _ if ids.is_empty() => 0,
+                Action::Requeue => self.requeue(ids, Some(rows)).await?,
+                Action::Delete => {
+                    self.executor
+                        .run(Operation::WRITE, |db| db.delete(ids, rows))
+                        .await?
+                }
+            };
+            match next.last() {
+                Some(&(state_at, id, _)) if next.len() as i64 == BATCH_SIZE => {
+                    after = (state_at, id)
+                }
+                _ => return Ok(total),
+            }
+            // Other processes poll for SQLite's lock, so it has to be free for half of the time.
+            sleep(started.elapsed().min(Duration::from_millis(100))).await;
+        }
     }
+}
+
+#[derive(Clone, Copy)]
+enum Action {
+    Requeue,
+    Delete,
 }

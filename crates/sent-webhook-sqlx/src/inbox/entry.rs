@@ -4,7 +4,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use sent_webhook::{Event, event::InvalidJson};
 
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, backend::EntryRow, time::timestamp};
 
 /// A row's number in its inbox. It is never used again. [`Entry`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -106,28 +106,8 @@ pub struct Entry {
     event: OnceLock<Result<Event, InvalidJson>>,
 }
 
-pub(crate) const COLUMNS: &str =
-    "id, state, state_at, attempts, last_error, received_at, namespace, event_id, signed_id, body";
-
-pub(crate) type Columns = (
-    i64,
-    String,
-    i64,
-    i64,
-    Option<Vec<u8>>,
-    i64,
-    Vec<u8>,
-    Option<String>,
-    String,
-    Vec<u8>,
-);
-
-pub(super) fn time(millis: i64) -> Timestamp {
-    Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
-}
-
 impl Entry {
-    pub(crate) fn read(columns: Columns) -> Result<Self, Error> {
+    pub(crate) fn read(row: EntryRow) -> Result<Self, Error> {
         let (
             id,
             state,
@@ -139,15 +119,15 @@ impl Entry {
             event_id,
             signed_id,
             body,
-        ) = columns;
+        ) = row;
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         Ok(Self {
             id: JobId(id),
             state: JobState::read(&state)?,
-            state_at: time(state_at),
+            state_at: timestamp(state_at),
             attempts: attempts.try_into().unwrap_or(u32::MAX),
             last_error: error.map(text),
-            received_at: time(received_at),
+            received_at: timestamp(received_at),
             namespace: text(namespace),
             event_id,
             signed_id,

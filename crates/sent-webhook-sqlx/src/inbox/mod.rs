@@ -1,7 +1,6 @@
 mod admin;
+mod commit;
 mod entry;
-mod insert;
-mod scope;
 mod writer;
 
 use std::time::Duration;
@@ -15,18 +14,25 @@ pub use self::{
     entry::{Entry, JobId, JobState},
     writer::Pushed,
 };
-pub(crate) use self::{
-    entry::{COLUMNS, Columns},
+use crate::{
+    Error, Job, Pool, Worker,
+    backend::NewRow,
+    executor::{Executor, Operation},
+    schema::{self, IfMissing},
     scope::Scope,
+    time::CENTURY,
 };
-use crate::{Error, Job, Pool, Worker, database::IfMissing, error::within};
+
+/// How long closing waits for pushes, and then for connections that are in use.
+const CLOSE_PATIENCE: Duration = Duration::from_millis(750);
 
 /// Deliveries that are safely stored, and the state of the work on each.
 ///
 /// Clones are cheap, and share their commits. The [crate](crate) has an example.
 #[derive(Clone, Debug)]
 pub struct Inbox {
-    pool: Pool,
+    pub(crate) executor: Executor,
+    pub(crate) scope: Scope,
     writer: Writer,
     push_timeout: Duration,
     /// Wakes this process's workers, which would otherwise wait for their next poll.
@@ -41,7 +47,9 @@ impl Inbox {
     ///
     /// The URL is wrong, the database cannot be reached, or a later release has written to it.
     pub async fn connect(url: &str) -> Result<Self, Error> {
-        Ok(Self::new(Pool::connect(url, IfMissing::Create).await?))
+        Ok(Self::new(schema::connect(url, IfMissing::Create).await?)
+            .repaired()
+            .await)
     }
 
     /// Connects to an inbox that exists, and neither creates nor upgrades it: for tools that inspect one.
@@ -50,43 +58,91 @@ impl Inbox {
     ///
     /// As for [`connect`](Self::connect), or there is no inbox.
     pub async fn open(url: &str) -> Result<Self, Error> {
-        Ok(Self::new(Pool::connect(url, IfMissing::Refuse).await?))
+        Ok(Self::new(schema::connect(url, IfMissing::Refuse).await?))
     }
 
     /// Uses the application's pool, and creates the tables if they are missing.
     ///
-    /// A push is as durable as the pool's commits. On SQLite, set WAL, `synchronous = FULL` and a
-    /// busy timeout, as [`connect`](Self::connect) does.
+    /// Pushes and workers then share the pool with the application, so a pool that is used up
+    /// holds pushes back. On SQLite, a push is as durable as the pool's commits: set WAL and
+    /// `synchronous = FULL`, as [`connect`](Self::connect) does.
     ///
     /// # Errors
     ///
     /// The database cannot be reached, or a later release has written to it.
     pub async fn from_pool(pool: impl Into<Pool>) -> Result<Self, Error> {
-        let pool = pool.into();
-        pool.migrate(IfMissing::Create).await?;
-        Ok(Self::new(pool))
+        Ok(Self::new(schema::adopt(pool.into()).await?)
+            .repaired()
+            .await)
     }
 
-    fn new(pool: Pool) -> Self {
+    fn new(executor: Executor) -> Self {
         let arrivals = watch::Sender::new(());
         Self {
-            writer: Writer::spawn(pool.clone(), arrivals.clone()),
-            pool,
-            push_timeout: Duration::from_secs(10),
+            writer: Writer::spawn(executor.clone(), arrivals.clone()),
+            executor,
+            scope: Scope::default(),
+            push_timeout: Duration::from_secs(4),
             arrivals,
         }
     }
 
-    /// How long a push waits for its commit: 10 seconds unless set. Keep it under Sent's timeout.
-    #[must_use]
-    pub fn push_timeout(mut self, timeout: Duration) -> Self {
-        self.push_timeout = timeout;
+    /// After a restore, new ids could start again below the stored ones, where nothing conflicts.
+    async fn repaired(self) -> Self {
+        // A role that may not do this is told so by the first push that meets a conflict.
+        let advanced = self.executor.run(Operation::QUICK, |db| db.advance_ids());
+        advanced.await.ok();
         self
     }
 
+    /// How long a push waits for its commit (default: 4 s). Keep it under Sent's timeout, which
+    /// can be as short as 5 s.
+    #[must_use]
+    pub fn push_timeout(mut self, timeout: Duration) -> Self {
+        self.push_timeout = timeout.min(CENTURY);
+        self
+    }
+
+    /// A handle that sees only this namespace, and the tenants under it.
+    ///
+    /// That applies to its counts, listings, retries, pruning and workers. A push still goes to
+    /// its delivery's own namespace.
+    ///
+    /// ```no_run
+    /// # #[tokio::main] async fn main() -> Result<(), sent_webhook::BoxError> {
+    /// let inbox = sent_webhook_sqlx::Inbox::open("sqlite:inbox.db").await?;
+    /// let billing = inbox.in_namespace("billing");
+    /// println!("{} of {} run again", billing.retry_dead().await?, inbox.counts().await?.dead);
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        Self {
+            scope: Scope::of(namespace),
+            ..self.clone()
+        }
+    }
+
     /// The pool, for transactions that [complete a job](Job::commit).
+    ///
+    /// With [`connect`](Self::connect) it has 10 connections, and the inbox itself uses none of
+    /// them. It drops those that a failover has left read-only.
     pub fn pool(&self) -> &Pool {
-        &self.pool
+        self.executor.pool()
+    }
+
+    /// Closes the database, for this handle and all its clones. [`serve`](Self::serve) calls it.
+    ///
+    /// On SQLite, every commit is then in the main file. A pool given to
+    /// [`from_pool`](Self::from_pool) stays open.
+    ///
+    /// # Errors
+    ///
+    /// SQLite could not move its write-ahead log into the main file. Nothing is lost while the
+    /// two stay together.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.writer.close(CLOSE_PATIENCE).await;
+        self.executor.close(CLOSE_PATIENCE).await
     }
 
     /// Stores a delivery, and returns once it is committed. Concurrent pushes share a commit.
@@ -96,7 +152,8 @@ impl Inbox {
     /// It may not be stored, so answer with a 5xx: the database failed or is slow, or about 4,000
     /// pushes or 64 MiB are already waiting. The cause is logged.
     pub async fn push(&self, delivery: &Delivery) -> Result<Pushed, Error> {
-        let pushed = within(self.push_timeout, self.writer.push(delivery)).await;
+        let row = NewRow::new(delivery.clone());
+        let pushed = self.writer.push(row, self.push_timeout).await;
         pushed.inspect_err(|error| {
             let event_id = delivery.event_id();
             tracing::error!(%error, event_id, "the inbox failed to store a delivery");

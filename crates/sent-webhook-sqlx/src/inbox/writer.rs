@@ -1,19 +1,23 @@
-//! Group commit. One task writes whatever is waiting, so a lone push is not delayed, and the
+//! Group commit. One task takes whatever is waiting, so a lone push is not delayed, and the
 //! pushes that arrive during one commit share the next.
 
 use std::{sync::Arc, time::Duration};
 
-use sent_webhook::{Delivery, dedupe::Key};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use sent_webhook::Delivery;
+use tokio::{
+    sync::{Semaphore, TryAcquireError, mpsc, watch},
+    time::{Instant, timeout, timeout_at},
+};
 
-use super::insert::insert;
-use crate::{Error, ErrorKind, Pool, error::within};
+use super::commit::{Committer, Push};
+use crate::{Error, ErrorKind, backend::NewRow, executor::Executor};
 
 const QUEUE_BYTES: u32 = 64 * 1024 * 1024;
 /// Counted for each push besides its body, for the request that waits on it.
 const PUSH_BYTES: usize = 16 * 1024;
-const MOST_IN_A_COMMIT: usize = 256;
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BATCH_SIZE: usize = 256;
+/// After this long, later pushes stop waiting for a commit and take another connection.
+const SLOW_COMMIT: Duration = Duration::from_millis(250);
 
 /// What became of a push. Either way the event is stored, so answer with a 2xx.
 ///
@@ -34,23 +38,19 @@ pub(super) struct Writer {
     room: Arc<Semaphore>,
 }
 
-struct Push {
-    delivery: Delivery,
-    keys: [Key; 2],
-    reply: oneshot::Sender<Result<Pushed, Error>>,
-    _room: OwnedSemaphorePermit,
-}
-
 impl Writer {
     /// The task ends when the last clone is dropped and the queue is written.
-    pub(super) fn spawn(pool: Pool, arrivals: watch::Sender<()>) -> Self {
+    pub(super) fn spawn(executor: Executor, arrivals: watch::Sender<()>) -> Self {
         let (queue, mut waiting) = mpsc::unbounded_channel();
+        let committer = Arc::new(Committer::new(executor, arrivals));
         tokio::spawn(async move {
             let mut batch = Vec::new();
-            while waiting.recv_many(&mut batch, MOST_IN_A_COMMIT).await > 0 {
+            while waiting.recv_many(&mut batch, MAX_BATCH_SIZE).await > 0 {
                 let shared = batch.len() > 1;
-                commit(&pool, std::mem::take(&mut batch)).await;
-                arrivals.send_replace(());
+                let mut commit = Arc::clone(&committer).commit(std::mem::take(&mut batch));
+                if timeout(SLOW_COMMIT, &mut commit).await.is_err() {
+                    tokio::spawn(commit);
+                }
                 if shared {
                     // Under load, lets the tasks that are ready to push join the next commit.
                     tokio::task::yield_now().await;
@@ -61,42 +61,35 @@ impl Writer {
         Self { queue, room }
     }
 
-    pub(super) async fn push(&self, delivery: &Delivery) -> Result<Pushed, Error> {
-        let size = u32::try_from(delivery.body().len() + PUSH_BYTES).unwrap_or(u32::MAX);
-        let room = Arc::clone(&self.room).try_acquire_many_owned(size.min(QUEUE_BYTES));
-        let overloaded = |_| Error::new(ErrorKind::Overloaded, "too many pushes are waiting");
-        let (keys, (reply, pushed)) = (delivery.keys(), oneshot::channel());
-        let push = Push {
-            _room: room.map_err(overloaded)?,
-            delivery: delivery.clone(),
-            keys: [keys.event(), keys.signed()],
-            reply,
-        };
+    pub(super) async fn push(&self, row: NewRow, limit: Duration) -> Result<Pushed, Error> {
+        let room = Arc::clone(&self.room).try_acquire_many_owned(size(&row.delivery));
+        let room = room.map_err(|error| match error {
+            TryAcquireError::Closed => Error::closed(),
+            _ => Error::new(ErrorKind::Overloaded, "too many pushes are waiting"),
+        })?;
+        let deadline = Instant::now() + limit;
+        let (push, mut progress) = Push::new(row, deadline, room);
         self.queue.send(push).map_err(|_| Error::runtime_gone())?;
-        pushed.await.map_err(|_| Error::runtime_gone())?
+
+        // The last result to be sent stands, once the committer has dropped the push.
+        let ended = async { while progress.changed().await.is_ok() {} };
+        let in_time = timeout_at(deadline, ended).await.is_ok() && Instant::now() < deadline;
+        match (progress.borrow().clone(), in_time) {
+            (Some(Ok(pushed)), _) => Ok(pushed),
+            (Some(Err(error)), true) => Err(error),
+            (None, true) => Err(Error::runtime_gone()),
+            (last, false) => Err(Error::timed_out(limit, last.and_then(Result::err).as_ref())),
+        }
+    }
+
+    /// Refuses new pushes, once those that are waiting have ended or `patience` has run out.
+    pub(super) async fn close(&self, patience: Duration) {
+        let _all = timeout(patience, self.room.acquire_many(QUEUE_BYTES)).await;
+        self.room.close();
     }
 }
 
-async fn commit(pool: &Pool, mut batch: Vec<Push>) {
-    // In one order everywhere, or two receivers with the same events would deadlock.
-    batch.sort_by_key(|push| push.keys[0]);
-    let mut batches = vec![batch];
-    while let Some(mut batch) = batches.pop() {
-        let rows = Vec::from_iter(batch.iter().map(|push| (&push.delivery, push.keys)));
-        let mut inserted = within(COMMIT_TIMEOUT, insert(pool, &rows)).await;
-        if batch.len() > 1 && inserted.as_ref().is_err_and(Error::may_be_one_rows) {
-            // One row may be to blame. Halving finds it, and stores the others.
-            batches.extend([batch.split_off(batch.len() / 2), batch]);
-            continue;
-        }
-        for Push { keys, reply, .. } in batch {
-            let pushed = match inserted.as_mut().map(|inserted| inserted.remove(&keys)) {
-                Ok(true) => Ok(Pushed::Stored),
-                Ok(false) => Ok(Pushed::Duplicate),
-                Err(error) => Err(error.clone()),
-            };
-            // If the request has gone, Sent's retry will be a duplicate.
-            reply.send(pushed).ok();
-        }
-    }
+fn size(delivery: &Delivery) -> u32 {
+    let bytes = u32::try_from(delivery.body().len() + PUSH_BYTES);
+    bytes.unwrap_or(u32::MAX).min(QUEUE_BYTES)
 }

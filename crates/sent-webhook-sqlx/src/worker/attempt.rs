@@ -1,117 +1,127 @@
-//! One run of the handler, from its claim to its recorded result.
+//! What a worker knows about the jobs that it has claimed and not yet recorded.
 
 use std::{
-    any::Any, convert::Infallible, error::Error, future::pending, iter, sync::Arc, time::Duration,
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use tokio::{
-    task::JoinSet,
-    time::{Instant, sleep, timeout},
+    sync::{Notify, watch},
+    time::{Instant, timeout_at},
 };
-use tracing::Instrument;
+use tracing::Span;
 
-use super::{
-    Job, Worker,
-    job::{Commit, Shared},
-    lease::Lease,
-};
-use crate::Entry;
+use crate::{Entry, JobId, backend::Lease};
 
-const MAX_ERROR_BYTES: usize = 64 * 1024;
-const TRY_AGAIN: Duration = Duration::from_millis(500);
-
-pub(super) async fn run(worker: Arc<Worker>, entry: Entry, lease: Lease) {
-    let (job, attempt) = (lease.id.0, entry.attempts());
-    let span = tracing::info_span!("job", job, attempt, event_id = entry.event_id());
-    async move {
-        let commit = Shared::default();
-        let handled = tokio::select! {
-            handled = handle(&worker, Job::new(entry, lease, commit.clone())) => handled,
-            never = renew(&worker, lease) => match never {},
-        };
-        let result = match (commit.get(), handled) {
-            (Commit::Succeeded, Ok(())) => return tracing::debug!("completed a job"),
-            (Commit::Succeeded, Err(error)) => {
-                return tracing::warn!(error, "a job failed after its commit, and stays done");
-            }
-            // Completing it now would lose the effects that were rolled back.
-            (Commit::Started, Ok(())) => Err("the job's commit failed".to_owned()),
-            (_, handled) => handled,
-        };
-        record(&worker, lease, attempt, result).await;
-    }
-    .instrument(span)
-    .await;
+/// How far the handler got with [`Job::commit`](crate::Job::commit).
+#[derive(Clone, Copy)]
+pub(super) enum Commit {
+    NotAsked,
+    Started,
+    Succeeded,
 }
 
-async fn handle(worker: &Arc<Worker>, job: Job) -> Result<(), String> {
-    // In a task of its own, which contains a panic. The set cancels it when it is dropped.
-    let (mut task, shared) = (JoinSet::new(), Arc::clone(worker));
-    task.spawn(async move { (shared.handler)(job).await }.in_current_span());
-    let mut error = match timeout(worker.job_timeout, task.join_next()).await {
-        Ok(Some(Ok(Ok(())))) => return Ok(()),
-        Ok(Some(Ok(Err(error)))) => with_causes(&*error),
-        Ok(Some(Err(error))) if error.is_panic() => panic_text(&*error.into_panic()),
-        Ok(_) => "the job was cancelled".to_owned(),
-        Err(_) => format!("the job took over {:?}", worker.job_timeout),
-    };
-    error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
-    Err(error)
+pub(super) struct Attempt {
+    pub(super) lease: Lease,
+    pub(super) number: u32,
+    pub(super) span: Span,
+    /// The earliest that the lease can expire, or `None` once the row is known to be another's.
+    expires: watch::Sender<Option<Instant>>,
+    commit: Mutex<Commit>,
 }
 
-fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = iter::successors(Some(error), |&error| error.source());
-    chain
-        .map(ToString::to_string)
-        .fold(String::new(), |text, cause| match text.as_str() {
-            "" => cause,
-            _ if text.contains(&cause) => text,
-            _ => format!("{text}: {cause}"),
-        })
-}
-
-fn panic_text(panic: &(dyn Any + Send)) -> String {
-    let owned = panic.downcast_ref().map(String::as_str);
-    let text = owned.or(panic.downcast_ref().copied());
-    format!("the job panicked: {}", text.unwrap_or("with no message"))
-}
-
-async fn renew(worker: &Worker, lease: Lease) -> Infallible {
-    let mut pause = worker.lease / 3;
-    loop {
-        sleep(pause).await;
-        match lease.renew(worker.inbox.pool(), worker.lease).await {
-            Ok(true) => pause = worker.lease / 3,
-            // It is committed, or another's. The handler runs on, and the token fences it.
-            Ok(false) => return pending().await,
-            Err(error) => {
-                tracing::warn!(%error, "the worker failed to renew a lease");
-                pause = pause.min(TRY_AGAIN);
-            }
+impl Attempt {
+    pub(super) fn new(entry: &Entry, token: i64, expires: Instant) -> Self {
+        let (id, attempt) = (entry.id(), entry.attempts());
+        Self {
+            lease: Lease { id, token },
+            number: attempt,
+            span: tracing::info_span!("job", job = id.0, attempt, event_id = entry.event_id()),
+            expires: watch::Sender::new(Some(expires)),
+            commit: Mutex::new(Commit::NotAsked),
         }
+    }
+
+    pub(super) fn expires(&self) -> Option<Instant> {
+        *self.expires.borrow()
+    }
+
+    pub(super) fn extend(&self, until: Instant) {
+        self.expires
+            .send_modify(|expires| *expires = expires.and(Some(until)));
+    }
+
+    pub(super) fn lose(&self) {
+        self.expires.send_replace(None);
+    }
+
+    pub(super) async fn lost(&self) {
+        let mut changes = self.expires.subscribe();
+        while let Some(expires) = self.expires()
+            && timeout_at(expires, changes.changed()).await.is_ok()
+        {}
+    }
+
+    pub(super) fn commit(&self) -> Commit {
+        *self.commit.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn set_commit(&self, commit: Commit) {
+        *self.commit.lock().unwrap_or_else(PoisonError::into_inner) = commit;
     }
 }
 
-async fn record(worker: &Worker, lease: Lease, attempt: u32, result: Result<(), String>) {
-    let (pool, delay) = (worker.inbox.pool(), worker.delay_after(attempt));
-    // A short outage need not repeat a job. After a lease's time it is repeated anyway.
-    let give_up = Instant::now() + worker.lease;
-    let held = loop {
-        let recorded = match &result {
-            Ok(()) => lease.complete(pool).await,
-            Err(error) => lease.fail(pool, error, delay).await,
-        };
-        match recorded {
-            Ok(held) => break held,
-            Err(_) if Instant::now() < give_up => sleep(TRY_AGAIN).await,
-            Err(error) => return tracing::warn!(%error, "the worker failed to record a result"),
+/// An attempt takes up one of the worker's slots until its result is in the database, so a crash
+/// repeats no more jobs than the worker's concurrency.
+#[derive(Default)]
+pub(super) struct Attempts {
+    state: Mutex<State>,
+    pub(super) slot_freed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    /// The latest attempt at each job.
+    by_job: HashMap<JobId, Arc<Attempt>>,
+    slots_in_use: usize,
+}
+
+impl Attempts {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn insert(&self, attempt: &Arc<Attempt>) {
+        let mut state = self.state();
+        state.slots_in_use += 1;
+        // Someone has made the job due again while it ran.
+        if let Some(earlier) = state.by_job.insert(attempt.lease.id, Arc::clone(attempt)) {
+            earlier.lose();
         }
-    };
-    // As a string, the error is escaped: it may quote the event.
-    match (held, result, delay) {
-        (false, ..) => tracing::warn!("a job ended after its lease was lost"),
-        (true, Ok(()), _) => tracing::debug!("completed a job"),
-        (true, Err(error), Some(delay)) => tracing::warn!(error, ?delay, "a job failed"),
-        (true, Err(error), None) => tracing::error!(error, "a job is dead"),
+    }
+
+    pub(super) fn remove(&self, lease: Lease) {
+        let mut state = self.state();
+        state.slots_in_use -= 1;
+        if state
+            .by_job
+            .get(&lease.id)
+            .is_some_and(|latest| latest.lease == lease)
+        {
+            state.by_job.remove(&lease.id);
+        }
+        self.slot_freed.notify_one();
+    }
+
+    pub(super) fn slots_in_use(&self) -> usize {
+        self.state().slots_in_use
+    }
+
+    pub(super) fn contains(&self, id: JobId) -> bool {
+        self.state().by_job.contains_key(&id)
+    }
+
+    pub(super) fn all(&self) -> Vec<Arc<Attempt>> {
+        self.state().by_job.values().cloned().collect()
     }
 }

@@ -1,30 +1,42 @@
-use std::{
-    ops::Deref,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{fmt, ops::Deref, sync::Arc};
 
-use super::lease::{Lease, completion};
+use sqlx::{Database, Transaction};
+
+use super::attempt::{Attempt, Commit};
 use crate::{
     Entry, Error, ErrorKind,
-    database::{Dialect, query},
+    backend::{Backend, JobQueue, Lease},
 };
 
 /// One attempt at a row. It derefs to the [`Entry`], which has the event, bytes, ids and
 /// namespace. [`Worker`](crate::Worker) has an example.
-#[derive(Debug)]
 pub struct Job {
     entry: Entry,
-    lease: Lease,
-    commit: Shared,
+    attempt: Arc<Attempt>,
 }
 
 impl Job {
-    pub(super) fn new(entry: Entry, lease: Lease, commit: Shared) -> Self {
-        Self {
-            entry,
-            lease,
-            commit,
-        }
+    pub(super) fn new(entry: Entry, attempt: Arc<Attempt>) -> Self {
+        Self { entry, attempt }
+    }
+
+    /// Ends once another attempt has the job, or may have: the worker could not renew the lease
+    /// in time. The handler is not cancelled then, so use this to stop work that must not overlap.
+    ///
+    /// ```no_run
+    /// use sent_webhook::BoxError;
+    /// use sent_webhook_sqlx::Job;
+    ///
+    /// # async fn upload(_: &[u8]) -> Result<(), BoxError> { Ok(()) }
+    /// async fn work(job: Job) -> Result<(), BoxError> {
+    ///     tokio::select! {
+    ///         uploaded = upload(job.body()) => uploaded,
+    ///         () = job.lease_lost() => Err("another worker may have this job".into()),
+    ///     }
+    /// }
+    /// ```
+    pub async fn lease_lost(&self) {
+        self.attempt.lost().await;
     }
 
     /// Completes the job inside `transaction` and commits it, so that its effects happen exactly
@@ -57,9 +69,9 @@ impl Job {
     /// Another attempt has taken the job over, or the database failed. Either the effects and the
     /// completion both stand, or neither does.
     pub async fn commit(self, transaction: impl JobTransaction) -> Result<(), Error> {
-        self.commit.set(Commit::Started);
-        transaction.complete(self.lease).await?;
-        self.commit.set(Commit::Succeeded);
+        self.attempt.set_commit(Commit::Started);
+        transaction.complete(self.attempt.lease).await?;
+        self.attempt.set_commit(Commit::Succeeded);
         Ok(())
     }
 }
@@ -72,6 +84,14 @@ impl Deref for Job {
     }
 }
 
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job")
+            .field("entry", &self.entry)
+            .finish_non_exhaustive()
+    }
+}
+
 /// A [`sqlx::Transaction`] on either database. [`Job::commit`] has an example.
 pub trait JobTransaction: Sealed {}
 
@@ -79,49 +99,31 @@ pub trait Sealed {
     fn complete(self, lease: Lease) -> impl Future<Output = Result<(), Error>> + Send;
 }
 
-macro_rules! transaction {
-    ($database:ty, $dialect:expr) => {
-        impl JobTransaction for sqlx::Transaction<'_, $database> {}
+async fn complete<D: Database<Connection: Backend>>(
+    mut transaction: Transaction<'_, D>,
+    lease: Lease,
+) -> Result<(), Error> {
+    if !JobQueue::complete(&mut *transaction, lease).await? {
+        transaction.rollback().await?;
+        let message = "another attempt has the job, so this one was rolled back";
+        return Err(Error::new(ErrorKind::LeaseLost, message));
+    }
+    Ok(transaction.commit().await?)
+}
 
-        impl Sealed for sqlx::Transaction<'_, $database> {
-            async fn complete(mut self, lease: Lease) -> Result<(), Error> {
-                let update = query!("{}", completion(&$dialect))
-                    .bind(lease.id.0)
-                    .bind(lease.token);
-                if update.execute(&mut *self).await?.rows_affected() == 0 {
-                    self.rollback().await?;
-                    let message = "another attempt has the job, so this one was rolled back";
-                    return Err(Error::new(ErrorKind::LeaseLost, message));
-                }
-                Ok(self.commit().await?)
+macro_rules! job_transaction {
+    ($database:ty) => {
+        impl JobTransaction for Transaction<'_, $database> {}
+
+        impl Sealed for Transaction<'_, $database> {
+            fn complete(self, lease: Lease) -> impl Future<Output = Result<(), Error>> + Send {
+                complete(self, lease)
             }
         }
     };
 }
 
 #[cfg(feature = "sqlite")]
-transaction!(sqlx::Sqlite, Dialect::SQLITE);
+job_transaction!(sqlx::Sqlite);
 #[cfg(feature = "postgres")]
-transaction!(sqlx::Postgres, Dialect::POSTGRES);
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) enum Commit {
-    #[default]
-    NotAsked,
-    Started,
-    Succeeded,
-}
-
-/// How far the handler got with [`Job::commit`], for the worker to read.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Shared(Arc<Mutex<Commit>>);
-
-impl Shared {
-    fn set(&self, commit: Commit) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = commit;
-    }
-
-    pub(super) fn get(&self) -> Commit {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+job_transaction!(sqlx::Postgres);

@@ -1,19 +1,20 @@
-mod attempt;
-mod job;
-mod lease;
-mod schedule;
+//! A running worker is four loops that share its [`Attempts`](attempt::Attempts): one claims
+//! jobs, one records their results, one renews their leases, and one prunes. Each talks to the
+//! database in batches. The handlers run in tasks of their own.
 
-use std::{fmt, pin::Pin, sync::Arc, time::Duration};
+mod attempt;
+mod claim;
+mod handler;
+mod job;
+mod record;
+mod run;
+
+use std::{fmt, future::pending, pin::Pin, time::Duration};
 
 use sent_webhook::BoxError;
 
 pub use self::job::{Job, JobTransaction};
-use self::schedule::Schedule;
-use crate::{
-    Error, Inbox, JobState,
-    database::{CENTURY, PRUNE_EVERY},
-    inbox::Scope,
-};
+use crate::{Error, Inbox, time::CENTURY};
 
 type Work = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
 
@@ -46,7 +47,6 @@ type Work = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
 pub struct Worker {
     inbox: Inbox,
     handler: Box<dyn Fn(Job) -> Work + Send + Sync>,
-    scope: Scope,
     concurrency: usize,
     max_attempts: u32,
     first_delay: Duration,
@@ -62,7 +62,6 @@ impl Worker {
         Self {
             inbox,
             handler: Box::new(handler),
-            scope: Scope::default(),
             concurrency: 4,
             max_attempts: 12,
             first_delay: Duration::from_secs(5),
@@ -77,7 +76,7 @@ impl Worker {
     /// Takes only the jobs of this namespace, and of the tenants under it. Unless set, it takes
     /// all, so consumers that share an inbox must each set theirs.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.scope = Scope::of(&namespace.into());
+        self.inbox = self.inbox.in_namespace(&namespace.into());
         self
     }
 
@@ -111,7 +110,7 @@ impl Worker {
 
     /// How long an attempt may take before it is cancelled and fails: 15 minutes unless set.
     pub fn job_timeout(mut self, timeout: Duration) -> Self {
-        self.job_timeout = timeout;
+        self.job_timeout = timeout.min(CENTURY);
         self
     }
 
@@ -132,21 +131,10 @@ impl Worker {
     /// Works until `stop` ends, then finishes the jobs that have started. While the database is
     /// down, it logs that and keeps trying.
     ///
-    /// Dropping this future cancels those jobs, which run again when their leases end.
+    /// Dropping this future cancels those jobs, which run again when their leases end. To put a
+    /// limit on stopping, use [`Inbox::serve`].
     pub async fn run(self, stop: impl Future) {
-        let worker = Arc::new(self);
-        let prune = async {
-            loop {
-                if let Err(error) = worker.prune().await {
-                    tracing::warn!(%error, "the worker failed to prune");
-                }
-                tokio::time::sleep(PRUNE_EVERY).await;
-            }
-        };
-        tokio::select! {
-            () = Schedule::new(&worker).run(stop) => {}
-            () = prune => {}
-        }
+        self.run_with_grace(stop, pending()).await;
     }
 
     /// Works until no job is due, prunes, and returns how many attempts it made. This suits a
@@ -156,16 +144,7 @@ impl Worker {
     ///
     /// The database failed. A job that fails is no error here.
     pub async fn drain(self) -> Result<u64, Error> {
-        let worker = Arc::new(self);
-        let attempts = Schedule::new(&worker).drain().await?;
-        worker.prune().await?;
-        Ok(attempts)
-    }
-
-    async fn prune(&self) -> Result<u64, Error> {
-        self.inbox
-            .delete(JobState::Done, self.retention, &self.scope)
-            .await
+        self.run_until_idle().await
     }
 
     /// The wait before the attempt after this one, or `None` if this was the last.
@@ -175,7 +154,7 @@ impl Worker {
             .saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1)));
         let delay = doubled
             .min(self.longest_delay)
-            .mul_f64(1.0 - fastrand::f64() / 2.0);
+            .mul_f64(1.0 - rand::random::<f64>() / 2.0);
         (attempt < self.max_attempts).then_some(delay)
     }
 }

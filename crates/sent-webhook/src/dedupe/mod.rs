@@ -80,7 +80,7 @@ pub struct Claim {
 }
 
 /// Longer times are cut to this, so that no store's arithmetic overflows.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+pub(crate) const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 impl Claim {
     /// A claim with a fresh token. Times over a hundred years count as that.

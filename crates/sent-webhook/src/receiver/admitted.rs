@@ -122,6 +122,7 @@ impl Trace {
                     event = delivery.and_then(|d| Some(d.event().ok()?.name())),
                     event_id = delivery.and_then(Delivery::event_id),
                     namespace = delivery.map(Delivery::namespace).filter(|n| !n.is_empty()),
+                    store_failed = delivery.is_some_and(Delivery::store_failed).then_some(true),
                     $($message)*
                 )
             };

@@ -20,7 +20,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnStoreFailure {
-    /// The handler runs, with a warning in the log. A duplicate or a replay can get in.
+    /// The handler runs, with a warning in the log. A duplicate or a replay can get in, and
+    /// [`Delivery::store_failed`](crate::Delivery::store_failed) tells the handler so.
     Handle,
     /// It gets 503 `store_unavailable`. An outage longer than Sent's retries loses events.
     Refuse,
@@ -48,12 +49,13 @@ pub(super) enum Verdict {
 impl Dedupe {
     pub(super) async fn claim(self: &Arc<Self>, keys: Keys) -> Verdict {
         let policy = &self.policy;
-        let mut guard = ClaimGuard {
+        let new_guard = || ClaimGuard {
             dedupe: Arc::clone(self),
             claim: Claim::new(keys, policy.lease, policy.retention),
             owed: None,
             store_failed: false,
         };
+        let mut guard = new_guard();
         let mut waiting_since = None;
         let mut pause = FIRST_PAUSE;
         loop {
@@ -73,6 +75,9 @@ impl Dedupe {
                 // The store has just said that a copy is running, and one failure does not undo that.
                 Err(error) if waiting_since.is_some() => {
                     tracing::warn!(%error, "the dedupe store failed while a copy was waiting");
+                    // That claim may land after all, and would then hold this request back too.
+                    // Dropping its guard releases it, and the next has a token of its own.
+                    guard = new_guard();
                 }
                 Err(error) => {
                     tracing::warn!(%error, "the dedupe store failed to claim an event");
@@ -111,7 +116,7 @@ pub(super) struct ClaimGuard {
     claim: Claim,
     /// What the store must still be told.
     owed: Option<Settlement>,
-    store_failed: bool,
+    pub(super) store_failed: bool,
 }
 
 impl ClaimGuard {

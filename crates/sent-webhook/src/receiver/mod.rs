@@ -144,7 +144,12 @@ impl Receiver {
         let claim = match &self.0.dedupe {
             None => None,
             Some(dedupe) => match dedupe.claim(delivery.keys()).await {
-                Verdict::Handle(claim) => Some(claim),
+                Verdict::Handle(claim) => {
+                    if claim.store_failed {
+                        delivery.set_store_failed();
+                    }
+                    Some(claim)
+                }
                 Verdict::Reply(reply) => return Err(trace.reply(Some(&delivery), reply)),
             },
         };

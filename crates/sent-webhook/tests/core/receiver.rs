@@ -172,6 +172,7 @@ enum Act {
     Fail,
     Hang,
     InProgressThenFail,
+    InProgressButSecondHangs,
 }
 
 /// Does as it is told on `claim` and on `settle`, and records the calls.
@@ -197,7 +198,10 @@ impl Scripted {
             Act::Answer(status) => Ok(status),
             Act::InProgressThenFail if self.calls() == "claim" => Ok(ClaimStatus::InProgress),
             Act::Fail | Act::InProgressThenFail => Err("down".into()),
-            Act::Hang => pending().await,
+            Act::InProgressButSecondHangs if self.calls() != "claim, claim" => {
+                Ok(ClaimStatus::InProgress)
+            }
+            Act::Hang | Act::InProgressButSecondHangs => pending().await,
         }
     }
 }
@@ -279,6 +283,26 @@ async fn a_store_that_fails_during_the_wait_does_not_let_the_copy_run() {
     let receiver = store.receiver().wait_for_copy(MOMENT).build();
     assert_eq!(send(&receiver, &v2("a", BODY), BODY).await, "in_progress");
     assert!(store.calls().ends_with("claim, detached Release"));
+}
+
+#[tokio::test]
+async fn a_waiting_copy_releases_each_claim_whose_answer_it_missed() {
+    let store = Scripted::new(Act::InProgressButSecondHangs, Act::Fail);
+    let receiver = store.receiver().wait_for_copy(10 * MOMENT).build();
+    assert_eq!(send(&receiver, &v2("a", BODY), BODY).await, "in_progress");
+    assert!(store.calls().starts_with("claim, claim, detached Release"));
+}
+
+#[tokio::test]
+async fn the_handler_can_tell_that_the_store_failed() {
+    for (act, failed) in [
+        (Act::Fail, true),
+        (Act::Answer(ClaimStatus::Claimed), false),
+    ] {
+        let receiver = Scripted::new(act, Act::Fail).receiver().build();
+        let admitted = receiver.admit("/", &v2("a", BODY), BODY).await.unwrap();
+        assert_eq!(admitted.delivery().store_failed(), failed);
+    }
 }
 
 #[tokio::test]

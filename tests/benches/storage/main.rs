@@ -1,23 +1,27 @@
-//! The inbox's group commit, and the cost of a claim as the table grows.
+//! The inbox's group commit, a push's latency, and costs as the table grows.
 //!
 //! ```sh
-//! .ci/with-postgres cargo bench -p sent-webhook-tests --bench storage [-- push|claim]
+//! .ci/with-postgres cargo bench -p sent-webhook-tests --bench storage [-- push|latency|growth]
 //! ```
+
+mod growth;
+mod latency;
 
 use std::{
     env,
-    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
-use sent_webhook::{BoxError, Delivery, testing::Sample};
+use sent_webhook::{Delivery, testing::Sample};
 use sent_webhook_sqlx::{Inbox, Pool, Pushed};
 use sent_webhook_tests::{
     database::{Database, Engine},
     race::{Contender, race, wanted},
 };
 use tokio::runtime::Runtime;
+
+type On<'a> = (&'a Runtime, Engine);
 
 const COLUMNS: &str = "sent_webhook_inbox
     (state, state_at, received_at, event_key, signed_key, namespace, consumer, signed_id, body)";
@@ -31,7 +35,7 @@ fn deliveries(count: usize) -> Vec<Delivery> {
 async fn empty(engine: Engine) -> (Database, Inbox) {
     let database = Database::new(engine).await;
     let inbox = Inbox::connect(&database.url).await.unwrap();
-    (database, inbox)
+    (database, inbox.push_timeout(Duration::from_secs(60)))
 }
 
 async fn push(inbox: Inbox, delivery: Delivery) {
@@ -105,70 +109,6 @@ fn pushes(on: (&Runtime, Engine)) {
     results.ratio("1 pushing", "1 with a commit each");
 }
 
-const JOBS: usize = 30;
-
-/// Times a worker's claim and completion, on a table that is filled with `rows` in `state`.
-fn claimer<'a>(
-    name: &'static str,
-    (runtime, engine): (&'a Runtime, Engine),
-    rows: usize,
-    state: &str,
-) -> Contender<'a> {
-    let (database, inbox) = runtime.block_on(empty(engine));
-    let key = database.either("CAST(printf('%016d', n) AS BLOB)", "int8send(n)");
-    let (none, body) = database.either(("x''", "zeroblob(450)"), ("''", "repeat('x', 450)::bytea"));
-    let second = jiff::Timestamp::now().as_millisecond() - 1000;
-    runtime.block_on(database.execute(&format!(
-        "WITH RECURSIVE numbers (n) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT n + 1 FROM numbers WHERE n < {rows})
-         INSERT INTO {COLUMNS} SELECT '{state}', {second}, 0, {key}, {key}, {none}, {none}, '', {body} FROM numbers"
-    )));
-    let run = move || {
-        // It owns the files.
-        let _ = &database;
-        runtime.block_on(async {
-            join_all(
-                deliveries(JOBS)
-                    .into_iter()
-                    .map(|delivery| push(inbox.clone(), delivery)),
-            )
-            .await;
-            let (starts, enough) = (
-                Arc::new(Mutex::new(Vec::new())),
-                Arc::new(tokio::sync::Notify::new()),
-            );
-            let (record, stop) = (Arc::clone(&starts), Arc::clone(&enough));
-            let worker = inbox.worker(move |_| {
-                let mut starts = record.lock().unwrap();
-                starts.push(Instant::now());
-                if starts.len() == JOBS {
-                    stop.notify_one();
-                }
-                async { Ok::<_, BoxError>(()) }
-            });
-            worker.concurrency(1).run(enough.notified()).await;
-            let starts = starts.lock().unwrap();
-            (starts[JOBS - 1] - starts[0]) / (JOBS - 1) as u32
-        })
-    };
-    (name, Box::new(run) as Box<dyn FnMut() -> Duration>)
-}
-
-fn claims(on: (&Runtime, Engine)) {
-    let contenders = vec![
-        claimer("a thousand done", on, 1000, "done"),
-        claimer("a million done", on, 1_000_000, "done"),
-        claimer("a thousand pending", on, 1000, "pending"),
-        claimer("a million pending", on, 1_000_000, "pending"),
-    ];
-    let results = race(
-        &format!("A job claimed and completed in {:?}", on.1),
-        30,
-        contenders,
-    );
-    results.ratio("a million done", "a thousand done");
-    results.ratio("a million pending", "a thousand pending");
-}
-
 fn main() {
     let runtime = Runtime::new().unwrap();
     let _entered = runtime.enter();
@@ -178,10 +118,11 @@ fn main() {
             continue;
         }
         for (name, section) in [
-            ("push", pushes as fn((&Runtime, Engine))),
-            ("claim", claims),
+            ("push", pushes as fn(On)),
+            ("latency", latency::run),
+            ("growth", growth::run),
         ] {
-            if wanted(name) {
+            if wanted(&format!("{name}-{engine:?}")) {
                 section((&runtime, engine));
             }
         }

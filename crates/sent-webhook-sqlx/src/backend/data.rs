@@ -1,0 +1,143 @@
+//! What the operations take and return.
+
+use std::{sync::Arc, time::Duration};
+
+use sent_webhook::Delivery;
+
+use crate::{
+    JobId, JobState,
+    scope::{Scope, consumer},
+    time::millis,
+};
+
+/// A row of the inbox, as [`entry_columns!`] lists it.
+pub(crate) type EntryRow = (
+    i64,
+    String,
+    i64,
+    i64,
+    Option<Vec<u8>>,
+    i64,
+    Vec<u8>,
+    Option<String>,
+    String,
+    Vec<u8>,
+);
+
+pub(crate) type KeyBytes = [u8; 16];
+
+pub(crate) struct NewRow {
+    pub(crate) delivery: Delivery,
+    pub(crate) event_key: KeyBytes,
+    pub(crate) signed_key: KeyBytes,
+}
+
+impl NewRow {
+    pub(crate) fn new(delivery: Delivery) -> Self {
+        let keys = delivery.keys();
+        Self {
+            delivery,
+            event_key: *keys.event().as_bytes(),
+            signed_key: *keys.signed().as_bytes(),
+        }
+    }
+
+    /// `event_key`, `signed_key`, `namespace`, `consumer` and `body`.
+    pub(super) fn byte_columns(&self) -> [&[u8]; 5] {
+        let namespace = self.delivery.namespace();
+        [
+            &self.event_key,
+            &self.signed_key,
+            namespace.as_bytes(),
+            consumer(namespace).as_bytes(),
+            self.delivery.body(),
+        ]
+    }
+}
+
+/// One page of a listing, newest first.
+#[derive(Clone, Debug)]
+pub(crate) struct Page {
+    pub(crate) scope: Scope,
+    pub(crate) state: Option<JobState>,
+    pub(crate) before: i64,
+    pub(crate) limit: i64,
+}
+
+/// The rows that reached `state` no later than `until`.
+#[derive(Clone, Copy)]
+pub(crate) struct Finished {
+    pub(crate) state: JobState,
+    pub(crate) until: i64,
+}
+
+/// A place in the index of states: `state_at` and `id`.
+pub(crate) type Position = (i64, i64);
+
+/// The pending jobs that a claim may take.
+pub(crate) struct Due {
+    pub(crate) scope: Scope,
+    /// Jobs that were due before this time are passed over.
+    pub(crate) from: i64,
+    pub(crate) limit: i64,
+}
+
+/// One attempt's hold on a row. Every change after the claim is fenced by the token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Lease {
+    pub(crate) id: JobId,
+    pub(crate) token: i64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Change {
+    pub(crate) lease: Lease,
+    pub(crate) transition: Transition,
+}
+
+#[derive(Clone)]
+pub(crate) enum Transition {
+    Renew(Duration),
+    Complete,
+    Retry {
+        delay: Duration,
+        error: Arc<str>,
+    },
+    DeadLetter {
+        error: Arc<str>,
+    },
+    /// Gives the job back, with its attempt and its place in the queue.
+    Release,
+}
+
+impl Transition {
+    pub(super) fn state(&self) -> JobState {
+        match self {
+            Self::Renew(_) => JobState::Running,
+            Self::Complete => JobState::Done,
+            Self::Retry { .. } | Self::Release => JobState::Pending,
+            Self::DeadLetter { .. } => JobState::Dead,
+        }
+    }
+
+    /// The new `state_at`, in milliseconds from now. `None` stands for the row's `received_at`.
+    pub(super) fn delay(&self) -> Option<i64> {
+        match self {
+            Self::Renew(delay) | Self::Retry { delay, .. } => Some(millis(*delay)),
+            Self::Complete | Self::DeadLetter { .. } => Some(0),
+            Self::Release => None,
+        }
+    }
+
+    /// How many attempts the job gets back.
+    pub(super) fn refund(&self) -> i64 {
+        matches!(self, Self::Release).into()
+    }
+
+    pub(super) fn error(&self) -> Option<&[u8]> {
+        match self {
+            Self::Retry { error, .. } | Self::DeadLetter { error } => Some(error.as_bytes()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Opens the file, and shares its one write lock so that pushes come first.
+
+use std::{sync::Arc, time::Duration};
+
+use sqlx::{
+    ConnectOptions, Connection, Executor, Sqlite, SqliteConnection, SqlitePool,
+    error::DatabaseError,
+    query_scalar,
+    sqlite::{SqliteConnectOptions, SqliteError, SqlitePoolOptions, SqliteSynchronous},
+};
+use tokio::{
+    sync::{Mutex, RwLock},
+    time::{sleep, timeout},
+};
+
+use super::files::Files;
+use crate::{
+    Error, ErrorKind,
+    backend::{Driver, Fault, Result},
+    executor::{Access, Lane},
+    schema::IfMissing,
+};
+
+/// Reads the schema too, which is what opens the write-ahead log.
+const FILE_NAME: &str = "SELECT file FROM pragma_database_list
+                         WHERE name = 'main' AND (SELECT count(*) FROM sqlite_schema) >= 0";
+
+/// A job gives way to pushes for no longer than this, since it may hold the lock that they need.
+const MAX_YIELD_TO_PUSHES: Duration = Duration::from_millis(50);
+
+pub(crate) struct SqliteDriver {
+    options: SqliteConnectOptions,
+    files: Files,
+    /// Stays open, so that SQLite itself never deletes the write-ahead log, and closes last.
+    anchor: Mutex<Option<SqliteConnection>>,
+    /// SQLite's writers poll for its lock, so a busy one starves the rest. Ours queue here.
+    write_lock: Mutex<()>,
+    /// Lets only one writer that is not a push into that queue.
+    background: Mutex<()>,
+    /// Held for reading by each push.
+    pushes: Arc<RwLock<()>>,
+}
+
+impl SqliteDriver {
+    /// Returns the driver, a first connection of its own, and a pool for jobs.
+    pub(crate) async fn open(
+        url: &str,
+        if_missing: IfMissing,
+    ) -> Result<(Self, SqliteConnection, SqlitePool)> {
+        let options = (url.parse::<SqliteConnectOptions>()?)
+            .create_if_missing(if_missing == IfMissing::Create)
+            .synchronous(SqliteSynchronous::Full)
+            // A shared commit writes a hundred pages, so the default of 1000 checkpoints too often.
+            .pragma("wal_autocheckpoint", "4000")
+            .busy_timeout(Duration::from_secs(30));
+        let file = options.get_filename();
+        let cannot_open = |error: Error| match if_missing {
+            IfMissing::Refuse if !file.exists() => Error::new(
+                ErrorKind::NotFound,
+                format!("cannot open {file:?}: {error}"),
+            ),
+            _ => error.context(format_args!("cannot open {file:?}")),
+        };
+        let opened = async {
+            let mut anchor = options.connect().await?;
+            if if_missing == IfMissing::Create {
+                switch_to_wal(&mut anchor).await?;
+            }
+            let path: String = query_scalar(FILE_NAME).fetch_one(&mut anchor).await?;
+            Ok((anchor, path))
+        };
+        let (anchor, path) = opened.await.map_err(cannot_open)?;
+
+        // By its full path, in case the working directory changes.
+        let options = options
+            .filename(&path)
+            .create_if_missing(false)
+            .shared_cache(false);
+        let driver = Self {
+            anchor: Mutex::new(Some(anchor)),
+            ..Self::new(
+                // The executor polls more often than SQLite would.
+                options.clone().busy_timeout(Duration::ZERO),
+                Files::watch(["", "-wal", "-shm"].map(|suffix| format!("{path}{suffix}"))),
+            )
+        };
+        let first = options.connect().await?;
+        let pool = driver.job_pool(options);
+        Ok((driver, without_busy_timeout(first).await?, pool))
+    }
+
+    pub(crate) async fn for_pool(pool: &SqlitePool) -> Result<Self> {
+        let path: String = query_scalar(FILE_NAME).fetch_one(pool).await?;
+        Ok(Self::new(
+            (*pool.connect_options()).clone(),
+            Files::watch([path]),
+        ))
+    }
+
+    fn new(options: SqliteConnectOptions, files: Files) -> Self {
+        Self {
+            options,
+            files,
+            anchor: Mutex::default(),
+            write_lock: Mutex::default(),
+            background: Mutex::default(),
+            pushes: Arc::default(),
+        }
+    }
+
+    fn job_pool(&self, options: SqliteConnectOptions) -> SqlitePool {
+        let pushes = Arc::clone(&self.pushes);
+        SqlitePoolOptions::new()
+            // No network can have dropped one of these connections.
+            .test_before_acquire(false)
+            .before_acquire(move |_, _| {
+                let pushes = Arc::clone(&pushes);
+                Box::pin(async move {
+                    timeout(MAX_YIELD_TO_PUSHES, pushes.write()).await.ok();
+                    Ok(true)
+                })
+            })
+            .connect_lazy_with(options)
+    }
+}
+
+impl Driver for SqliteDriver {
+    type Database = Sqlite;
+
+    const NETWORKED: bool = false;
+
+    async fn connect(&self) -> Result<SqliteConnection> {
+        self.files.check()?;
+        Ok(self.options.connect().await?)
+    }
+
+    fn begin(&self, access: Access) -> Option<&str> {
+        // A deferred transaction fails midway if another writes before it does.
+        (access == Access::Transaction).then_some("BEGIN IMMEDIATE")
+    }
+
+    async fn announce(&self, lane: Lane) -> impl Send {
+        match lane {
+            Lane::Request => Some(self.pushes.read().await),
+            _ => None,
+        }
+    }
+
+    async fn turn(&self, lane: Lane, access: Access) -> impl Send {
+        let background = match (lane, access) {
+            (_, Access::Read) => return None,
+            (Lane::Request, _) => None,
+            _ => Some(self.background.lock().await),
+        };
+        Some((self.write_lock.lock().await, background))
+    }
+
+    fn check_storage(&self) -> Result<()> {
+        self.files.check()
+    }
+
+    async fn retire(&self, _: &mut SqliteConnection) {}
+
+    /// Leaves every commit in the main file, so that a copy of that file alone is whole.
+    async fn close(&self) -> Result<()> {
+        let Some(mut anchor) = self.anchor.lock().await.take() else {
+            return Ok(());
+        };
+        // Another process may be using the log, and will then move the rest when it closes.
+        anchor
+            .execute("PRAGMA busy_timeout = 500; PRAGMA wal_checkpoint(TRUNCATE)")
+            .await?;
+        Ok(anchor.close().await?)
+    }
+}
+
+async fn without_busy_timeout(mut connection: SqliteConnection) -> Result<SqliteConnection> {
+    connection.execute("PRAGMA busy_timeout = 0").await?;
+    Ok(connection)
+}
+
+/// The mode stays with the file. Unlike other writes, changing it does not wait for a second
+/// process that is doing the same.
+async fn switch_to_wal(connection: &mut SqliteConnection) -> Result<()> {
+    loop {
+        let mode = query_scalar::<_, String>("PRAGMA journal_mode = WAL");
+        match mode.fetch_one(&mut *connection).await.map_err(Error::from) {
+            Ok(mode) if mode == "wal" => return Ok(()),
+            Ok(_) => {
+                let message = "this SQLite database cannot keep a write-ahead log: name a file on \
+                               a local disk, or a temporary file in tests";
+                return Err(Error::new(ErrorKind::InvalidUrl, message));
+            }
+            Err(error) if error.fault() == Fault::Busy => sleep(Duration::from_millis(5)).await,
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Goes by the primary result code.
+pub(in crate::backend) fn classify(error: &SqliteError) -> (Fault, Option<&'static str>) {
+    let extended = error.code().and_then(|code| code.parse::<u16>().ok());
+    match extended.map(|code| code & 0xff) {
+        Some(5 | 6) => (
+            Fault::Busy,
+            Some("another transaction holds SQLite's write lock"),
+        ),
+        Some(8) => (
+            Fault::Permanent,
+            Some("the file and its folder must both be writable"),
+        ),
+        Some(10) => (
+            Fault::Permanent,
+            Some("the disk is full or failing, or the process has a limit on file size"),
+        ),
+        Some(14) => (
+            Fault::Permanent,
+            Some("check that its folder exists and is writable, and the limit on open files"),
+        ),
+        // A corrupt file, or one that is no database.
+        Some(11 | 26) => (Fault::Permanent, None),
+        _ => (Fault::Rejected, None),
+    }
+}

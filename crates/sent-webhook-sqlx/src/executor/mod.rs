@@ -1,0 +1,137 @@
+//! Runs one operation at a time: takes a connection, applies the deadline, and deals with the
+//! error. A connection that timed out, was cancelled midway or has turned read-only is closed.
+//!
+//! Nothing outside this module and [`backend`](crate::backend) knows the kind of database.
+
+mod connections;
+mod engine;
+mod operation;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use tokio::time::timeout;
+
+use self::engine::Engine;
+pub(crate) use self::operation::{Access, Lane, Operation};
+#[cfg(feature = "postgres")]
+use crate::backend::postgres::PostgresDriver;
+#[cfg(feature = "sqlite")]
+use crate::backend::sqlite::SqliteDriver;
+use crate::{
+    Error, ErrorKind, Pool,
+    backend::{Backend, Result},
+    schema::IfMissing,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// An operation's statements. `'a` is the lifetime of what they borrow besides the connection.
+type Work<'w, 'a, T> =
+    &'w (dyn for<'c> Fn(&'c mut (dyn Backend + 'a)) -> BoxFuture<'c, Result<T>> + Sync + 'w);
+
+#[derive(Clone)]
+pub(crate) struct Executor {
+    engine: Arc<AnyEngine>,
+    pool: Pool,
+}
+
+#[allow(clippy::large_enum_variant, reason = "there is one for each database")]
+enum AnyEngine {
+    #[cfg(feature = "sqlite")]
+    Sqlite(Engine<SqliteDriver>),
+    #[cfg(feature = "postgres")]
+    Postgres(Engine<PostgresDriver>),
+}
+
+impl Executor {
+    pub(crate) async fn connect(url: &str, if_missing: IfMissing) -> Result<Self> {
+        // An env file's quotes reach the process under some container tools.
+        let url = url.trim().trim_matches(['"', '\'']);
+        let connected = timeout(CONNECT_TIMEOUT, Self::open(url, if_missing)).await;
+        connected.map_err(|_| Error::timed_out(CONNECT_TIMEOUT, None))?
+    }
+
+    #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
+    async fn open(url: &str, if_missing: IfMissing) -> Result<Self> {
+        // No message quotes the URL, which may hold a password.
+        let problem = match url.split_once(':') {
+            #[cfg(feature = "sqlite")]
+            Some(("sqlite", _)) => {
+                let (driver, first, pool) = SqliteDriver::open(url, if_missing).await?;
+                let engine = Engine::new(driver, first, pool.clone());
+                return Ok(Self::new(AnyEngine::Sqlite(engine), pool));
+            }
+            #[cfg(not(feature = "sqlite"))]
+            Some(("sqlite", _)) => "this URL needs the crate's `sqlite` feature",
+            #[cfg(feature = "postgres")]
+            Some(("postgres" | "postgresql", _)) => {
+                let (driver, first, pool) = PostgresDriver::open(url).await?;
+                let engine = Engine::new(driver, first, pool.clone());
+                return Ok(Self::new(AnyEngine::Postgres(engine), pool));
+            }
+            #[cfg(not(feature = "postgres"))]
+            Some(("postgres" | "postgresql", _)) => "this URL needs the crate's `postgres` feature",
+            _ => "a database URL starts with `sqlite:` or `postgres://`, as in sqlite:inbox.db",
+        };
+        Err(Error::new(ErrorKind::InvalidUrl, problem))
+    }
+
+    /// Runs everything on the application's pool.
+    pub(crate) async fn adopt(pool: Pool) -> Result<Self> {
+        let engine = match pool.clone() {
+            #[cfg(feature = "sqlite")]
+            Pool::Sqlite(pool) => {
+                AnyEngine::Sqlite(Engine::on_pool(SqliteDriver::for_pool(&pool).await?, pool))
+            }
+            #[cfg(feature = "postgres")]
+            Pool::Postgres(pool) => {
+                AnyEngine::Postgres(Engine::on_pool(PostgresDriver::for_pool(&pool), pool))
+            }
+        };
+        Ok(Self::new(engine, pool))
+    }
+
+    fn new(engine: AnyEngine, pool: impl Into<Pool>) -> Self {
+        Self {
+            engine: Arc::new(engine),
+            pool: pool.into(),
+        }
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// `work` may be called several times, as the operation's rules for retries say.
+    pub(crate) fn run<'a, T: Send + 'a>(
+        &'a self,
+        operation: Operation,
+        work: impl for<'c> Fn(&'c mut (dyn Backend + 'a)) -> BoxFuture<'c, Result<T>> + Send + Sync + 'a,
+    ) -> BoxFuture<'a, Result<T>> {
+        Box::pin(async move {
+            match &*self.engine {
+                #[cfg(feature = "sqlite")]
+                AnyEngine::Sqlite(engine) => engine.run(operation, &work).await,
+                #[cfg(feature = "postgres")]
+                AnyEngine::Postgres(engine) => engine.run(operation, &work).await,
+            }
+        })
+    }
+
+    /// Waits for connections that are in use for no longer than `patience`.
+    pub(crate) async fn close(&self, patience: Duration) -> Result<()> {
+        match &*self.engine {
+            #[cfg(feature = "sqlite")]
+            AnyEngine::Sqlite(engine) => engine.close(patience).await,
+            #[cfg(feature = "postgres")]
+            AnyEngine::Postgres(engine) => engine.close(patience).await,
+        }
+    }
+}
+
+impl fmt::Debug for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.pool.fmt(f)
+    }
+}

@@ -1,0 +1,288 @@
+//! Keeps a worker's slots full.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tokio::{
+    sync::mpsc,
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+use tracing::Instrument;
+
+use super::{attempt::Attempt, handler, record::Ended, run::Run};
+use crate::{
+    Entry, Error, ErrorKind, JobId,
+    backend::{Change, Due, EntryRow, Fault, Lease, Transition},
+    executor::{Access, Operation},
+};
+
+const MAX_BATCH_SIZE: usize = 1000;
+const ERROR_PAUSE: Duration = Duration::from_secs(1);
+/// How long a stop waits for a claim that is under way, and then for its jobs to be handed back.
+const STOP_PATIENCE: Duration = Duration::from_millis(750);
+const EXPIRED: &str = "the lease ended with no result: the worker died, or lost the database";
+
+pub(super) struct Claimer {
+    run: Arc<Run>,
+    results: mpsc::UnboundedSender<Ended>,
+    handlers: JoinSet<()>,
+    /// The tokens of claims whose answers never came. Their jobs may be leased, and never started.
+    unconfirmed: Vec<i64>,
+    /// Jobs with expired leases run one at a time, so that a job that crashes the process does
+    /// not use up the others' attempts.
+    recovered: Option<JobId>,
+    next_recovery: Instant,
+    /// Until they are vacuumed, PostgreSQL's index keeps the entries of claimed jobs. A busy
+    /// worker starts behind them, and goes back to the front once in each poll interval.
+    from: i64,
+    /// Shrinks when claims time out, in case their bodies are too much to read in time.
+    max_batch_size: usize,
+    pub(super) attempts_started: u64,
+}
+
+impl Claimer {
+    pub(super) fn new(run: Arc<Run>, results: mpsc::UnboundedSender<Ended>) -> Self {
+        Self {
+            run,
+            results,
+            handlers: JoinSet::new(),
+            unconfirmed: Vec::new(),
+            recovered: None,
+            next_recovery: Instant::now(),
+            from: i64::MIN,
+            max_batch_size: MAX_BATCH_SIZE,
+            attempts_started: 0,
+        }
+    }
+
+    pub(super) async fn claim_until(&mut self, stop: impl Future) {
+        let run = Arc::clone(&self.run);
+        let (mut stop, mut arrivals) = (pin!(stop), run.worker.inbox.arrivals.subscribe());
+        let mut pause = Duration::ZERO;
+        let mut healthy = true;
+        loop {
+            let has_room = self.room() > 0;
+            tokio::select! {
+                biased;
+                _ = &mut stop => return,
+                () = std::future::ready(()), if has_room && pause.is_zero() => {}
+                () = run.attempts.slot_freed.notified(), if healthy => {}
+                _ = arrivals.changed(), if has_room && healthy => {}
+                () = sleep(pause), if has_room => {}
+            }
+            arrivals.mark_unchanged();
+            let mut fill = pin!(self.fill());
+            let filled = tokio::select! {
+                biased;
+                filled = &mut fill => filled,
+                _ = &mut stop => return drop(timeout(STOP_PATIENCE, fill).await),
+            };
+            let poll_interval = run.worker.poll_interval.max(Duration::from_millis(1));
+            (healthy, pause) = match filled {
+                Ok(Queue::MayHaveMore) => (true, Duration::ZERO),
+                Ok(Queue::Empty) => (true, poll_interval),
+                Err(error) => {
+                    tracing::warn!(%error, "the worker failed to claim jobs");
+                    (false, poll_interval.min(ERROR_PAUSE))
+                }
+            };
+        }
+    }
+
+    pub(super) async fn claim_until_idle(&mut self) -> Result<(), Error> {
+        loop {
+            let was_idle = self.run.attempts.slots_in_use() == 0;
+            let (started, looks_for_expired) = (self.attempts_started, self.recovery_is_due());
+            let queue = self.fill().await?;
+            if queue == Queue::Empty && was_idle && self.attempts_started == started {
+                if looks_for_expired {
+                    return Ok(());
+                }
+                self.next_recovery = Instant::now();
+            } else if self.room() == 0
+                || (queue == Queue::Empty && self.run.attempts.slots_in_use() > 0)
+            {
+                self.run.attempts.slot_freed.notified().await;
+            }
+        }
+    }
+
+    /// Waits for the handlers that have started.
+    pub(super) async fn finish(mut self) {
+        timeout(STOP_PATIENCE, self.release_unconfirmed())
+            .await
+            .ok();
+        while self.handlers.join_next().await.is_some() {}
+    }
+
+    fn room(&self) -> usize {
+        (self.run.worker.concurrency).saturating_sub(self.run.attempts.slots_in_use())
+    }
+
+    fn recovery_is_due(&self) -> bool {
+        self.next_recovery <= Instant::now()
+    }
+
+    async fn fill(&mut self) -> Result<Queue, Error> {
+        while self.handlers.try_join_next().is_some() {}
+        self.release_unconfirmed().await?;
+        self.recovered
+            .take_if(|id| !self.run.attempts.contains(*id));
+        // Expired leases are rare, so a busy worker looks for them only once in each interval.
+        if self.recovery_is_due() && self.room() > 0 {
+            self.from = i64::MIN;
+            if self.recovered.is_none() {
+                self.recover().await?;
+            }
+        }
+        match self.room().min(self.max_batch_size) {
+            0 => Ok(Queue::MayHaveMore),
+            limit => self.claim(limit).await,
+        }
+    }
+
+    async fn claim(&mut self, limit: usize) -> Result<Queue, Error> {
+        let run = Arc::clone(&self.run);
+        let (inbox, lease) = (&run.worker.inbox, run.worker.lease);
+        let due = &Due {
+            scope: inbox.scope.clone(),
+            from: self.from,
+            limit: limit as i64,
+        };
+        let (token, started) = self.new_token();
+        let claimed = inbox
+            .executor
+            .run(Operation::CLAIM, |db| db.claim(due, token, lease));
+        let mut claimed = self.confirm(claimed.await)?;
+        self.max_batch_size = (self.max_batch_size * 2).min(MAX_BATCH_SIZE);
+
+        let is_full = claimed.len() == limit;
+        self.from = claimed
+            .last()
+            .filter(|_| is_full)
+            .map_or(i64::MIN, |(_, from)| *from);
+        claimed.sort_unstable_by_key(|(row, _)| row.0);
+        for (row, _) in claimed {
+            self.start(row, token, started)?;
+        }
+        Ok(match is_full || due.from != i64::MIN {
+            true => Queue::MayHaveMore,
+            false => Queue::Empty,
+        })
+    }
+
+    /// Dead-letters the jobs whose last attempt never reported back, and takes over one other.
+    async fn recover(&mut self) -> Result<(), Error> {
+        let run = Arc::clone(&self.run);
+        let (worker, inbox) = (&run.worker, &run.worker.inbox);
+        // An outage can expire the leases of our own jobs too, but those are alive.
+        let held = &Vec::from_iter(run.attempts.all().iter().map(|attempt| attempt.lease.id.0));
+        let read = Operation::JOBS.access(Access::Read);
+        let expired = inbox
+            .executor
+            .run(read, |db| db.expired(&inbox.scope, held, 100));
+
+        for (id, token, attempts) in expired.await? {
+            let expired = Lease {
+                id: JobId(id),
+                token,
+            };
+            if attempts >= i64::from(worker.max_attempts) {
+                let ended = inbox
+                    .executor
+                    .run(Operation::JOBS, |db| db.dead_letter(expired, EXPIRED));
+                if ended.await? {
+                    tracing::error!(job = id, error = EXPIRED, "a job is dead");
+                }
+                continue;
+            }
+            let (token, started) = self.new_token();
+            let taken = inbox.executor.run(Operation::CLAIM, |db| {
+                db.take_over(expired, token, worker.lease, EXPIRED)
+            });
+            if let Some(row) = self.confirm(taken.await)? {
+                self.recovered = Some(expired.id);
+                return self.start(row, token, started);
+            }
+        }
+        self.next_recovery = Instant::now() + worker.poll_interval;
+        Ok(())
+    }
+
+    /// The token counts as unconfirmed from here, in case the claim is dropped midway.
+    fn new_token(&mut self) -> (i64, Instant) {
+        let token = rand::random();
+        self.unconfirmed.push(token);
+        (token, Instant::now())
+    }
+
+    fn confirm<T>(&mut self, claimed: Result<T, Error>) -> Result<T, Error> {
+        match &claimed {
+            Err(error) if error.fault() == Fault::Unavailable => {
+                if error.kind() == ErrorKind::TimedOut {
+                    self.max_batch_size = (self.max_batch_size.min(self.room()) / 2).max(1);
+                }
+            }
+            _ => drop(self.unconfirmed.pop()),
+        }
+        claimed
+    }
+
+    /// Hands back, with their attempts, the jobs that were leased to us without our knowing.
+    async fn release_unconfirmed(&mut self) -> Result<(), Error> {
+        if self.unconfirmed.is_empty() {
+            return Ok(());
+        }
+        let (executor, tokens) = (&self.run.worker.inbox.executor, &self.unconfirmed);
+        let read = Operation::JOBS.access(Access::Read);
+        let leased = executor.run(read, |db| db.leased(tokens)).await?;
+        let changes = &Vec::from_iter(leased.into_iter().map(|(id, token)| Change {
+            lease: Lease {
+                id: JobId(id),
+                token,
+            },
+            transition: Transition::Release,
+        }));
+        executor
+            .run(Operation::JOBS, |db| db.apply(changes))
+            .await?;
+        self.unconfirmed.clear();
+        self.from = i64::MIN;
+        Ok(())
+    }
+
+    fn start(&mut self, row: EntryRow, token: i64, claimed_at: Instant) -> Result<(), Error> {
+        let (run, results, entry) = (
+            Arc::clone(&self.run),
+            self.results.clone(),
+            Entry::read(row)?,
+        );
+        let attempt = Arc::new(Attempt::new(&entry, token, claimed_at + run.worker.lease));
+        run.attempts.insert(&attempt);
+        self.attempts_started += 1;
+        let span = attempt.span.clone();
+        let task = async move {
+            match handler::run(&run.worker, entry, &attempt, run.cancelled()).await {
+                None => run.attempts.remove(attempt.lease),
+                Some(transition) => {
+                    let give_up_at = Instant::now() + run.worker.lease;
+                    results
+                        .send(Ended {
+                            attempt,
+                            transition,
+                            give_up_at,
+                        })
+                        .ok();
+                }
+            }
+        };
+        self.handlers.spawn(task.instrument(span));
+        Ok(())
+    }
+}
+
+#[derive(PartialEq)]
+enum Queue {
+    MayHaveMore,
+    Empty,
+}

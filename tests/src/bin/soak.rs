@@ -1,0 +1,249 @@
+//! Three `example-inbox` processes under kills, freezes, restarts, stalls and a failover.
+//!
+//! ```sh
+//! cargo build --release -p example-inbox -p sent-webhook-tests --bins
+//! .ci/with-postgres target/release/soak postgres EVENTS SEED
+//! target/release/soak sqlite EVENTS SEED
+//! ```
+//!
+//! It exits 0 if every acknowledged event had exactly one effect. The seed fixes the faults and
+//! their order, and not where they fall among the events.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    env,
+    net::SocketAddr,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use futures_util::{StreamExt, stream};
+use sent_webhook::{BoxError, Secret, Signer, testing::Sample};
+use sent_webhook_tests::{
+    client::Request,
+    database::{Database, Engine},
+    program::{Process, program},
+    relay::{Fault, Relay},
+};
+use tokio::{
+    process::Command,
+    time::{sleep, timeout},
+};
+
+const REPLICAS: usize = 3;
+/// Sent's shortest timeout.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// With no progress for this long, the soak fails.
+const STUCK: Duration = Duration::from_secs(180);
+
+struct Soak {
+    events: usize,
+    secret: Secret,
+    url: String,
+    relay: Option<Relay>,
+    addresses: RefCell<Vec<SocketAddr>>,
+    acknowledged: Cell<usize>,
+    refused: Cell<usize>,
+    last_acknowledged: Cell<Instant>,
+    longest_refusal: Cell<Duration>,
+}
+
+impl Soak {
+    async fn start_replica(&self, index: usize) -> Result<Process, BoxError> {
+        let path = env::current_exe()?.with_file_name("example-inbox");
+        let mut command = program(&path.to_string_lossy());
+        command.env("DATABASE_URL", &self.url);
+        let mut process =
+            Process::start(command.env("SENT_DM_WEBHOOK_SECRET", self.secret.reveal()));
+        let address = process.address().await;
+        self.addresses.borrow_mut()[index] = address;
+        Ok(process)
+    }
+
+    /// Tries one replica after another until the event is acknowledged. Every tenth is sent twice.
+    async fn deliver(&self, number: usize) {
+        let body = Sample::new("message.delivered").unwrap().body();
+        let signer = Signer::new(self.secret.clone());
+        let mut copies = if number.is_multiple_of(10) { 2 } else { 1 };
+        for replica in number.. {
+            let address = self.addresses.borrow()[replica % REPLICAS];
+            let request = Request::signed(&signer, &format!("event-{number}"), body.clone());
+            if let Ok(Ok(answer)) = timeout(TIMEOUT, request.send(address)).await
+                && answer.status == 200
+            {
+                let refusal = self.last_acknowledged.replace(Instant::now()).elapsed();
+                self.longest_refusal.update(|longest| longest.max(refusal));
+                copies -= 1;
+                if copies == 0 {
+                    return self.acknowledged.update(|count| count + 1);
+                }
+            } else {
+                assert!(
+                    self.last_acknowledged.get().elapsed() < STUCK,
+                    "pushes are stuck"
+                );
+                self.refused.update(|count| count + 1);
+                sleep(Duration::from_millis(20)).await;
+            }
+        }
+    }
+
+    async fn fault(
+        &self,
+        rng: &mut fastrand::Rng,
+        replicas: &mut [Process],
+    ) -> Result<&str, BoxError> {
+        let index = rng.usize(..REPLICAS);
+        Ok(
+            match (
+                rng.u8(..if self.relay.is_some() { 20 } else { 10 }),
+                &self.relay,
+            ) {
+                (0..4, _) => {
+                    replicas[index].signal("KILL");
+                    replicas[index] = self.start_replica(index).await?;
+                    "kill"
+                }
+                (4..7, _) => {
+                    replicas[index].terminate();
+                    assert!(
+                        replicas[index].status().await.success(),
+                        "a clean stop failed"
+                    );
+                    replicas[index] = self.start_replica(index).await?;
+                    "restart"
+                }
+                (7..10, _) | (_, None) => {
+                    // Some are longer than the example's lease.
+                    replicas[index].signal("STOP");
+                    sleep(Duration::from_millis(rng.u64(500..8000))).await;
+                    replicas[index].signal("CONT");
+                    "freeze"
+                }
+                (10..19, Some(relay)) => {
+                    let statements = ["INSERT INTO sent_webhook_inbox", "WITH due AS"];
+                    let faults = [Fault::StallRequest, Fault::StallAnswer, Fault::CutAnswer];
+                    relay.plan(statements[rng.usize(..2)], faults[rng.usize(..3)]);
+                    "stalled or cut connection"
+                }
+                _ => {
+                    postgres("stop").await?;
+                    postgres("start").await?;
+                    "database crash"
+                }
+            },
+        )
+    }
+}
+
+async fn postgres(action: &str) -> Result<String, BoxError> {
+    let output = Command::new(env::var("TEST_POSTGRES_CTL")?)
+        .arg(action)
+        .output()
+        .await?;
+    assert!(output.status.success(), "{output:?}");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode, BoxError> {
+    let arguments = Vec::from_iter(env::args().skip(1));
+    let (engine, events, seed) = match &Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["sqlite", events, seed] => (Engine::Sqlite, events.parse()?, seed.parse()?),
+        ["postgres", events, seed] => (Engine::Postgres, events.parse()?, seed.parse()?),
+        _ => return Err("usage: soak sqlite|postgres EVENTS SEED".into()),
+    };
+    let mut database = Database::new(engine).await;
+    let mut relay = None;
+    if engine == Engine::Postgres {
+        postgres("standby").await?;
+        let url = &relay.insert(Relay::to(&database.url).await).url;
+        database.pool = sqlx::AnyPool::connect_lazy(url)?;
+    }
+    let soak = Soak {
+        events,
+        secret: Secret::generate()?,
+        url: relay
+            .as_ref()
+            .map_or(&database.url, |relay| &relay.url)
+            .clone(),
+        relay,
+        addresses: RefCell::new(vec![([127, 0, 0, 1], 0).into(); REPLICAS]),
+        acknowledged: Cell::new(0),
+        refused: Cell::new(0),
+        last_acknowledged: Cell::new(Instant::now()),
+        longest_refusal: Cell::default(),
+    };
+    let mut replicas = Vec::new();
+    for index in 0..REPLICAS {
+        replicas.push(soak.start_replica(index).await?);
+    }
+
+    let (started, mut faults) = (Instant::now(), BTreeMap::<_, u32>::new());
+    soak.last_acknowledged.set(started);
+    let senders = stream::iter(0..events).for_each_concurrent(96, |number| soak.deliver(number));
+    let chaos = async {
+        let (mut rng, mut progress) = (fastrand::Rng::with_seed(seed), (0, Instant::now()));
+        let (mut standby, mut done) = (soak.relay.as_ref(), 0);
+        while done < soak.events {
+            sleep(Duration::from_millis(rng.u64(2000..8000))).await;
+            let fault = match standby.take_if(|_| soak.acknowledged.get() > events / 2) {
+                Some(relay) => {
+                    relay.switch_to(postgres("failover").await?.trim().parse()?);
+                    "failover"
+                }
+                None => soak.fault(&mut rng, &mut replicas).await?,
+            };
+            *faults.entry(fault).or_default() += 1;
+            let unfinished = "sent_webhook_inbox WHERE state IN ('pending', 'running')";
+            // Counting is slow, so it waits until the senders have ended.
+            if soak.acknowledged.get() == events {
+                done = events - database.count(unfinished).await.min(events);
+                if done > progress.0 {
+                    progress = (done, Instant::now());
+                }
+                assert!(
+                    progress.0 == 0 || progress.1.elapsed() < STUCK,
+                    "jobs are stuck"
+                );
+            }
+            eprintln!(
+                "{:.0?}: {fault}; {} acknowledged, {done} done",
+                started.elapsed(),
+                soak.acknowledged.get()
+            );
+        }
+        Ok::<_, BoxError>(())
+    };
+    tokio::try_join!(async { Ok(senders.await) }, chaos)?;
+
+    // The log holds only this run's ids, so as many distinct ones as events is all of them.
+    let effects = database.count("event_log").await;
+    let distinct = database
+        .count("(SELECT DISTINCT event_id FROM event_log) AS ids")
+        .await;
+    println!(
+        "{events} events acknowledged on {engine:?} in {:.0?}, with seed {seed}",
+        started.elapsed()
+    );
+    println!("faults: {faults:?}");
+    println!(
+        "lost: {}, doubled: {}",
+        events - distinct,
+        effects - distinct
+    );
+    println!(
+        "requests that failed and were sent again: {}",
+        soak.refused.get()
+    );
+    println!(
+        "longest time with no push acknowledged: {:.1?}",
+        soak.longest_refusal.get()
+    );
+    Ok(if (effects, distinct) == (events, events) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}

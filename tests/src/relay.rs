@@ -1,0 +1,143 @@
+//! A loopback relay in front of PostgreSQL, which can stall or cut one connection.
+
+use std::{
+    collections::HashMap,
+    io,
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    task::{JoinHandle, JoinSet},
+};
+
+/// What happens to a connection when it runs the chosen statement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    /// The statement never reaches the server, and the socket stays open.
+    StallRequest,
+    /// The server runs it, but its answer never comes back.
+    StallAnswer,
+    /// The server runs it, and the connection is closed in place of its answer.
+    CutAnswer,
+}
+
+#[derive(Debug)]
+struct State {
+    server: SocketAddr,
+    planned: Vec<(&'static str, Fault)>,
+    stalled: usize,
+}
+
+/// It stops, and cuts its connections, when it is dropped.
+#[derive(Debug)]
+pub struct Relay {
+    /// The database's URL, by way of the relay.
+    pub url: String,
+    state: Arc<Mutex<State>>,
+    task: JoinHandle<()>,
+}
+
+impl Relay {
+    /// Starts one in front of the database at `url`.
+    pub async fn to(url: &str) -> Self {
+        let server = url.split(['@', '/']).nth(3).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let state = Arc::new(Mutex::new(State {
+            server: server.parse().unwrap(),
+            planned: Vec::new(),
+            stalled: 0,
+        }));
+        let url = url.replace(server, &listener.local_addr().unwrap().to_string());
+        let shared = Arc::clone(&state);
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((client, _)) = listener.accept().await {
+                while connections.try_join_next().is_some() {}
+                connections.spawn(relay(client, Arc::clone(&shared)));
+            }
+        });
+        Self { url, state, task }
+    }
+
+    /// Has `fault` strike the next connection that runs a statement with this text in it.
+    pub fn plan(&self, statement: &'static str, fault: Fault) {
+        self.state.lock().unwrap().planned.push((statement, fault));
+    }
+
+    /// Whether every planned fault has struck.
+    pub fn has_struck(&self) -> bool {
+        self.state.lock().unwrap().planned.is_empty()
+    }
+
+    /// How many stalled connections the client has not closed.
+    pub fn stalled(&self) -> usize {
+        self.state.lock().unwrap().stalled
+    }
+
+    /// Sends new connections to another port.
+    pub fn switch_to(&self, port: u16) {
+        self.state.lock().unwrap().server.set_port(port);
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+async fn relay(mut client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
+    let address = state.lock().unwrap().server;
+    let mut server = TcpStream::connect(address).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let (mut request, mut answer) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let (mut statements, mut fault) = (HashMap::new(), None);
+    loop {
+        tokio::select! {
+            read = client.read(&mut request) => {
+                let bytes = &request[..read?];
+                if bytes.is_empty() {
+                    return Ok(());
+                }
+                if let Some(sql) = statement(bytes, &mut statements) {
+                    let planned = &mut state.lock().unwrap().planned;
+                    let found = planned.iter().position(|(text, _)| sql.contains(text));
+                    fault = fault.or(found.map(|index| planned.remove(index).1));
+                }
+                if fault == Some(Fault::StallRequest) {
+                    break;
+                }
+                server.write_all(bytes).await?;
+            }
+            read = server.read(&mut answer) => match (read?, fault) {
+                (0, _) | (_, Some(Fault::CutAnswer)) => return Ok(()),
+                (_, Some(_)) => break,
+                (length, None) => client.write_all(&answer[..length]).await?,
+            }
+        }
+    }
+    state.lock().unwrap().stalled += 1;
+    while client
+        .read(&mut request)
+        .await
+        .is_ok_and(|length| length > 0)
+    {}
+    state.lock().unwrap().stalled -= 1;
+    Ok(())
+}
+
+/// The text of the statement that these bytes run, if they start with a Bind or a Query message.
+fn statement(bytes: &[u8], prepared: &mut HashMap<String, String>) -> Option<String> {
+    let mut fields = bytes.get(5..)?.split(|&byte| byte == 0);
+    let mut next = || Some(String::from_utf8_lossy(fields.next()?).into_owned());
+    match bytes[0] {
+        b'P' => prepared.insert(next()?, next()?).and(None),
+        b'B' => prepared.get(&next().and(next())?).cloned(),
+        b'Q' => next(),
+        _ => None,
+    }
+}
