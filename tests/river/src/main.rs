@@ -22,7 +22,7 @@ use std::{
 
 use futures_util::{StreamExt, future::join_all, stream};
 use riverqueue::{
-    Client, InsertOpts, JobArgs, QueueConfig, UniqueOpts, WorkContext, WorkOutcome, Workers,
+    Client, JobArgs, QueueConfig, WorkContext, WorkOutcome, Workers,
     migrate::{PostgresMigrator, SqliteMigrator},
 };
 use sent_webhook::{BoxError, Delivery, Event, testing::Sample};
@@ -40,6 +40,14 @@ const ROUNDS: usize = 5;
 #[derive(Clone, Debug, Deserialize, JobArgs, Serialize)]
 #[river(kind = "sent_event")]
 struct SentEvent {
+    event_id: String,
+    body: String,
+}
+
+/// Only storing pays for uniqueness, which would also slow River's workers.
+#[derive(Clone, Debug, Deserialize, JobArgs, Serialize)]
+#[river(kind = "unique_sent_event", unique(by_args))]
+struct UniqueEvent {
     #[river(unique)]
     event_id: String,
     body: String,
@@ -79,7 +87,9 @@ async fn pool(database: &Database) -> Pool {
     match Inbox::connect(&database.url).await.unwrap().pool() {
         Pool::Sqlite(pool) => {
             let options = sqlx::sqlite::SqlitePoolOptions::new().test_before_acquire(false);
-            options.connect_lazy_with((*pool.connect_options()).clone()).into()
+            options
+                .connect_lazy_with((*pool.connect_options()).clone())
+                .into()
         }
         _ => sqlx::PgPool::connect(&database.url).await.unwrap().into(),
     }
@@ -96,11 +106,17 @@ async fn inbox(database: &Database, connections: Connections) -> Inbox {
 async fn river(pool: &Pool) -> riverqueue::ClientBuilder {
     match pool.clone() {
         Pool::Sqlite(pool) => {
-            SqliteMigrator::new(pool.clone()).migrate_up().await.unwrap();
+            SqliteMigrator::new(pool.clone())
+                .migrate_up()
+                .await
+                .unwrap();
             Client::builder(pool)
         }
         Pool::Postgres(pool) => {
-            PostgresMigrator::new(pool.clone()).migrate_up().await.unwrap();
+            PostgresMigrator::new(pool.clone())
+                .migrate_up()
+                .await
+                .unwrap();
             Client::builder(pool)
         }
         _ => unreachable!(),
@@ -123,7 +139,9 @@ async fn ours_works(engine: Engine, work: Work, connections: Connections) -> Dur
     let database = Database::new(engine).await;
     let inbox = inbox(&database, connections).await;
     let push = async |delivery| inbox.push(&delivery).await.map(drop).unwrap();
-    stream::iter(deliveries(work.jobs)).for_each_concurrent(1000, push).await;
+    stream::iter(deliveries(work.jobs))
+        .for_each_concurrent(1000, push)
+        .await;
 
     let left = Arc::new(Countdown(work.jobs.into(), Notify::new()));
     let (pool, countdown) = (inbox.pool().clone(), Arc::clone(&left));
@@ -133,7 +151,10 @@ async fn ours_works(engine: Engine, work: Work, connections: Connections) -> Dur
             job.event()?;
             match pool {
                 _ if !work.own_transaction => {}
-                Pool::Sqlite(pool) => job.commit(pool.begin_with("BEGIN IMMEDIATE").await?).await?,
+                Pool::Sqlite(pool) => {
+                    job.commit(pool.begin_with("BEGIN IMMEDIATE").await?)
+                        .await?
+                }
                 Pool::Postgres(pool) => job.commit(pool.begin().await?).await?,
                 _ => unreachable!(),
             }
@@ -142,10 +163,17 @@ async fn ours_works(engine: Engine, work: Work, connections: Connections) -> Dur
         }
     });
     let started = Instant::now();
-    let run = worker.concurrency(work.concurrency).run(async move { left.1.notified().await });
+    let run = worker
+        .concurrency(work.concurrency)
+        .run(async move { left.1.notified().await });
     tokio::spawn(run).await.unwrap();
     let took = started.elapsed();
-    assert_eq!(database.count("sent_webhook_inbox WHERE state = 'done'").await, work.jobs);
+    assert_eq!(
+        database
+            .count("sent_webhook_inbox WHERE state = 'done'")
+            .await,
+        work.jobs
+    );
     took / work.jobs as u32
 }
 
@@ -179,9 +207,15 @@ async fn river_works(engine: Engine, work: Work) -> Duration {
     workers.add_fn(handler).unwrap();
     let client = river(&pool).await.workers(workers);
     let client = client.fetch_cooldown(Duration::from_millis(1));
-    let client = client.queue("default", QueueConfig::new(work.concurrency)).build().unwrap();
+    let client = client
+        .queue("default", QueueConfig::new(work.concurrency))
+        .build()
+        .unwrap();
     for batch in deliveries(work.jobs).chunks(500) {
-        client.insert_many(batch.iter().map(SentEvent::from)).await.unwrap();
+        client
+            .insert_many(batch.iter().map(SentEvent::from))
+            .await
+            .unwrap();
     }
 
     let started = Instant::now();
@@ -189,7 +223,10 @@ async fn river_works(engine: Engine, work: Work) -> Duration {
     left.1.notified().await;
     run.stop().await.unwrap();
     let took = started.elapsed();
-    assert_eq!(database.count("river_job WHERE state = 'completed'").await, work.jobs);
+    assert_eq!(
+        database.count("river_job WHERE state = 'completed'").await,
+        work.jobs
+    );
     took / work.jobs as u32
 }
 
@@ -226,9 +263,14 @@ async fn river_stores(engine: Engine) -> Duration {
     let database = Database::new(engine).await;
     let client = river(&pool(&database).await).await.build().unwrap();
     let store = move |delivery| {
-        let (client, event) = (client.clone(), SentEvent::from(&delivery));
-        let unique = InsertOpts::default().with_unique(UniqueOpts::new().with_by_args(true));
-        async move { client.insert(event).opts(unique).await.map(drop).unwrap() }
+        let (client, SentEvent { event_id, body }) = (client.clone(), SentEvent::from(&delivery));
+        async move {
+            client
+                .insert(UniqueEvent { event_id, body })
+                .await
+                .map(drop)
+                .unwrap()
+        }
     };
     stores(40, store).await
 }
@@ -240,8 +282,14 @@ fn compare(
     river: impl AsyncFn() -> Duration,
 ) {
     let contenders: Vec<Contender> = vec![
-        ("connect", Box::new(|| runtime.block_on(ours(Connections::Own)))),
-        ("from_pool", Box::new(|| runtime.block_on(ours(Connections::Pool)))),
+        (
+            "connect",
+            Box::new(|| runtime.block_on(ours(Connections::Own))),
+        ),
+        (
+            "from_pool",
+            Box::new(|| runtime.block_on(ours(Connections::Pool))),
+        ),
         ("River", Box::new(|| runtime.block_on(river()))),
     ];
     let results = race(&title, ROUNDS, contenders);
@@ -256,12 +304,23 @@ fn main() {
             println!("\nPostgreSQL was not measured: run this under .ci/with-postgres.");
             continue;
         }
-        for (jobs, concurrency, own_transaction) in
-            [(1500, 4, false), (10_000, 64, false), (20_000, 500, false), (1500, 8, true)]
-        {
-            let work = Work { jobs, concurrency, own_transaction };
+        for (jobs, concurrency, own_transaction) in [
+            (1500, 4, false),
+            (10_000, 64, false),
+            (20_000, 500, false),
+            (1500, 8, true),
+        ] {
+            let work = Work {
+                jobs,
+                concurrency,
+                own_transaction,
+            };
             if wanted(&format!("{name}-work-{concurrency}.")) {
-                let how = if own_transaction { ", each in its own transaction" } else { "" };
+                let how = if own_transaction {
+                    ", each in its own transaction"
+                } else {
+                    ""
+                };
                 compare(
                     &runtime,
                     format!("A job on {engine:?}, {concurrency} at once{how}"),
