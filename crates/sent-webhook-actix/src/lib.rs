@@ -28,6 +28,7 @@
 //! runs the handler again.
 
 mod convert;
+mod endpoint;
 mod extract;
 mod middleware;
 
@@ -35,6 +36,7 @@ mod middleware;
 pub use sent_webhook::*;
 
 pub use self::{
+    endpoint::endpoint,
     extract::{SentEvent, SentEventRejection},
     middleware::SentWebhook,
 };

@@ -41,6 +41,8 @@ pub enum ErrorKind {
     Overloaded,
     /// The job is no longer this attempt's, so the transaction was rolled back.
     LeaseLost,
+    /// The ledger was asked about text that is no phone number, or has no country code.
+    InvalidPhoneNumber,
 }
 
 impl Error {

@@ -1,35 +1,30 @@
 //! A durable inbox and a shared dedupe store for webhooks from [Sent](https://sent.dm), on SQLite
 //! or PostgreSQL.
 //!
-//! With an [`Inbox`], the handler only stores the delivery, and a [`Worker`] does the work. An
-//! event that was acknowledged survives a crash, and a failed job is tried again.
+//! An [`Inbox`] stores each delivery before it is acknowledged, and a [`Worker`] gives it to your
+//! [`Handlers`]. An event that was acknowledged survives a crash, and a failed job is tried again.
+//! The [`Ledger`] says what became of each message, and who has opted out.
 //!
 //! ```no_run
-//! use axum::{Router, extract::State, http::StatusCode, routing::post};
-//! use sent_webhook_axum::{BoxError, Receiver, SentEvent, SentWebhookLayer, Verifier};
-//! use sent_webhook_sqlx::{Inbox, Job};
-//!
-//! async fn on_event(State(inbox): State<Inbox>, event: SentEvent) -> Result<(), StatusCode> {
-//!     inbox.push(event.delivery()).await?; // 503 unless it is committed
-//!     Ok(())
-//! }
-//!
-//! async fn work(job: Job) -> Result<(), BoxError> {
-//!     println!("{}", job.event()?.name());
-//!     Ok(())
-//! }
+//! use axum::Router;
+//! use sent_webhook::{BoxError, Receiver, Shutdown};
+//! use sent_webhook_sqlx::{Handlers, Inbox};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), BoxError> {
 //! let inbox = Inbox::connect("sqlite:inbox.db").await?;
-//! let stop = std::future::pending::<()>(); // or the signal that stops your server
-//! tokio::spawn(inbox.worker(work).run(stop));
+//! let app = Router::new().route_service("/webhooks/sent", inbox.endpoint(Receiver::from_env()?));
 //!
-//! // The inbox drops duplicates itself.
-//! let receiver = Receiver::builder(Verifier::from_env()?).without_dedupe().build();
-//! let app: Router = Router::new()
-//!     .route("/webhooks/sent", post(on_event).route_layer(SentWebhookLayer::new(receiver)))
-//!     .with_state(inbox);
-//! # Ok(()) }
+//! let handlers = Handlers::new().on_inbound(async |reply, _job| {
+//!     println!("reply: {:?}", reply.text);
+//!     Ok(())
+//! });
+//! let worker = inbox.worker_with(handlers).ordered_by_contact();
+//!
+//! let shutdown = Shutdown::on_signal()?;
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:3000").await?;
+//! let server = axum::serve(listener, app).with_graceful_shutdown(shutdown.requested());
+//! inbox.serve(server, [worker], &shutdown).await
+//! # }
 //! ```
 //!
 //! To handle events inline on several replicas, give each receiver a [`SqlStore`] instead.
@@ -39,6 +34,7 @@
 //! | `sqlite` (default) | SQLite, compiled in |
 //! | `postgres` | PostgreSQL |
 //! | `postgres-rustls` | PostgreSQL with TLS |
+//! | `testing` | a [`Job`] made from a sample |
 //!
 //! Everything here needs a Tokio runtime, and keeps using the one that opened it.
 
@@ -50,7 +46,9 @@ compile_error!("sent-webhook-sqlx needs its `sqlite` or its `postgres` feature")
 mod backend;
 mod error;
 mod executor;
+mod handlers;
 mod inbox;
+mod ledger;
 mod pool;
 mod schema;
 mod scope;
@@ -63,8 +61,10 @@ pub use sqlx;
 
 pub use self::{
     error::{Error, ErrorKind},
+    handlers::{FromEvent, Handlers, WithState},
     inbox::{Counts, Entry, Inbox, JobId, JobState, ListFilter, Pushed},
+    ledger::{Ledger, LedgerReader},
     pool::Pool,
     store::SqlStore,
-    worker::{Job, JobTransaction, Worker},
+    worker::{Job, JobError, JobTransaction, Worker},
 };

@@ -5,10 +5,13 @@
 
 use crate::{
     Error, ErrorKind, Pool,
+    backend::{Extension, Fault},
     executor::{Executor, Operation},
 };
 
 const FORMAT_VERSION: i64 = 1;
+const EXTENSION_VERSION: i64 = 1;
+const BACKFILL_BATCH_SIZE: i64 = 2000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum IfMissing {
@@ -48,4 +51,63 @@ async fn prepare(executor: Executor, if_missing: IfMissing) -> Result<Executor, 
         return Err(Error::new(ErrorKind::NewerFormat, message));
     }
     Ok(executor)
+}
+
+/// Creates an extension's tables, unless they exist.
+pub(crate) async fn install(executor: &Executor, extension: Extension) -> Result<(), Error> {
+    let name = extension.name();
+    match executor
+        .run(Operation::READ, |db| db.installed(extension))
+        .await?
+    {
+        Some(installed) if installed.version > EXTENSION_VERSION => {
+            let message =
+                format!("a later release has changed the {name} tables: upgrade sent-webhook");
+            return Err(Error::new(ErrorKind::NewerFormat, message));
+        }
+        Some(_) => return Ok(()),
+        None => {}
+    }
+    match executor
+        .run(Operation::TRANSACTION, |db| db.install(extension))
+        .await
+    {
+        Err(error) if error.fault() == Fault::Permanent => {
+            let script = executor.run(Operation::READ, |db| {
+                Box::pin(std::future::ready(Ok(db.script(extension))))
+            });
+            let script = script.await?;
+            // On one line, so that it can be copied from any log.
+            let lines = script
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.starts_with("--"));
+            let message = format!(
+                "cannot create the {name} tables: {error}. Run this as the inbox's owner, and grant \
+                 this role SELECT, INSERT, UPDATE and DELETE on the new tables: {}",
+                Vec::from_iter(lines.filter(|line| !line.is_empty())).join(" ")
+            );
+            Err(Error::new(error.kind(), message))
+        }
+        installed => installed,
+    }
+}
+
+/// Adds one batch of the rows from before an extension to its backlog. Returns whether more may
+/// be left, or `None` if the extension is not installed.
+pub(crate) async fn backfill(
+    executor: &Executor,
+    extension: Extension,
+) -> Result<Option<bool>, Error> {
+    let installed = executor
+        .run(Operation::READ, |db| db.installed(extension))
+        .await?;
+    let before = installed.map(|installed| installed.backfill_before);
+    if let Some(before @ 1..) = before {
+        let batch = executor.run(Operation::TRANSACTION, |db| {
+            db.backfill(extension, before, BACKFILL_BATCH_SIZE)
+        });
+        batch.await?;
+    }
+    Ok(before.map(|before| before > 0))
 }

@@ -31,13 +31,17 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// The server failed, or the database could not be closed.
+    /// A worker could not create its tables, the server failed, or the database could not be closed.
     pub async fn serve<E: Into<BoxError>>(
         &self,
         server: impl IntoFuture<Output = Result<(), E>>,
         workers: impl IntoIterator<Item = Worker>,
         shutdown: &Shutdown,
     ) -> Result<(), BoxError> {
+        let workers = Vec::from_iter(workers);
+        for worker in &workers {
+            worker.install().await?;
+        }
         let run =
             |worker: Worker| worker.run_with_grace(shutdown.requested(), shutdown.grace_over());
         // As tasks, so that neither a server's accept loop nor a worker holds up the other.

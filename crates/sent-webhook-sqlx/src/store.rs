@@ -4,17 +4,13 @@ use sent_webhook::{
     BoxError,
     dedupe::{Claim, ClaimStatus, DedupeStore, Key, Settlement},
 };
-use tokio::{
-    runtime::Handle,
-    sync::oneshot,
-    time::{Instant, sleep},
-};
+use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 
 use crate::{
     Error, Pool,
     executor::{Access, Executor, Operation},
     schema::{self, IfMissing},
-    time::PRUNE_INTERVAL,
+    time::{PRUNE_INTERVAL, share_the_lock},
 };
 
 const PRUNE_BATCH_SIZE: i64 = 1000;
@@ -136,8 +132,7 @@ impl SqlStore {
             if pruned.await? < PRUNE_BATCH_SIZE.unsigned_abs() {
                 return Ok(());
             }
-            // Other processes poll for SQLite's lock, so it has to be free for half of the time.
-            sleep(started.elapsed()).await;
+            share_the_lock(started).await;
         }
     }
 }

@@ -16,3 +16,9 @@ pub(crate) fn millis(duration: Duration) -> i64 {
 pub(crate) fn timestamp(millis: i64) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
+
+/// Pauses between two batches. Other processes poll for SQLite's lock, so it has to be free for
+/// about half of the time.
+pub(crate) async fn share_the_lock(batch_started: tokio::time::Instant) {
+    tokio::time::sleep(batch_started.elapsed().min(Duration::from_millis(100))).await;
+}

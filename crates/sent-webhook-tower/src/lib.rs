@@ -30,6 +30,7 @@
 //! ```
 
 mod body;
+mod endpoint;
 mod future;
 mod layer;
 mod service;
@@ -37,4 +38,7 @@ mod service;
 #[doc(no_inline)]
 pub use sent_webhook::*;
 
-pub use self::{body::Body, future::ResponseFuture, layer::SentWebhookLayer, service::SentWebhook};
+pub use self::{
+    body::Body, endpoint::SentEndpoint, future::ResponseFuture, layer::SentWebhookLayer,
+    service::SentWebhook,
+};

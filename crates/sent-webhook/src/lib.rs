@@ -27,6 +27,7 @@
 //! | check a signature and its time | [`Verifier`] |
 //! | also limit the body, drop duplicates and answer refusals | [`Receiver`] |
 //! | read what happened | [`Event`] and the [`event`] module |
+//! | know what became of a message, and who has opted out | the [`ledger`] module |
 //! | keep duplicates out across processes | the [`dedupe`] module |
 //! | test a handler | [`Signer`], and the `testing` feature |
 
@@ -36,6 +37,7 @@ pub mod dedupe;
 mod delivery;
 pub mod event;
 mod headers;
+pub mod ledger;
 pub mod receiver;
 mod rejection;
 mod secret;

@@ -98,7 +98,7 @@ kinds! {
     TimestampInFuture = UNAUTHORIZED "timestamp_in_future",
     /// A copy of the event is still being handled.
     InProgress = CONFLICT "in_progress",
-    /// The dedupe store failed, and the receiver is set to refuse then.
+    /// The dedupe store failed and the receiver is set to refuse then, or the inbox failed.
     StoreUnavailable = SERVICE_UNAVAILABLE "store_unavailable",
     /// The tenant lookup found nobody.
     UnknownTenant = UNAUTHORIZED "unknown_tenant",

@@ -19,15 +19,15 @@ use axum::{
     routing::{get, post},
 };
 use sent_webhook_axum::{
-    BoxError, Payload, Receiver, SentEvent, SentWebhookLayer, Shutdown, event::Message,
+    BoxError, Payload, Receiver, SentEvent, SentWebhookLayer, Shutdown, ledger::MessageState,
 };
 use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 
 #[derive(Clone, Default)]
 struct App {
-    /// The newest status of each message. A real application keeps these in its database.
-    messages: Arc<Mutex<HashMap<String, Message>>>,
+    /// What is known of each message. A real application keeps these in its database.
+    messages: Arc<Mutex<HashMap<String, MessageState>>>,
     api_token: Option<String>,
 }
 
@@ -67,11 +67,12 @@ fn router(app: App, receiver: Receiver) -> Router {
 async fn on_event(State(app): State<App>, event: SentEvent) {
     match event.payload() {
         Payload::Message(message) => {
-            // Statuses arrive in any order, so keep one only if it is newer.
+            // Statuses arrive in any order, and the last is not always the truth, so merge them.
             let mut messages = app.messages.lock().unwrap();
-            let known = messages.get(&message.message_id);
-            if known.is_none_or(|known| known.order_key() < message.order_key()) {
-                messages.insert(message.message_id.clone(), message.clone());
+            if let Some(mut state) = MessageState::from_event(&event) {
+                let known = messages.remove(&message.message_id);
+                known.into_iter().for_each(|known| state.merge(known));
+                messages.insert(message.message_id.clone(), state);
             }
         }
         // `{:?}` escapes the text, which anyone with a phone can choose.
@@ -85,7 +86,7 @@ async fn on_event(State(app): State<App>, event: SentEvent) {
 async fn status(State(app): State<App>, Path(id): Path<String>) -> Result<String, StatusCode> {
     let messages = app.messages.lock().unwrap();
     let message = messages.get(&id).ok_or(StatusCode::NOT_FOUND)?;
-    Ok(message.status.to_string())
+    Ok(message.status().to_string())
 }
 
 async fn require_token(
@@ -110,7 +111,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_late_status_does_not_replace_a_newer_one() -> Result<(), BoxError> {
+    async fn a_late_status_does_not_undo_a_delivery() -> Result<(), BoxError> {
         let app = App::default();
         let sent = Sample::new("message.sent")?.with("message_id", "m-1");
         let delivered = Sample::new("message.delivered")?.with("message_id", "m-1");

@@ -1,11 +1,12 @@
 //! The inbox's group commit, a push's latency, and costs as the table grows.
 //!
 //! ```sh
-//! .ci/with-postgres cargo bench -p sent-webhook-tests --bench storage [-- push|latency|growth]
+//! .ci/with-postgres cargo bench -p sent-webhook-tests --bench storage [-- push|latency|facts|order|reads|growth]
 //! ```
 
 mod growth;
 mod latency;
+mod ledger;
 
 use std::{
     env,
@@ -120,6 +121,9 @@ fn main() {
         for (name, section) in [
             ("push", pushes as fn(On)),
             ("latency", latency::run),
+            ("facts", ledger::pushes),
+            ("order", ledger::order),
+            ("reads", ledger::reads),
             ("growth", growth::run),
         ] {
             if wanted(&format!("{name}-{engine:?}")) {

@@ -7,6 +7,7 @@ mod check;
 mod doctor;
 mod endpoints;
 mod inbox;
+mod ledger;
 mod offline;
 mod receivers;
 mod run;

@@ -1,8 +1,13 @@
 //! The inbox and the shared store, on real SQLite and real PostgreSQL.
 
 mod admin;
+mod endpoint;
 mod files;
 mod fixture;
+mod handlers;
+mod ledger;
+mod ledger_model;
+mod order;
 mod processes;
 mod push;
 mod released;

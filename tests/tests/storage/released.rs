@@ -1,14 +1,15 @@
 //! The released `example-inbox` and today's, on one database, as in a deploy and a rollback.
 
 use futures_util::{StreamExt, future::join_all, stream};
-use sent_webhook::{Secret, testing::Sample};
+use sent_webhook::{Secret, ledger::Consent, testing::Sample};
 use sent_webhook_tests::{
     database::{Database, Engine},
+    eventually,
     program::Process,
     replica::{all_worked_once, deliver, replica},
 };
 
-use crate::sample;
+use crate::{connect, ledger::says, sample, succeed};
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL and the released build: .ci/run has the command"]
@@ -49,6 +50,66 @@ async fn the_builds_take_turns_and_run_together() {
             });
             sent.await;
         }
+        all_worked_once(&database, &samples).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and the released build: .ci/run has the command"]
+async fn a_released_database_gains_a_ledger_and_order_while_that_build_pushes() {
+    for engine in [Engine::Sqlite, Engine::Postgres] {
+        let (database, secret) = (Database::new(engine).await, Secret::generate().unwrap());
+        let mut server = replica("released-inbox", &database, &secret);
+        let address = server.address().await;
+        let numbers = Vec::from_iter((0..300).map(|n| format!("+1555000{n:04}")));
+        let samples = Vec::from_iter(numbers.iter().map(|number| says(number, "STOP", 1)));
+        let send = |samples| {
+            stream::iter(samples)
+                .for_each_concurrent(8, |sample| deliver(sample, &secret, || address))
+        };
+        send(&samples[..100]).await;
+
+        let inbox = connect(&database.url).await;
+        let upgrade = async {
+            let ledger = inbox.ledger().await.unwrap();
+            assert!(
+                ledger
+                    .consents(&numbers[..100])
+                    .await
+                    .unwrap()
+                    .iter()
+                    .all(Consent::is_opted_out)
+            );
+            inbox
+                .worker(succeed)
+                .namespace("other")
+                .ordered_by_contact()
+                .drain()
+                .await
+                .unwrap();
+            ledger
+        };
+        let (ledger, ()) = tokio::join!(upgrade, send(&samples[100..200]));
+        // The released build also starts on what has been added.
+        all_worked_once(&database, &samples[..200]).await;
+        let mut restarted = replica("released-inbox", &database, &secret);
+        let address = restarted.address().await;
+        join_all(
+            samples[200..]
+                .iter()
+                .map(|sample| deliver(sample, &secret, || address)),
+        )
+        .await;
+
+        let all_known = async || {
+            ledger
+                .consents(&numbers)
+                .await
+                .unwrap()
+                .iter()
+                .all(Consent::is_opted_out)
+        };
+        eventually("the ledger is whole", all_known).await;
         all_worked_once(&database, &samples).await;
     }
 }

@@ -3,6 +3,7 @@ mod check;
 mod doctor;
 mod endpoints;
 mod inbox;
+mod ledger;
 mod listen;
 mod secret;
 mod sign;
@@ -26,6 +27,7 @@ pub(crate) enum Command {
     Check(check::Args),
     Listen(listen::Args),
     Inbox(inbox::Args),
+    Ledger(ledger::Args),
     Endpoints(endpoints::Args),
     Doctor(doctor::Args),
     Backfill(backfill::Args),
@@ -48,6 +50,7 @@ impl Command {
             Self::Check(args) => args.run(format).await,
             Self::Listen(args) => args.run(format).await,
             Self::Inbox(args) => args.run(format).await,
+            Self::Ledger(args) => args.run(format).await,
             Self::Endpoints(args) => args.run(format).await,
             Self::Doctor(args) => args.run(format).await,
             Self::Backfill(args) => args.run(format).await,

@@ -103,6 +103,11 @@ pub(crate) enum Transition {
         delay: Duration,
         error: Arc<str>,
     },
+    /// A retry that does not use up the attempt.
+    Postpone {
+        delay: Duration,
+        error: Arc<str>,
+    },
     DeadLetter {
         error: Arc<str>,
     },
@@ -115,7 +120,7 @@ impl Transition {
         match self {
             Self::Renew(_) => JobState::Running,
             Self::Complete => JobState::Done,
-            Self::Retry { .. } | Self::Release => JobState::Pending,
+            Self::Retry { .. } | Self::Postpone { .. } | Self::Release => JobState::Pending,
             Self::DeadLetter { .. } => JobState::Dead,
         }
     }
@@ -123,7 +128,9 @@ impl Transition {
     /// The new `state_at`, in milliseconds from now. `None` stands for the row's `received_at`.
     pub(super) fn delay(&self) -> Option<i64> {
         match self {
-            Self::Renew(delay) | Self::Retry { delay, .. } => Some(millis(*delay)),
+            Self::Renew(delay) | Self::Retry { delay, .. } | Self::Postpone { delay, .. } => {
+                Some(millis(*delay))
+            }
             Self::Complete | Self::DeadLetter { .. } => Some(0),
             Self::Release => None,
         }
@@ -131,13 +138,65 @@ impl Transition {
 
     /// How many attempts the job gets back.
     pub(super) fn refund(&self) -> i64 {
-        matches!(self, Self::Release).into()
+        matches!(self, Self::Release | Self::Postpone { .. }).into()
     }
 
     pub(super) fn error(&self) -> Option<&[u8]> {
         match self {
-            Self::Retry { error, .. } | Self::DeadLetter { error } => Some(error.as_bytes()),
+            Self::Retry { error, .. }
+            | Self::Postpone { error, .. }
+            | Self::DeadLetter { error } => Some(error.as_bytes()),
             _ => None,
         }
     }
+}
+
+/// What one event adds to the ledger.
+pub(crate) struct Fact {
+    pub(crate) key: KeyBytes,
+    pub(crate) kind: FactKind,
+    pub(crate) event_key: Vec<u8>,
+    pub(crate) namespace: String,
+    pub(crate) json: Vec<u8>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum FactKind {
+    Message,
+    Consent,
+}
+
+impl FactKind {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::Message => "message",
+            Self::Consent => "consent",
+        }
+    }
+}
+
+/// A stored fact: `key`, `event_key`, `received_at` and its JSON.
+pub(crate) type FactRow = (Vec<u8>, Vec<u8>, i64, Vec<u8>);
+
+/// A row to fold in: `event_key`, `received_at`, `namespace`, `event_id` and `body`.
+pub(crate) type SourceRow = (Vec<u8>, i64, Vec<u8>, Option<String>, Vec<u8>);
+
+/// A job to place: its id and whether it is a replay, and unless it has finished, its `state`,
+/// `received_at`, `namespace` and `body`.
+pub(crate) type UnplacedRow = (
+    i64,
+    bool,
+    Option<String>,
+    Option<i64>,
+    Option<Vec<u8>>,
+    Option<Vec<u8>>,
+);
+
+/// A job's place among its contact's jobs.
+pub(crate) struct Place {
+    pub(crate) id: i64,
+    pub(crate) contact: KeyBytes,
+    pub(crate) position: Vec<u8>,
+    pub(crate) namespace: String,
+    pub(crate) is_running: bool,
 }

@@ -7,6 +7,9 @@
 #[macro_use]
 mod sql;
 
+#[macro_use]
+mod extension;
+
 mod data;
 mod driver;
 #[cfg(feature = "postgres")]
@@ -20,17 +23,35 @@ use async_trait::async_trait;
 use sent_webhook::dedupe::{Claim, Key};
 
 pub(crate) use self::{
-    data::{Change, Due, EntryRow, Finished, KeyBytes, Lease, NewRow, Page, Position, Transition},
+    data::{
+        Change, Due, EntryRow, Fact, FactKind, FactRow, Finished, KeyBytes, Lease, NewRow, Page,
+        Place, Position, SourceRow, Transition, UnplacedRow,
+    },
     driver::{Connection, Driver, Fault, classify},
+    extension::{Extension, Installed},
 };
 use crate::{Error, JobState, scope::Scope};
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// A connection to either database.
-pub(crate) trait Backend: Schema + InboxTable + JobQueue + DedupeTable + Send {}
+pub(crate) trait Backend:
+    Schema
+    + Extensions
+    + InboxTable
+    + JobQueue
+    + DedupeTable
+    + LedgerTable
+    + LedgerSettings
+    + OrderTables
+    + Send
+{
+}
 
-impl<T: Schema + InboxTable + JobQueue + DedupeTable + Send> Backend for T {}
+#[cfg(feature = "postgres")]
+impl Backend for sqlx::PgConnection {}
+#[cfg(feature = "sqlite")]
+impl Backend for sqlx::SqliteConnection {}
 
 #[async_trait]
 pub(crate) trait Schema {
@@ -40,6 +61,12 @@ pub(crate) trait Schema {
     /// Creates format 1 unless another process just has, and returns the version. Needs a
     /// transaction.
     async fn create_tables(&mut self) -> Result<i64>;
+
+    /// The SQL that installs an extension.
+    fn script(&self, extension: Extension) -> String;
+
+    /// Runs that SQL, unless another process just has. Needs a transaction.
+    async fn install(&mut self, extension: Extension) -> Result<()>;
 
     /// The database's clock.
     async fn now(&mut self) -> Result<i64>;
@@ -141,4 +168,88 @@ pub(crate) trait DedupeTable {
     async fn forget_key(&mut self, key: Key) -> Result<bool>;
 
     async fn prune_keys(&mut self, limit: i64) -> Result<u64>;
+}
+
+#[async_trait]
+pub(crate) trait Extensions {
+    async fn installed(&mut self, extension: Extension) -> Result<Option<Installed>>;
+
+    /// Adds the `rows` ids below `before` to the extension's backlog. Needs a transaction.
+    async fn backfill(&mut self, extension: Extension, before: i64, rows: i64) -> Result<()>;
+
+    async fn restart_backfill(&mut self, extension: Extension) -> Result<()>;
+}
+
+#[async_trait]
+pub(crate) trait LedgerTable {
+    /// As [`InboxTable::insert`], and with the same commit, the facts of the rows that are new.
+    /// Each fact comes with its row's signed key. Needs [`Access::Atomic`](crate::executor::Access).
+    async fn insert_with_facts(
+        &mut self,
+        rows: &[&NewRow],
+        facts: &[(KeyBytes, Fact)],
+    ) -> Result<Vec<(KeyBytes, KeyBytes)>>;
+
+    /// Each fact comes with the time when its event was received.
+    async fn insert_facts(&mut self, facts: &[(i64, Fact)]) -> Result<()>;
+
+    /// The first and the last id that wait to be folded in.
+    async fn ledger_backlog(&mut self) -> Result<Option<(i64, i64)>>;
+
+    /// Removes the first ids from that backlog, and returns their rows. Needs a transaction.
+    async fn take_ledger_backlog(&mut self, limit: i64) -> Result<Vec<SourceRow>>;
+
+    async fn facts(&mut self, scope: &Scope, keys: &[KeyBytes]) -> Result<Vec<FactRow>>;
+
+    /// The next facts about messages, by key.
+    async fn message_facts(
+        &mut self,
+        scope: &Scope,
+        after: &FactRow,
+        limit: i64,
+    ) -> Result<Vec<FactRow>>;
+
+    /// The times and keys of the next facts about messages that were received by `until`.
+    async fn old_messages(
+        &mut self,
+        until: i64,
+        after: &(i64, Vec<u8>),
+        limit: i64,
+    ) -> Result<Vec<(i64, Vec<u8>)>>;
+
+    /// Deletes all the facts of each key that has none from after `until`.
+    async fn delete_messages(&mut self, keys: &[KeyBytes], until: i64) -> Result<u64>;
+}
+
+#[async_trait]
+pub(crate) trait LedgerSettings {
+    async fn settings(&mut self) -> Result<Vec<Vec<u8>>>;
+
+    /// Returns whether that changed anything.
+    async fn set_setting(&mut self, name: &str, value: &[u8]) -> Result<bool>;
+}
+
+/// All of these need a transaction that began with `lock_order`.
+#[async_trait]
+pub(crate) trait OrderTables {
+    /// Keeps other ordered claims out, and returns whether any job has yet to be placed.
+    async fn lock_order(&mut self) -> Result<bool>;
+
+    /// Removes the first ids from the backlog, and returns them with their unfinished jobs.
+    async fn take_order_backlog(&mut self, limit: i64) -> Result<Vec<UnplacedRow>>;
+
+    /// Records the places, and marks their contacts for `advance_contacts`.
+    async fn place(&mut self, places: &[Place]) -> Result<()>;
+
+    /// Chooses the next job of each contact that is marked or was claimed, and has none running.
+    /// Such a contact goes to the back of the queue. Returns how many of them have a job.
+    async fn advance_contacts(&mut self) -> Result<u64>;
+
+    /// Leases the chosen jobs of the contacts that have waited longest.
+    async fn claim_in_order(
+        &mut self,
+        due: &Due,
+        token: i64,
+        lease: Duration,
+    ) -> Result<Vec<EntryRow>>;
 }

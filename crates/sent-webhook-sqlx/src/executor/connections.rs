@@ -25,12 +25,12 @@ const TEST_AFTER: Duration = Duration::from_secs(1);
 const TEST_TIMEOUT: Duration = Duration::from_millis(500);
 /// Spare connections are closed after this long unused.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// The most connections that the request, worker and maintenance lanes may each have out.
-const LANE_SIZES: [u32; 3] = [4, 4, 2];
+/// The most connections that the request, worker, lookup and maintenance lanes may each have out.
+const LANE_SIZES: [u32; 4] = [4, 4, 4, 2];
 
 pub(super) struct Connections<D: Driver> {
     idle: Mutex<Idle<D>>,
-    lanes: [Semaphore; 3],
+    lanes: [Semaphore; 4],
 }
 
 /// Each with the time when it was last used.

@@ -9,6 +9,8 @@ pub(crate) enum Lane {
     Request,
     /// Claims, renewals and results.
     Worker,
+    /// The ledger's reads.
+    Lookup,
     /// Everything else.
     Maintenance,
 }
@@ -18,6 +20,8 @@ pub(crate) enum Access {
     Read,
     /// Statements that need not commit together.
     Write,
+    /// One statement on PostgreSQL, and several that commit together on SQLite.
+    Atomic,
     Transaction,
 }
 
@@ -50,6 +54,13 @@ impl Operation {
         retry: Retry::Idempotent,
         try_timeout: Duration::from_secs(8),
         timeout: Duration::from_secs(30),
+    };
+
+    /// A read that a handler or the application waits for.
+    pub(crate) const LOOKUP: Self = Self {
+        lane: Lane::Lookup,
+        try_timeout: Duration::from_secs(3),
+        ..Self::READ
     };
 
     /// A read whose time grows with the table.

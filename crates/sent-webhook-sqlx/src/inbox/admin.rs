@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::{Entry, Inbox, JobId, JobState};
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     backend::{Finished, Page},
     executor::Operation,
     scope::Scope,
-    time::{millis, timestamp},
+    time::{millis, share_the_lock, timestamp},
 };
 
 /// Rows changed by one statement, so that it never holds SQLite's one lock for long.
@@ -196,6 +196,13 @@ impl Inbox {
     /// Reads a batch with no lock and then changes it, so that passing over other namespaces'
     /// rows holds up no push.
     async fn in_batches(&self, rows: Finished, action: Action) -> Result<u64, Error> {
+        if let Action::Delete = action {
+            // The ledger cannot fold in a row that is gone. A role that does not use the ledger
+            // may have no rights on it, and must still be able to prune.
+            if let Err(error) = crate::ledger::catch_up(&self.executor).await {
+                tracing::debug!(%error, "pruning without bringing the ledger up to date");
+            }
+        }
         let (mut total, mut after) = (0, (i64::MIN, i64::MIN));
         loop {
             let next = self.executor.run(Operation::READ, move |db| {
@@ -219,8 +226,7 @@ impl Inbox {
                 }
                 _ => return Ok(total),
             }
-            // Other processes poll for SQLite's lock, so it has to be free for half of the time.
-            sleep(started.elapsed().min(Duration::from_millis(100))).await;
+            share_the_lock(started).await;
         }
     }
 }

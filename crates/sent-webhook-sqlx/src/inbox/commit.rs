@@ -11,8 +11,12 @@ use tokio::{
 use super::Pushed;
 use crate::{
     Error, ErrorKind,
-    backend::{Fault, NewRow},
+    backend::{Fault, KeyBytes, NewRow},
     executor::{Access, Executor, Operation},
+    ledger::{
+        Settings, Switch,
+        facts::{self, Source},
+    },
     time::millis,
 };
 
@@ -63,15 +67,21 @@ impl Push {
 pub(super) struct Committer {
     executor: Executor,
     arrivals: watch::Sender<()>,
+    ledger: Arc<Switch>,
     /// Pushes that wait for another transaction take turns, and so use one connection in all.
     blocked: Mutex<()>,
 }
 
 impl Committer {
-    pub(super) fn new(executor: Executor, arrivals: watch::Sender<()>) -> Self {
+    pub(super) fn new(
+        executor: Executor,
+        arrivals: watch::Sender<()>,
+        ledger: Arc<Switch>,
+    ) -> Self {
         Self {
             executor,
             arrivals,
+            ledger,
             blocked: Mutex::default(),
         }
     }
@@ -158,7 +168,10 @@ impl Committer {
 
     async fn insert(&self, operation: Operation, batch: &mut Vec<Push>) -> Result<(), Error> {
         let rows = &Vec::from_iter(batch.iter().map(|push| &push.row));
-        let inserted = self.executor.run(operation, |db| db.insert(rows)).await?;
+        let inserted = match self.insert_with_facts(operation, rows).await? {
+            Some(inserted) => inserted,
+            None => self.executor.run(operation, |db| db.insert(rows)).await?,
+        };
         let any = !inserted.is_empty();
         let mut inserted = HashSet::<_>::from_iter(inserted);
         // Of two copies in one batch, only the first is new.
@@ -170,6 +183,48 @@ impl Committer {
             self.arrivals.send_replace(());
         }
         Ok(())
+    }
+
+    /// Gives `None` if the rows are to be stored alone. The ledger's trigger then notes them, and
+    /// they are folded in later.
+    async fn insert_with_facts(
+        &self,
+        operation: Operation,
+        rows: &[&NewRow],
+    ) -> Result<Option<Vec<(KeyBytes, KeyBytes)>>, Error> {
+        if !self.ledger.is_on() {
+            return Ok(None);
+        }
+        let events = &Vec::from_iter(
+            rows.iter()
+                .filter_map(|row| Some((*row, row.delivery.event().ok()?))),
+        );
+        let inserted = self.executor.run(operation.access(Access::Atomic), |db| {
+            Box::pin(async move {
+                let settings = match events.iter().any(|(_, event)| facts::needs_keywords(event)) {
+                    true => Settings::read(db).await?,
+                    false => Settings::default(),
+                };
+                let facts = events.iter().filter_map(|(row, event)| {
+                    let source = Source {
+                        event_key: &row.event_key,
+                        namespace: row.delivery.namespace(),
+                        event_id: row.delivery.event_id(),
+                    };
+                    let fact =
+                        facts::of_event(event, &source, &settings.keywords(source.namespace))?;
+                    Some((row.signed_key, fact))
+                });
+                db.insert_with_facts(rows, &Vec::from_iter(facts)).await
+            })
+        });
+        match inserted.await {
+            Err(error) if matches!(error.fault(), Fault::Permanent | Fault::Rejected) => {
+                tracing::warn!(%error, "could not store events with their ledger facts, so trying without");
+                Ok(None)
+            }
+            inserted => inserted.map(Some),
+        }
     }
 
     /// A push is a duplicate only if one of its keys is seen in the table.

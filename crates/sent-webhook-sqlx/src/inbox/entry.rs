@@ -2,7 +2,7 @@ use std::{fmt, num::ParseIntError, str::FromStr, sync::OnceLock};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use sent_webhook::{Event, event::InvalidJson};
+use sent_webhook::{Delivery, Event, event::InvalidJson};
 
 use crate::{Error, ErrorKind, backend::EntryRow, time::timestamp};
 
@@ -134,6 +134,24 @@ impl Entry {
             body: body.into(),
             event: OnceLock::new(),
         })
+    }
+
+    /// A first attempt at a delivery that is in no inbox.
+    pub(crate) fn unstored(delivery: &Delivery) -> Self {
+        let now = Timestamp::now();
+        Self {
+            id: JobId(0),
+            state: JobState::Running,
+            state_at: now,
+            attempts: 1,
+            last_error: None,
+            received_at: now,
+            namespace: delivery.namespace().to_owned(),
+            event_id: delivery.event_id().map(str::to_owned),
+            signed_id: delivery.signed_id().to_owned(),
+            body: delivery.body().clone(),
+            event: delivery.event().cloned().into(),
+        }
     }
 
     /// The row's number.

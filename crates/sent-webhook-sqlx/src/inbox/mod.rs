@@ -3,21 +3,23 @@ mod commit;
 mod entry;
 mod writer;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use sent_webhook::{BoxError, Delivery};
+use sent_webhook::{BoxError, Delivery, Outcome, Receiver, receiver::Endpoint};
+use sent_webhook_tower::SentEndpoint;
 use tokio::sync::watch;
 
-use self::writer::Writer;
 pub use self::{
     admin::{Counts, ListFilter},
     entry::{Entry, JobId, JobState},
     writer::Pushed,
 };
+use self::{commit::Committer, writer::Writer};
 use crate::{
     Error, Job, Pool, Worker,
     backend::NewRow,
     executor::{Executor, Operation},
+    ledger,
     schema::{self, IfMissing},
     scope::Scope,
     time::CENTURY,
@@ -33,6 +35,7 @@ const CLOSE_PATIENCE: Duration = Duration::from_millis(750);
 pub struct Inbox {
     pub(crate) executor: Executor,
     pub(crate) scope: Scope,
+    pub(crate) ledger: Arc<ledger::Switch>,
     writer: Writer,
     push_timeout: Duration,
     /// Wakes this process's workers, which would otherwise wait for their next poll.
@@ -78,8 +81,14 @@ impl Inbox {
 
     fn new(executor: Executor) -> Self {
         let arrivals = watch::Sender::new(());
+        let ledger = Arc::<ledger::Switch>::default();
         Self {
-            writer: Writer::spawn(executor.clone(), arrivals.clone()),
+            writer: Writer::spawn(Committer::new(
+                executor.clone(),
+                arrivals.clone(),
+                Arc::clone(&ledger),
+            )),
+            ledger,
             executor,
             scope: Scope::default(),
             push_timeout: Duration::from_secs(4),
@@ -141,6 +150,7 @@ impl Inbox {
     /// SQLite could not move its write-ahead log into the main file. Nothing is lost while the
     /// two stay together.
     pub async fn close(&self) -> Result<(), Error> {
+        self.ledger.stop_upkeep();
         self.writer.close(CLOSE_PATIENCE).await;
         self.executor.close(CLOSE_PATIENCE).await
     }
@@ -158,6 +168,27 @@ impl Inbox {
             let event_id = delivery.event_id();
             tracing::error!(%error, event_id, "the inbox failed to store a delivery");
         })
+    }
+
+    /// The whole receiving side: a service that verifies each request, pushes it and answers.
+    ///
+    /// It answers 200 once the event is stored or is known to be a duplicate, and 503 if it may
+    /// not be stored. The receiver's own dedupe store is not used. Give it to axum's
+    /// `route_service`, to any tower stack, or to `sent_webhook_actix::endpoint`. The
+    /// [crate](crate) has an example.
+    pub fn endpoint(&self, receiver: Receiver) -> SentEndpoint {
+        let inbox = self.clone();
+        let push = move |delivery: Delivery| {
+            let inbox = inbox.clone();
+            async move {
+                match inbox.push(&delivery).await {
+                    Ok(Pushed::Stored) => Outcome::Handled,
+                    Ok(Pushed::Duplicate) => Outcome::Duplicate,
+                    Err(_) => Outcome::Failed,
+                }
+            }
+        };
+        Endpoint::new(receiver, push).into()
     }
 
     /// A worker that runs `handler` on each job. `Ok` completes the job. After an error or a

@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Duration};
 
 use sent_webhook::Delivery;
 use tokio::{
-    sync::{Semaphore, TryAcquireError, mpsc, watch},
+    sync::{Semaphore, TryAcquireError, mpsc},
     time::{Instant, timeout, timeout_at},
 };
 
 use super::commit::{Committer, Push};
-use crate::{Error, ErrorKind, backend::NewRow, executor::Executor};
+use crate::{Error, ErrorKind, backend::NewRow};
 
 const QUEUE_BYTES: u32 = 64 * 1024 * 1024;
 /// Counted for each push besides its body, for the request that waits on it.
@@ -40,9 +40,9 @@ pub(super) struct Writer {
 
 impl Writer {
     /// The task ends when the last clone is dropped and the queue is written.
-    pub(super) fn spawn(executor: Executor, arrivals: watch::Sender<()>) -> Self {
+    pub(super) fn spawn(committer: Committer) -> Self {
         let (queue, mut waiting) = mpsc::unbounded_channel();
-        let committer = Arc::new(Committer::new(executor, arrivals));
+        let committer = Arc::new(committer);
         tokio::spawn(async move {
             let mut batch = Vec::new();
             while waiting.recv_many(&mut batch, MAX_BATCH_SIZE).await > 0 {

@@ -9,14 +9,20 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{attempt::Attempt, handler, record::Ended, run::Run};
+use super::{Ordering, attempt::Attempt, handler, order, record::Ended, run::Run};
 use crate::{
     Entry, Error, ErrorKind, JobId,
-    backend::{Change, Due, EntryRow, Fault, Lease, Transition},
+    backend::{Change, Due, EntryRow, Extension, Fault, Lease, Transition},
     executor::{Access, Operation},
+    schema,
+    time::share_the_lock,
 };
 
 const MAX_BATCH_SIZE: usize = 1000;
+/// Smaller batches would cost more in commits than overlapping them gains.
+const MIN_HALF: usize = 32;
+/// How long a worker with a backlog waits for more slots to come free, to share a claim.
+const LINGER: Duration = Duration::from_millis(3);
 const ERROR_PAUSE: Duration = Duration::from_secs(1);
 /// How long a stop waits for a claim that is under way, and then for its jobs to be handed back.
 const STOP_PATIENCE: Duration = Duration::from_millis(750);
@@ -37,6 +43,10 @@ pub(super) struct Claimer {
     from: i64,
     /// Shrinks when claims time out, in case their bodies are too much to read in time.
     max_batch_size: usize,
+    /// Whether the order tables exist, and know of every job from before them.
+    is_prepared: bool,
+    /// Whether the last claim got all that it asked for.
+    has_backlog: bool,
     pub(super) attempts_started: u64,
 }
 
@@ -51,6 +61,8 @@ impl Claimer {
             next_recovery: Instant::now(),
             from: i64::MIN,
             max_batch_size: MAX_BATCH_SIZE,
+            is_prepared: false,
+            has_backlog: false,
             attempts_started: 0,
         }
     }
@@ -125,6 +137,14 @@ impl Claimer {
 
     async fn fill(&mut self) -> Result<Queue, Error> {
         while self.handlers.try_join_next().is_some() {}
+        if self.has_backlog {
+            let half_is_free = async {
+                while self.room() * 2 < self.run.worker.concurrency {
+                    self.run.attempts.slot_freed.notified().await;
+                }
+            };
+            timeout(LINGER, half_is_free).await.ok();
+        }
         self.release_unconfirmed().await?;
         self.recovered
             .take_if(|id| !self.run.attempts.contains(*id));
@@ -135,9 +155,12 @@ impl Claimer {
                 self.recover().await?;
             }
         }
-        match self.room().min(self.max_batch_size) {
+        // In halves, so that one half's results are written while the other is being claimed.
+        let half = (self.run.worker.concurrency / 2).max(MIN_HALF);
+        match self.room().min(half).min(self.max_batch_size) {
             0 => Ok(Queue::MayHaveMore),
-            limit => self.claim(limit).await,
+            limit if self.run.worker.ordering == Ordering::None => self.claim(limit).await,
+            limit => self.claim_in_order(limit).await,
         }
     }
 
@@ -157,6 +180,7 @@ impl Claimer {
         self.max_batch_size = (self.max_batch_size * 2).min(MAX_BATCH_SIZE);
 
         let is_full = claimed.len() == limit;
+        self.has_backlog = is_full;
         self.from = claimed
             .last()
             .filter(|_| is_full)
@@ -168,6 +192,41 @@ impl Claimer {
         Ok(match is_full || due.from != i64::MIN {
             true => Queue::MayHaveMore,
             false => Queue::Empty,
+        })
+    }
+
+    async fn claim_in_order(&mut self, limit: usize) -> Result<Queue, Error> {
+        let run = Arc::clone(&self.run);
+        let (inbox, lease) = (&run.worker.inbox, run.worker.lease);
+        if !self.is_prepared {
+            run.worker.install().await?;
+            while schema::backfill(&inbox.executor, Extension::Order).await? == Some(true) {}
+            self.is_prepared = true;
+        }
+        let due = &Due {
+            scope: inbox.scope.clone(),
+            from: i64::MIN,
+            limit: limit as i64,
+        };
+        let ((token, started), batch_size) = (self.new_token(), self.max_batch_size);
+        let claimed = inbox
+            .executor
+            .run(Operation::CLAIM.access(Access::Transaction), |db| {
+                Box::pin(order::claim(db, due, (token, lease), batch_size))
+            });
+        let (claimed, has_more) = self.confirm(claimed.await)?;
+        self.max_batch_size = (self.max_batch_size * 2).min(MAX_BATCH_SIZE);
+        self.has_backlog = claimed.len() == limit;
+        if has_more && claimed.is_empty() {
+            share_the_lock(started).await;
+        }
+        for row in claimed {
+            self.start(row, token, started)?;
+        }
+        Ok(if has_more {
+            Queue::MayHaveMore
+        } else {
+            Queue::Empty
         })
     }
 

@@ -1,6 +1,6 @@
 //! Runs the handler once, and decides what its result means for the job.
 
-use std::{any::Any, error::Error, iter, panic::AssertUnwindSafe, sync::Arc};
+use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use tokio::time::timeout;
@@ -8,6 +8,7 @@ use tokio::time::timeout;
 use super::{
     Job, Worker,
     attempt::{Attempt, Commit},
+    error::{Failure, Next},
 };
 use crate::{Entry, backend::Transition};
 
@@ -20,23 +21,27 @@ pub(super) async fn run(
     attempt: &Arc<Attempt>,
     cancelled: impl Future,
 ) -> Option<Transition> {
+    let received_at = entry.received_at();
     let handled = async {
         let work = (worker.handler)(Job::new(entry, Arc::clone(attempt)));
         tokio::select! {
             biased;
             handled = timeout(worker.job_timeout, work) => Some(match handled {
-                Ok(handled) => handled.map_err(|error| with_causes(&*error)),
-                Err(_) => Err(format!("the job took over {:?}", worker.job_timeout)),
+                Ok(handled) => handled.map_err(Failure::from),
+                Err(_) => Err(format!("the job took over {:?}", worker.job_timeout).into()),
             }),
             _ = cancelled => None,
         }
     };
     let handled = AssertUnwindSafe(handled).catch_unwind().await;
-    let handled = handled.unwrap_or_else(|panic| Some(Err(panic_text(&*panic))));
+    let handled = handled.unwrap_or_else(|panic| Some(Err(panic_text(&*panic).into())));
 
-    let mut error = match (attempt.commit(), handled) {
-        (Commit::Succeeded, Some(Err(error))) => {
-            tracing::warn!(error, "a job failed after its commit, and stays done");
+    let Failure { mut text, next } = match (attempt.commit(), handled) {
+        (Commit::Succeeded, Some(Err(failure))) => {
+            tracing::warn!(
+                error = failure.text,
+                "a job failed after its commit, and stays done"
+            );
             return None;
         }
         (Commit::Succeeded, _) => {
@@ -46,26 +51,24 @@ pub(super) async fn run(
         (_, None) => return Some(Transition::Release),
         (Commit::NotAsked, Some(Ok(()))) => return Some(Transition::Complete),
         // Completing it now would lose the effects that were rolled back.
-        (Commit::Started, Some(Ok(()))) => "the job's commit failed".to_owned(),
-        (_, Some(Err(error))) => error,
+        (Commit::Started, Some(Ok(()))) => "the job's commit failed".to_owned().into(),
+        (_, Some(Err(failure))) => failure,
     };
-    error.truncate(error.floor_char_boundary(MAX_ERROR_BYTES));
-    let error = error.into();
-    Some(match worker.delay_after(attempt.number) {
-        Some(delay) => Transition::Retry { delay, error },
-        None => Transition::DeadLetter { error },
+    text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES));
+    let (error, limit) = (text.into(), worker.retry_after_limit);
+    let age = jiff::Timestamp::now().duration_since(received_at);
+    Some(match (next, worker.delay_after(attempt.number)) {
+        (Next::RetryAfter(delay), _) if age.try_into().unwrap_or(Duration::ZERO) < limit => {
+            let delay = delay.min(limit);
+            Transition::Postpone { delay, error }
+        }
+        (Next::DeadLetter, _) | (_, None) => Transition::DeadLetter { error },
+        (Next::RetryAfter(delay), Some(_)) => Transition::Retry {
+            delay: delay.min(limit),
+            error,
+        },
+        (Next::Backoff, Some(delay)) => Transition::Retry { delay, error },
     })
-}
-
-fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let chain = iter::successors(Some(error), |&error| error.source());
-    chain
-        .map(ToString::to_string)
-        .fold(String::new(), |text, cause| match text.as_str() {
-            "" => cause,
-            _ if text.contains(&cause) => text,
-            _ => format!("{text}: {cause}"),
-        })
 }
 
 fn panic_text(panic: &(dyn Any + Send)) -> String {

@@ -1,5 +1,6 @@
 use std::{fmt, ops::Deref, sync::Arc};
 
+use sent_webhook::Delivery;
 use sqlx::{Database, Transaction};
 
 use super::attempt::{Attempt, Commit};
@@ -12,11 +13,13 @@ use crate::{
 /// namespace. [`Worker`](crate::Worker) has an example.
 pub struct Job {
     entry: Entry,
-    attempt: Arc<Attempt>,
+    /// `None` for a job that is in no inbox.
+    attempt: Option<Arc<Attempt>>,
 }
 
 impl Job {
     pub(super) fn new(entry: Entry, attempt: Arc<Attempt>) -> Self {
+        let attempt = Some(attempt);
         Self { entry, attempt }
     }
 
@@ -36,7 +39,10 @@ impl Job {
     /// }
     /// ```
     pub async fn lease_lost(&self) {
-        self.attempt.lost().await;
+        match &self.attempt {
+            Some(attempt) => attempt.lost().await,
+            None => std::future::pending().await,
+        }
     }
 
     /// Completes the job inside `transaction` and commits it, so that its effects happen exactly
@@ -69,10 +75,32 @@ impl Job {
     /// Another attempt has taken the job over, or the database failed. Either the effects and the
     /// completion both stand, or neither does.
     pub async fn commit(self, transaction: impl JobTransaction) -> Result<(), Error> {
-        self.attempt.set_commit(Commit::Started);
-        transaction.complete(self.attempt.lease).await?;
-        self.attempt.set_commit(Commit::Succeeded);
+        let Some(attempt) = self.attempt else {
+            return transaction.complete(None).await;
+        };
+        attempt.set_commit(Commit::Started);
+        transaction.complete(Some(attempt.lease)).await?;
+        attempt.set_commit(Commit::Succeeded);
         Ok(())
+    }
+}
+
+/// A job that is in no inbox, for handling a delivery inline. Its id is 0, and
+/// [`commit`](Job::commit) only commits the transaction.
+impl From<Delivery> for Job {
+    fn from(delivery: Delivery) -> Self {
+        Self {
+            entry: Entry::unstored(&delivery),
+            attempt: None,
+        }
+    }
+}
+
+/// The same for a sample, so that a test can call a handler directly.
+#[cfg(feature = "testing")]
+impl From<sent_webhook::testing::Sample> for Job {
+    fn from(sample: sent_webhook::testing::Sample) -> Self {
+        sample.delivery().into()
     }
 }
 
@@ -96,14 +124,27 @@ impl fmt::Debug for Job {
 pub trait JobTransaction: Sealed {}
 
 pub trait Sealed {
-    fn complete(self, lease: Lease) -> impl Future<Output = Result<(), Error>> + Send;
+    fn complete(self, lease: Option<Lease>) -> impl Future<Output = Result<(), Error>> + Send;
+
+    fn connection(&mut self) -> Connection<'_>;
+}
+
+/// Keeps the backend out of the sealed trait's signature.
+pub struct Connection<'a>(pub(crate) &'a mut dyn Backend);
+
+impl fmt::Debug for Connection<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection").finish_non_exhaustive()
+    }
 }
 
 async fn complete<D: Database<Connection: Backend>>(
     mut transaction: Transaction<'_, D>,
-    lease: Lease,
+    lease: Option<Lease>,
 ) -> Result<(), Error> {
-    if !JobQueue::complete(&mut *transaction, lease).await? {
+    if let Some(lease) = lease
+        && !JobQueue::complete(&mut *transaction, lease).await?
+    {
         transaction.rollback().await?;
         let message = "another attempt has the job, so this one was rolled back";
         return Err(Error::new(ErrorKind::LeaseLost, message));
@@ -116,7 +157,14 @@ macro_rules! job_transaction {
         impl JobTransaction for Transaction<'_, $database> {}
 
         impl Sealed for Transaction<'_, $database> {
-            fn complete(self, lease: Lease) -> impl Future<Output = Result<(), Error>> + Send {
+            fn connection(&mut self) -> Connection<'_> {
+                Connection(&mut **self)
+            }
+
+            fn complete(
+                self,
+                lease: Option<Lease>,
+            ) -> impl Future<Output = Result<(), Error>> + Send {
                 complete(self, lease)
             }
         }

@@ -4,8 +4,10 @@
 
 mod attempt;
 mod claim;
+mod error;
 mod handler;
 mod job;
+mod order;
 mod record;
 mod run;
 
@@ -13,8 +15,11 @@ use std::{fmt, future::pending, pin::Pin, time::Duration};
 
 use sent_webhook::BoxError;
 
-pub use self::job::{Job, JobTransaction};
-use crate::{Error, Inbox, time::CENTURY};
+pub use self::{
+    error::JobError,
+    job::{Job, JobTransaction},
+};
+use crate::{Error, Inbox, backend::Extension, schema, time::CENTURY};
 
 type Work = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
 
@@ -55,6 +60,14 @@ pub struct Worker {
     job_timeout: Duration,
     poll_interval: Duration,
     retention: Duration,
+    retry_after_limit: Duration,
+    ordering: Ordering,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Ordering {
+    None,
+    ByContact,
 }
 
 impl Worker {
@@ -69,6 +82,8 @@ impl Worker {
             lease: Duration::from_secs(30),
             job_timeout: Duration::from_secs(15 * 60),
             poll_interval: Duration::from_secs(1),
+            retry_after_limit: Duration::from_secs(24 * 60 * 60),
+            ordering: Ordering::None,
             retention: Duration::from_secs(7 * 24 * 60 * 60),
         }
     }
@@ -78,6 +93,35 @@ impl Worker {
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.inbox = self.inbox.in_namespace(&namespace.into());
         self
+    }
+
+    /// Runs one job at a time for each [contact](sent_webhook::Event::contact), oldest first by
+    /// [the event's own time](sent_webhook::Event::occurred_at). Contacts take turns.
+    ///
+    /// This holds across processes, if all of the namespace's workers ask for it. A job that waits
+    /// for a retry holds back its contact's later jobs, and a dead one does not. An event that
+    /// arrives late runs late, a done job that is run again goes after the live ones, and an event
+    /// with no contact is not ordered.
+    ///
+    /// The first such worker creates three tables. If its role may not, its error has the SQL to run.
+    pub fn ordered_by_contact(mut self) -> Self {
+        self.ordering = Ordering::ByContact;
+        self
+    }
+
+    /// How long after an event was stored [`JobError::retry_after`] still costs no attempt
+    /// (default: 24 hours). It is also the longest delay that a job can ask for.
+    pub fn retry_after_limit(mut self, limit: Duration) -> Self {
+        self.retry_after_limit = limit.min(CENTURY);
+        self
+    }
+
+    /// Creates the tables that this worker needs.
+    pub(crate) async fn install(&self) -> Result<(), Error> {
+        match self.ordering {
+            Ordering::None => Ok(()),
+            Ordering::ByContact => schema::install(&self.inbox.executor, Extension::Order).await,
+        }
     }
 
     /// How many jobs run at once: 4 unless set, and at least 1. If each holds a connection, keep

@@ -177,6 +177,9 @@ fn log(ended: &Ended, applied: Applied) {
         Transition::Retry { delay, error } => {
             tracing::warn!(error = &**error, ?delay, "a job failed")
         }
+        Transition::Postpone { delay, error } => {
+            tracing::info!(error = &**error, ?delay, "a job asked to run later")
+        }
         Transition::DeadLetter { error } => tracing::error!(error = &**error, "a job is dead"),
         Transition::Release => tracing::info!("handed back a job that had not finished"),
         Transition::Complete | Transition::Renew(_) => tracing::debug!("completed a job"),

@@ -32,7 +32,7 @@ macro_rules! fields {
 
 fields! {
     message_id account_id channel updated_at message_status outbound_number template_id
-    template_name agent_id body reason reason_code schedule_reason scheduled_at
+    template_name agent_id body reason reason_code schedule_reason scheduled_at parent_message_id
     inbound_number text received_at media referral from to provider
     url mime_type size_bytes hash_sha256
     whatsapp_template_id status language category auto_reply_action
@@ -109,9 +109,13 @@ impl<'a> Field<'a> {
 
     /// A field that the payload cannot do without. As a number, it still names the same thing.
     pub(super) fn id(self) -> Option<String> {
+        self.digits().filter(|id| !id.is_empty())
+    }
+
+    /// Text, or a whole number as its digits.
+    pub(super) fn digits(self) -> Option<String> {
         let number = |json: &'a str| json.parse::<i128>().is_ok().then_some(json.into());
         self.read(|json| json.text().or_else(|| number(json.source)))
-            .filter(|id| !id.is_empty())
             .map(Cow::into_owned)
     }
 

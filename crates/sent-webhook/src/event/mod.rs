@@ -58,6 +58,7 @@ struct Inner {
     timestamp: Option<Timestamp>,
     request_id: Option<String>,
     payload: Payload,
+    is_incomplete: bool,
 }
 
 impl Event {
@@ -80,13 +81,20 @@ impl Event {
         envelope.read(&json).ok_or_else(|| InvalidJson::of(&json))?;
         let timestamp = envelope.timestamp();
         let (name, payload) = typing::name_and_payload(&envelope, timestamp);
+        if payload.is_none() {
+            tracing::warn!(
+                event = name,
+                "a known event lacks a required field, so it is not typed"
+            );
+        }
         let request_id = envelope.request_id();
         Ok(Self(Arc::new(Inner {
             json,
             name,
             timestamp,
             request_id,
-            payload,
+            is_incomplete: payload.is_none(),
+            payload: payload.unwrap_or(Payload::Unknown),
         })))
     }
 
@@ -101,6 +109,36 @@ impl Event {
     /// What happened.
     pub fn payload(&self) -> &Payload {
         &self.0.payload
+    }
+
+    /// Whether the event is of a known family but lacks that family's required field, such as a
+    /// reply with no number. Its payload is then [`Unknown`](Payload::Unknown).
+    pub fn is_incomplete(&self) -> bool {
+        self.0.is_incomplete
+    }
+
+    /// The other party's number: a message's recipient, or whoever wrote or opted out.
+    pub fn contact(&self) -> Option<&str> {
+        let number = match self.payload() {
+            Payload::Message(message) => message.outbound_number.as_deref(),
+            Payload::Inbound(inbound) => Some(&*inbound.inbound_number),
+            Payload::Contact(contact) => contact.from.as_deref(),
+            _ => None,
+        };
+        number.filter(|number| !number.is_empty())
+    }
+
+    /// When it happened, with any fraction of a second: the payload's own time, else the envelope's.
+    pub fn occurred_at(&self) -> Option<Timestamp> {
+        let own = match self.payload() {
+            Payload::Message(message) => message.updated_at,
+            Payload::Inbound(inbound) => inbound.received_at.or(inbound.updated_at),
+            Payload::Channel(change) => change.updated_at,
+            Payload::Link(link) => link.occurred_at,
+            Payload::Call(call) => call.updated_at,
+            _ => None,
+        };
+        own.or(self.timestamp())
     }
 
     /// When Sent emitted the event, to the second. One form of envelope has no time.

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 macro_rules! open_set {
     (
         $(#[$doc:meta])*
@@ -53,6 +55,18 @@ macro_rules! open_set {
         impl AsRef<str> for $set {
             fn as_ref(&self) -> &str {
                 self.as_str()
+            }
+        }
+
+        impl Serialize for $set {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.serialize_str(self.as_str())
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $set {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer).map(|text| Self::from(&*text))
             }
         }
 
@@ -120,6 +134,23 @@ impl MessageStatus {
     /// Whether an attempt to deliver failed. Filtered and blocked messages were never attempted.
     pub fn is_delivery_failure(&self) -> bool {
         *self == Self::FAILED
+    }
+
+    /// Which status wins when two have the same time. It is part of the stored order keys.
+    pub(crate) fn rank(&self) -> u8 {
+        match *self {
+            Self::QUEUED => 1,
+            Self::SCHEDULED => 2,
+            Self::ROUTED => 3,
+            Self::SENT => 4,
+            Self::FAILED => 5,
+            Self::CANCELLED => 6,
+            Self::BLOCKED => 7,
+            Self::FILTERED => 8,
+            Self::DELIVERED => 9,
+            Self::READ => 10,
+            _ => 0,
+        }
     }
 
     pub(super) fn is_known(&self) -> bool {

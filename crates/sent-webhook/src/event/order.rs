@@ -4,10 +4,14 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Contact, Inbound, Message, MessageStatus, key::folded};
+use super::{Contact, Inbound, Message, key::folded};
 
 impl Message {
-    /// Orders the statuses of one message, for "update only if newer". It fits a `BIGINT`.
+    /// Sorts the statuses of one message by time, in whole seconds. It fits a `BIGINT`.
+    ///
+    /// **It does not decide a message's status.** A failure that is reported after the delivery
+    /// has the greater key, and so does one in the same second as its reroute. Use
+    /// [`MessageState`](crate::ledger::MessageState) for that.
     ///
     /// The time is `updated_at`, else the envelope's. Within one second the order is: any other
     /// status, queued, scheduled, routed, sent, failed, cancelled, blocked, filtered, delivered,
@@ -28,32 +32,24 @@ impl Message {
     /// assert!(order_key("SENT") < order_key("DELIVERED"));
     /// ```
     pub fn order_key(&self) -> i64 {
-        let rank = match self.status {
-            MessageStatus::QUEUED => 1,
-            MessageStatus::SCHEDULED => 2,
-            MessageStatus::ROUTED => 3,
-            MessageStatus::SENT => 4,
-            MessageStatus::FAILED => 5,
-            MessageStatus::CANCELLED => 6,
-            MessageStatus::BLOCKED => 7,
-            MessageStatus::FILTERED => 8,
-            MessageStatus::DELIVERED => 9,
-            MessageStatus::READ => 10,
-            _ => 0,
-        };
         let details = json!([
             folded(Some(&self.status)),
             folded(self.channel.as_ref()),
             self.reason_code,
         ]);
-        order_key(self.updated_at.or(self.emitted_at), rank, &details)
+        order_key(
+            self.updated_at.or(self.emitted_at),
+            self.status.rank(),
+            &details,
+        )
     }
 }
 
 impl Inbound {
     /// Orders the messages of a conversation, as [`Message::order_key`] does statuses.
     ///
-    /// The time is `received_at`, else `updated_at`, else the envelope's.
+    /// The time is `received_at`, else `updated_at`, else the envelope's. **It does not decide the
+    /// order within one second**: [`Event::occurred_at`](super::Event::occurred_at) has the fractions.
     pub fn order_key(&self) -> i64 {
         let time = self.received_at.or(self.updated_at).or(self.emitted_at);
         order_key(time, 0, &json!([self.message_id, self.text]))
@@ -64,6 +60,9 @@ impl Contact {
     /// Orders the events of one contact, as [`Message::order_key`] does statuses.
     ///
     /// The time is the envelope's. Within one second, opted out beats opted in.
+    ///
+    /// **It does not decide consent.** An opt-out with no time has the lowest key, and a STOP can
+    /// come with no contact event. Use [`ConsentState`](crate::ledger::ConsentState) for that.
     pub fn order_key(&self) -> i64 {
         let details = json!([self.message_id, folded(self.channel.as_ref())]);
         order_key(self.emitted_at, self.opt_out.into(), &details)

@@ -82,6 +82,8 @@ pub struct Message {
     pub schedule_reason: Option<String>,
     /// When a held message will go out.
     pub scheduled_at: Option<Timestamp>,
+    /// For a resend, the first message of its chain.
+    pub parent_message_id: Option<String>,
     pub(super) emitted_at: Option<Timestamp>,
 }
 

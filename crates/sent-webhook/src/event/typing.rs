@@ -13,10 +13,11 @@ use super::{
     members::{Cursor, Json},
 };
 
+/// The payload is `None` if the family is known, and the fields that give it meaning are missing.
 pub(super) fn name_and_payload(
     envelope: &Envelope,
     emitted_at: Option<Timestamp>,
-) -> (String, Payload) {
+) -> (String, Option<Payload>) {
     let fields = envelope.fields();
     let given = envelope
         .names()
@@ -39,13 +40,15 @@ pub(super) fn name_and_payload(
         Some("channel") => channel_change(fields),
         Some("link") => link(fields),
         Some("call") => call(fields),
-        _ => None,
-    }
-    .unwrap_or(Payload::Unknown);
+        _ => Some(Payload::Unknown),
+    };
+    // A voice callback is no call event, though its type starts with `call.`.
+    let is_callback = stated.is_none() && envelope.names()[2].is_present();
+    let payload = payload.or(is_callback.then_some(Payload::Unknown));
 
     let name = match (family, prefix, action) {
         (Some(family), None, Some(action)) => format!("{family}.{action}"),
-        (Some(family), _, None) => match implied_action(&payload) {
+        (Some(family), _, None) => match payload.as_ref().and_then(implied_action) {
             Some(action) => format!("{family}.{}", action.to_ascii_lowercase()),
             None => family.to_owned(),
         },
@@ -110,6 +113,7 @@ fn message(f: &Fields, action: Option<&str>, emitted_at: Option<Timestamp>) -> O
         reason_code: f.get(reason_code).string(),
         schedule_reason: f.get(schedule_reason).string(),
         scheduled_at: f.get(scheduled_at).time(),
+        parent_message_id: f.get(parent_message_id).string(),
         emitted_at,
     }))
 }
@@ -178,7 +182,7 @@ fn contact(f: &Fields, action: Option<&str>, emitted_at: Option<Timestamp>) -> O
         opt_out: f.get(opt_out).parse().or(named)?,
         contact_id: f.get(contact_id).string(),
         source: f.get(source).string(),
-        from: f.get(from).string(),
+        from: f.get(from).digits(),
         to: f.get(to).string(),
         text: f.get(text).string(),
         channel: f.get(channel).open_set(),

@@ -7,6 +7,7 @@ mod body;
 mod builder;
 mod claim;
 mod deadline;
+mod endpoint;
 mod outcome;
 mod path;
 mod tenant;
@@ -25,6 +26,7 @@ pub use self::{
     admitted::{Admitted, extract},
     builder::Builder,
     claim::OnStoreFailure,
+    endpoint::Endpoint,
     outcome::{Outcome, Reply},
     path::PathFilter,
     tenant::{Tenant, TenantRequest},

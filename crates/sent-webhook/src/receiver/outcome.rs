@@ -20,9 +20,9 @@ use crate::{Rejection, RejectionKind};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// The handler answered with a 2xx.
+    /// The handler answered with a 2xx, or the endpoint stored the event.
     Handled,
-    /// The handler answered with another status, so a retry will run it again.
+    /// The handler answered with another status, or the endpoint could not store the event.
     Failed,
     /// The event was handled before, and the handler did not run.
     Duplicate,
@@ -42,11 +42,12 @@ impl Outcome {
     }
 }
 
-/// The answer to a request that no handler sees: a refusal, or a duplicate's 200.
+/// The answer to a request that no handler sees: a refusal, a duplicate's 200, or an
+/// [`Endpoint`](super::Endpoint)'s.
 ///
 /// [`Receiver`](super::Receiver) has an example.
 #[derive(Clone, Debug)]
-pub struct Reply(Outcome);
+pub struct Reply(pub(super) Outcome);
 
 impl Reply {
     pub(super) fn duplicate() -> Self {
@@ -62,26 +63,36 @@ impl Reply {
     pub fn status(&self) -> StatusCode {
         match &self.0 {
             Outcome::Rejected(rejection) => rejection.kind().status(),
-            _ => StatusCode::OK,
+            Outcome::Failed => StatusCode::SERVICE_UNAVAILABLE,
+            Outcome::Handled | Outcome::Duplicate => StatusCode::OK,
         }
     }
 
     /// The response: a JSON body, with the [`Outcome`] in its extensions.
     pub fn into_response(self) -> Response<Bytes> {
-        let mut response = Response::new(Bytes::from_static(br#"{"status":"duplicate"}"#));
+        let error = |kind: RejectionKind, message: String| {
+            let message = serde_json::Value::from(message);
+            Bytes::from(format!(
+                r#"{{"error":"{}","message":{message}}}"#,
+                kind.code()
+            ))
+        };
+        let mut response = Response::new(match &self.0 {
+            Outcome::Handled => Bytes::from_static(br#"{"status":"stored"}"#),
+            Outcome::Duplicate => Bytes::from_static(br#"{"status":"duplicate"}"#),
+            Outcome::Failed => error(
+                RejectionKind::StoreUnavailable,
+                "The receiver could not store the event.".to_owned(),
+            ),
+            Outcome::Rejected(rejection) => error(rejection.kind(), rejection.to_string()),
+        });
         *response.status_mut() = self.status();
         let json = HeaderValue::from_static("application/json");
         response.headers_mut().insert(CONTENT_TYPE, json);
-        if let Outcome::Rejected(rejection) = &self.0 {
-            let kind = rejection.kind();
-            let message = serde_json::Value::from(rejection.to_string());
-            let body = format!(r#"{{"error":"{}","message":{message}}}"#, kind.code());
-            *response.body_mut() = body.into();
-            if kind == RejectionKind::InProgress || kind.status() == StatusCode::SERVICE_UNAVAILABLE
-            {
-                let seconds = HeaderValue::from_static("5");
-                response.headers_mut().insert(RETRY_AFTER, seconds);
-            }
+        if let StatusCode::CONFLICT | StatusCode::SERVICE_UNAVAILABLE = self.status() {
+            response
+                .headers_mut()
+                .insert(RETRY_AFTER, HeaderValue::from_static("5"));
         }
         response.extensions_mut().insert(self.0);
         response

@@ -16,7 +16,7 @@ use crate::{Delivery, Event, Secret, Signer, Verifier};
 /// ```
 /// use sent_webhook::{Payload, Secret, Signer, Verifier, testing::Sample};
 ///
-/// let sample = Sample::new("message.received")?.with("text", "STOP");
+/// let sample = Sample::new("message.received")?.text("STOP");
 /// let event = sample.event();
 /// assert!(matches!(event.payload(), Payload::Inbound(m) if m.text.as_deref() == Some("STOP")));
 ///
@@ -58,23 +58,92 @@ impl Sample {
         NAMES.iter().copied()
     }
 
-    /// Sets a field of the payload, by its name on the wire.
+    /// Sets a field of the payload, by its name on the wire. That is not always the typed
+    /// field's name: a message's status is `message_status`. The methods below know which.
     #[must_use]
     pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.envelope["payload"][field] = value.into();
         self
     }
 
-    /// Moves the event to another time: the envelope's, and those that the payload has.
+    /// Sets the status of a message, a template or a channel. A message's event is renamed to
+    /// match.
     #[must_use]
-    pub fn at(mut self, time: Timestamp) -> Self {
+    pub fn status(mut self, status: impl AsRef<str>) -> Self {
+        let status = status.as_ref();
+        if self.envelope["field"] != "message" {
+            return self.with("status", status);
+        }
+        self.envelope["event"] = format!("message.{}", status.to_ascii_lowercase()).into();
+        self.with("message_status", status)
+    }
+
+    /// Sets the other party's number, which [`Event::contact`] gives.
+    #[must_use]
+    pub fn contact(self, number: &str) -> Self {
+        let field = self.first_of(&["inbound_number", "from", "outbound_number"]);
+        self.with(field, number)
+    }
+
+    /// Sets what was written: a reply's or a keyword's text, or a sent message's body.
+    #[must_use]
+    pub fn text(self, text: &str) -> Self {
+        let field = self.first_of(&["text", "body"]);
+        self.with(field, text)
+    }
+
+    /// Sets the message's id.
+    #[must_use]
+    pub fn message_id(self, id: &str) -> Self {
+        self.with("message_id", id)
+    }
+
+    /// Sets the account's id.
+    #[must_use]
+    pub fn account_id(self, id: &str) -> Self {
+        self.with("account_id", id)
+    }
+
+    /// Sets the channel.
+    #[must_use]
+    pub fn channel(self, channel: impl AsRef<str>) -> Self {
+        self.with("channel", channel.as_ref())
+    }
+
+    fn first_of(&self, fields: &[&'static str]) -> &'static str {
+        let present = fields
+            .iter()
+            .find(|field| self.envelope["payload"].get(field).is_some());
+        present.unwrap_or(&fields[0])
+    }
+
+    /// Moves the event to another time, in whole seconds: the envelope's, and those that the
+    /// payload has.
+    #[must_use]
+    pub fn at(self, time: Timestamp) -> Self {
         let time = Value::from(format!("{time:.0}"));
+        self.with_times(time.clone(), time)
+    }
+
+    /// Like [`at`](Self::at), but the payload's times keep their fraction of a second.
+    #[must_use]
+    pub fn at_exactly(self, time: Timestamp) -> Self {
+        self.with_times(format!("{time:.0}").into(), time.to_string().into())
+    }
+
+    /// Makes all those times null.
+    #[must_use]
+    pub fn without_time(self) -> Self {
+        self.with_times(Value::Null, Value::Null)
+    }
+
+    fn with_times(mut self, envelope: Value, payload: Value) -> Self {
         for field in ["updated_at", "received_at", "occurred_at"] {
             if let Some(value) = self.envelope["payload"].get_mut(field) {
-                value.clone_from(&time);
+                value.clone_from(&payload);
             }
         }
-        self.envelope["timestamp"] = time;
+        self.envelope["timestamp"] = envelope;
         self
     }
 

@@ -1,6 +1,7 @@
 use async_trait::async_trait;
 use sqlx::{PgConnection, query, query_as, query_scalar};
 
+use super::QueryAs;
 use crate::{
     Error, JobState,
     backend::{EntryRow, Finished, InboxTable, KeyBytes, NewRow, Page, Position, Result},
@@ -11,33 +12,23 @@ fn byte_column<'a>(rows: &[&'a NewRow], index: usize) -> Vec<&'a [u8]> {
     rows.iter().map(|row| row.byte_columns()[index]).collect()
 }
 
+pub(super) fn bind_rows<'q, T>(query: QueryAs<'q, T>, rows: &[&'q NewRow]) -> QueryAs<'q, T> {
+    (0..5)
+        .fold(query, |query, index| query.bind(byte_column(rows, index)))
+        .bind(Vec::from_iter(
+            rows.iter().map(|row| row.delivery.signed_id()),
+        ))
+        .bind(Vec::from_iter(
+            rows.iter().map(|row| row.delivery.event_id()),
+        ))
+}
+
 #[async_trait]
 impl InboxTable for PgConnection {
     async fn insert(&mut self, rows: &[&NewRow]) -> Result<Vec<(KeyBytes, KeyBytes)>> {
-        // The condition makes this one commit durable on a server whose commits are not.
-        const SQL: &str = concat!(
-            "INSERT INTO sent_webhook_inbox (state, state_at, received_at,
-                 event_key, signed_key, namespace, consumer, body, signed_id, event_id)
-             SELECT 'pending', ",
-            now!(),
-            ", ",
-            now!(),
-            ", * FROM unnest($1, $2, $3, $4, $5, $6, $7)
-             WHERE (SELECT CASE current_setting('synchronous_commit')
-                 WHEN 'off' THEN set_config('synchronous_commit', 'on', true) = 'on' ELSE true END)
-             ON CONFLICT DO NOTHING RETURNING event_key, signed_key"
-        );
-        let insert = (0..5)
-            .fold(query_as(SQL), |insert, index| {
-                insert.bind(byte_column(rows, index))
-            })
-            .bind(Vec::from_iter(
-                rows.iter().map(|row| row.delivery.signed_id()),
-            ))
-            .bind(Vec::from_iter(
-                rows.iter().map(|row| row.delivery.event_id()),
-            ));
-        Ok(insert.fetch_all(self).await?)
+        Ok(bind_rows(query_as(insert_rows!("")), rows)
+            .fetch_all(self)
+            .await?)
     }
 
     async fn find_copies(&mut self, rows: &[&NewRow]) -> Result<Vec<Option<i64>>> {

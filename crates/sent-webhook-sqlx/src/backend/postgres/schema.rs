@@ -1,8 +1,8 @@
 use async_trait::async_trait;
-use sqlx::{Executor, PgConnection, query_scalar};
+use sqlx::{AssertSqlSafe, Executor, PgConnection, query_scalar};
 
 use crate::backend::{
-    Result, Schema,
+    Extension, Extensions, Result, Schema,
     sql::{CREATE_VERSIONS, READ_VERSION, RECORD_VERSION},
 };
 
@@ -27,6 +27,25 @@ impl Schema for PgConnection {
             self.execute(RECORD_VERSION).await?;
         }
         self.format_version().await
+    }
+
+    fn script(&self, extension: Extension) -> String {
+        extension.script(match extension {
+            Extension::Ledger => include_str!("ledger_1.sql"),
+            Extension::Order => include_str!("order_1.sql"),
+        })
+    }
+
+    async fn install(&mut self, extension: Extension) -> Result<()> {
+        self.execute(LOCK).await?;
+        // Takes in the catalogue's changes from while we waited, which that lock does not.
+        self.execute("LOCK sent_webhook_schema IN ACCESS SHARE MODE")
+            .await?;
+        if self.installed(extension).await?.is_none() {
+            let script = self.script(extension);
+            self.execute(AssertSqlSafe(script)).await?;
+        }
+        Ok(())
     }
 
     async fn now(&mut self) -> Result<i64> {

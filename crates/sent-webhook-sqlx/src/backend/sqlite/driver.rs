@@ -136,7 +136,7 @@ impl Driver for SqliteDriver {
 
     fn begin(&self, access: Access) -> Option<&str> {
         // A deferred transaction fails midway if another writes before it does.
-        (access == Access::Transaction).then_some("BEGIN IMMEDIATE")
+        matches!(access, Access::Atomic | Access::Transaction).then_some("BEGIN IMMEDIATE")
     }
 
     async fn announce(&self, lane: Lane) -> impl Send {

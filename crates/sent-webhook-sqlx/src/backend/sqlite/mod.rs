@@ -14,10 +14,17 @@ mod driver;
 mod files;
 mod inbox;
 mod jobs;
+mod ledger;
+mod order;
 mod schema;
 
 pub(crate) use self::driver::SqliteDriver;
 pub(super) use self::driver::classify;
+
+extensions! {
+    sqlx::SqliteConnection,
+    has_table: "SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = 'sent_webhook_extensions')"
+}
 
 dedupe_table! {
     sqlx::SqliteConnection,
@@ -32,4 +39,12 @@ dedupe_table! {
 /// A list for `json_each`.
 fn json_array(numbers: &[i64]) -> String {
     serde_json::Value::from(numbers).to_string()
+}
+
+/// A list for `json_each` and `unhex`.
+fn hex_array(keys: &[super::KeyBytes]) -> String {
+    let hex = keys
+        .iter()
+        .map(|key| sent_webhook::dedupe::Key::from_bytes(*key).to_string());
+    serde_json::Value::from_iter(hex).to_string()
 }

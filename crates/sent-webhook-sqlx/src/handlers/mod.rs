@@ -1,0 +1,215 @@
+mod argument;
+mod routes;
+
+use std::{fmt, sync::Arc};
+
+use sent_webhook::{
+    BoxError, Event,
+    event::{Call, ChannelChange, Contact, Inbound, Link, Message, Template},
+};
+
+pub use self::argument::FromEvent;
+use self::routes::{Route, Routes};
+use crate::{Inbox, Job, Worker};
+
+/// Chooses a handler for each event, and gives it the typed payload.
+///
+/// ```
+/// use sent_webhook::{event::Message, testing::Sample};
+/// use sent_webhook_sqlx::{Handlers, JobError};
+///
+/// # #[tokio::main] async fn main() -> Result<(), sent_webhook::BoxError> {
+/// let handlers = Handlers::new()
+///     .on_inbound(async |reply, _job| {
+///         println!("reply: {:?}", reply.text);
+///         Ok(())
+///     })
+///     .on("message.failed", async |message: Message, _job| {
+///         Err(JobError::permanent(format!("{:?}", message.reason_code)).into())
+///     });
+/// assert_eq!(handlers.handles(), "message.failed,message.received");
+///
+/// // In production: inbox.worker_with(handlers).run(stop).await
+/// handlers.handle(Sample::new("message.received")?.delivery()).await
+/// # }
+/// ```
+///
+/// One handler runs for an event: the one for its name, else the one for its payload's type, else
+/// one for its family by name, else [`on_incomplete`](Self::on_incomplete) if that applies, else
+/// the [`fallback`](Self::fallback). An event with no handler is done, not failed. Of two handlers
+/// for the same events, the later replaces the earlier.
+///
+/// Handlers made [`with_state`](Self::with_state) take that state as a third argument.
+#[derive(Clone)]
+#[must_use]
+pub struct Handlers<S = ()> {
+    state: S,
+    routes: Arc<Routes>,
+}
+
+/// Marks [`Handlers`] that take a state. [`Handlers::with_state`] has an example.
+#[derive(Clone, Debug)]
+pub struct WithState<S>(S);
+
+impl Handlers {
+    /// No handlers yet, and no state.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// No handlers yet. Each will get a clone of `state`.
+    ///
+    /// ```
+    /// use sent_webhook::{BoxError, event::Inbound};
+    /// use sent_webhook_sqlx::{Handlers, Job, Ledger};
+    ///
+    /// async fn answer(reply: Inbound, _job: Job, ledger: Ledger) -> Result<(), BoxError> {
+    ///     if !ledger.consent(&reply.inbound_number).await?.is_opted_out() {
+    ///         println!("answering");
+    ///     }
+    ///     Ok(())
+    /// }
+    ///
+    /// # fn handlers(ledger: Ledger) {
+    /// let handlers = Handlers::with_state(ledger).on_inbound(answer);
+    /// # }
+    /// ```
+    pub fn with_state<S: Clone + Send + Sync + 'static>(state: S) -> Handlers<WithState<S>> {
+        Handlers {
+            state: WithState(state),
+            routes: Arc::default(),
+        }
+    }
+
+    fn route<P: FromEvent, Fut: Future<Output = Result<(), BoxError>> + Send + 'static>(
+        self,
+        route: Route,
+        handler: impl Fn(P, Job) -> Fut + Send + Sync + 'static,
+    ) -> Self {
+        self.insert(route, handler)
+    }
+}
+
+impl<S: Clone + Send + Sync + 'static> Handlers<WithState<S>> {
+    fn route<P: FromEvent, Fut: Future<Output = Result<(), BoxError>> + Send + 'static>(
+        self,
+        route: Route,
+        handler: impl Fn(P, Job, S) -> Fut + Send + Sync + 'static,
+    ) -> Self {
+        let state = self.state.0.clone();
+        self.insert(route, move |payload, job| {
+            handler(payload, job, state.clone())
+        })
+    }
+}
+
+/// Declares the methods that add a handler, for handlers with and without a state.
+macro_rules! methods {
+    ($($state:ty)?) => {
+        /// Handles the events with this name, such as `message.failed`, or a whole family, such
+        /// as `link`. The handler takes their typed payload, or the [`Event`].
+        pub fn on<P: FromEvent, F, Fut>(self, name: &str, handler: F) -> Self
+        where
+            F: Fn(P, Job $(, $state)?) -> Fut + Send + Sync + 'static,
+            Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+        {
+            self.route(Route::named(name), handler)
+        }
+
+        methods! { @each ($($state)?)
+            /// Handles the statuses of messages that you sent.
+            on_message(Message, Route::Statuses)
+            /// Handles messages that you receive.
+            on_inbound(Inbound, Route::Typed("message.received"))
+            /// Handles opt-outs, opt-ins and keywords.
+            on_contact(Contact, Route::Typed("contact"))
+            /// Handles the reviews of templates.
+            on_template(Template, Route::Typed("templates"))
+            /// Handles the registration of senders.
+            on_channel(ChannelChange, Route::Typed("channel"))
+            /// Handles tracked links.
+            on_link(Link, Route::Typed("link"))
+            /// Handles call events.
+            on_call(Call, Route::Typed("call"))
+            /// Handles events that are [incomplete](Event::is_incomplete), such as a reply with no
+            /// number.
+            on_incomplete(Event, Route::Incomplete)
+            /// Handles every event that has no other handler.
+            fallback(Event, Route::Fallback)
+        }
+    };
+    (@each $state:tt $($(#[$doc:meta])* $name:ident($payload:ty, $route:expr))*) => {
+        $(methods! { @one $state $(#[$doc])* $name($payload, $route) })*
+    };
+    (@one ($($state:ty)?) $(#[$doc:meta])* $name:ident($payload:ty, $route:expr)) => {
+        $(#[$doc])*
+        pub fn $name<F, Fut>(self, handler: F) -> Self
+        where
+            F: Fn($payload, Job $(, $state)?) -> Fut + Send + Sync + 'static,
+            Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+        {
+            self.route($route, handler)
+        }
+    };
+}
+
+impl Handlers {
+    methods!();
+}
+
+impl<S: Clone + Send + Sync + 'static> Handlers<WithState<S>> {
+    methods!(S);
+}
+
+impl<S> Handlers<S> {
+    fn insert<P: FromEvent, Fut: Future<Output = Result<(), BoxError>> + Send + 'static>(
+        mut self,
+        route: Route,
+        handler: impl Fn(P, Job) -> Fut + Send + Sync + 'static,
+    ) -> Self {
+        Arc::make_mut(&mut self.routes).insert(route, handler);
+        self
+    }
+
+    /// The events and families that have a handler, as `sent-webhook doctor --handles` and
+    /// `endpoints create --events` take them. The fallback adds none.
+    pub fn handles(&self) -> String {
+        self.routes.names().join(",")
+    }
+
+    /// Runs the handler for a [`Job`], or for a [`Delivery`](sent_webhook::Delivery) that is
+    /// handled inline, with no inbox.
+    ///
+    /// # Errors
+    ///
+    /// The handler's own. A body that is no JSON object is a [permanent](crate::JobError) error.
+    pub fn handle<J: Into<Job>>(
+        &self,
+        job: J,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send + use<S, J> {
+        self.routes.call(job.into())
+    }
+}
+
+impl Default for Handlers {
+    fn default() -> Self {
+        Self {
+            state: (),
+            routes: Arc::default(),
+        }
+    }
+}
+
+impl<S> fmt::Debug for Handlers<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Handlers").field(&self.handles()).finish()
+    }
+}
+
+impl Inbox {
+    /// A worker that gives each job to one of `handlers`.
+    pub fn worker_with<S>(&self, handlers: Handlers<S>) -> Worker {
+        let routes = handlers.routes;
+        Worker::new(self.clone(), move |job| routes.call(job))
+    }
+}

@@ -1,0 +1,128 @@
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    future::ready,
+    sync::Arc,
+};
+
+use futures_util::future::BoxFuture;
+use sent_webhook::{BoxError, Event, Payload};
+
+use super::FromEvent;
+use crate::{Job, JobError};
+
+const STATUSES: [&str; 10] = [
+    "queued",
+    "routed",
+    "sent",
+    "delivered",
+    "read",
+    "failed",
+    "scheduled",
+    "cancelled",
+    "filtered",
+    "blocked",
+];
+
+type Work = BoxFuture<'static, Result<(), BoxError>>;
+
+/// Takes the job only if the event has the handler's type of payload.
+type Handler = dyn Fn(&Event, &mut Option<Job>) -> Option<Work> + Send + Sync;
+
+/// The events that a handler is for. They are tried in this order.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Route {
+    Event(String),
+    /// Any event with the handler's type of payload, and what a subscription calls those.
+    Typed(&'static str),
+    /// As `Typed`, for the one type that a subscription has no single word for.
+    Statuses,
+    Family(String),
+    Incomplete,
+    Fallback,
+}
+
+impl Route {
+    pub(super) fn named(name: &str) -> Self {
+        let name = name.trim().trim_end_matches(".*").to_ascii_lowercase();
+        match name.contains('.') {
+            true => Self::Event(name),
+            false => Self::Family(name),
+        }
+    }
+
+    fn matches(&self, event: &Event) -> bool {
+        match self {
+            Self::Event(name) => event.name().eq_ignore_ascii_case(name),
+            Self::Family(family) => {
+                (event.name().split('.').next()).is_some_and(|own| own.eq_ignore_ascii_case(family))
+            }
+            Self::Incomplete => event.is_incomplete(),
+            Self::Typed(_) | Self::Statuses | Self::Fallback => true,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Routes(BTreeMap<Route, Arc<Handler>>);
+
+impl Routes {
+    pub(super) fn insert<
+        P: FromEvent,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    >(
+        &mut self,
+        route: Route,
+        handler: impl Fn(P, Job) -> Fut + Send + Sync + 'static,
+    ) {
+        let handler = move |event: &Event, job: &mut Option<Job>| -> Option<Work> {
+            Some(Box::pin(handler(P::from_event(event)?, job.take()?)))
+        };
+        self.0.insert(route, Arc::new(handler));
+    }
+
+    pub(super) fn call(&self, job: Job) -> Work {
+        let fail = |error: BoxError| Box::pin(ready(Err(JobError::permanent(error).into())));
+        let event = match job.event() {
+            Ok(event) => event.clone(),
+            Err(error) => return fail(error.into()),
+        };
+        let mut job = Some(job);
+        for (route, handler) in self.0.iter().filter(|(route, _)| route.matches(&event)) {
+            match (handler(&event, &mut job), route) {
+                (Some(work), _) => return work,
+                // Passing over it would drop, in silence, the very events that it was written for.
+                (None, Route::Event(name)) if *event.payload() != Payload::Unknown => {
+                    return fail(
+                        format!("the handler for {name} takes another event's payload").into(),
+                    );
+                }
+                (None, _) => {}
+            }
+        }
+        Box::pin(ready(Ok(())))
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        for route in self.0.keys() {
+            match route {
+                Route::Event(name) | Route::Family(name) => names.extend([name.clone()]),
+                Route::Typed(name) => names.extend([(*name).to_owned()]),
+                Route::Statuses => names.extend(STATUSES.map(|status| format!("message.{status}"))),
+                Route::Incomplete | Route::Fallback => {}
+            }
+        }
+        if self.0.contains_key(&Route::Statuses) && names.contains("message.received") {
+            names.insert("message".to_owned());
+        }
+        let in_listed_family = |name: &String| {
+            name.split_once('.')
+                .is_some_and(|(family, _)| names.contains(family))
+        };
+        names
+            .iter()
+            .filter(|name| !in_listed_family(name))
+            .cloned()
+            .collect()
+    }
+}

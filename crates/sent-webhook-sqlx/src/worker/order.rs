@@ -1,0 +1,72 @@
+//! Claims for a worker that runs each contact's jobs in order.
+//!
+//! The inbox alone says what state a job is in. The order tables only choose which job may go
+//! next, and are corrected here, by one worker at a time. So a job can end in any way, in any
+//! process or release, without touching them.
+
+use std::time::Duration;
+
+use sent_webhook::{Event, dedupe::Key, ledger::PhoneNumber};
+
+use crate::{
+    Error, JobState,
+    backend::{Backend, Due, EntryRow, KeyBytes, Place, UnplacedRow},
+    time::timestamp,
+};
+
+/// Returns the jobs, and whether more may be due. It needs a transaction.
+pub(super) async fn claim(
+    db: &mut (dyn Backend + '_),
+    due: &Due,
+    (token, lease): (i64, Duration),
+    batch_size: usize,
+) -> Result<(Vec<EntryRow>, bool), Error> {
+    let mut all_placed = true;
+    if db.lock_order().await? {
+        let unplaced = db.take_order_backlog(batch_size as i64).await?;
+        all_placed = unplaced.len() < batch_size;
+        let places = Vec::from_iter(unplaced.into_iter().filter_map(place));
+        if !places.is_empty() {
+            db.place(&places).await?;
+        }
+    }
+    db.advance_contacts().await?;
+    // Any job that has no place yet could be a contact's earliest.
+    if !all_placed {
+        return Ok((Vec::new(), true));
+    }
+    let claimed = db.claim_in_order(due, token, lease).await?;
+    // A chosen job may have been finished by a worker that does not keep order.
+    let has_more = claimed.len() as i64 == due.limit || db.advance_contacts().await? > 0;
+    Ok((claimed, has_more))
+}
+
+/// `None` for a job that has finished meanwhile.
+fn place((id, is_replay, state, received_at, namespace, body): UnplacedRow) -> Option<Place> {
+    let namespace = String::from_utf8_lossy(&namespace?).into_owned();
+    let event = Event::from_slice(&body?).ok();
+    let contact = match event.as_ref().and_then(Event::contact) {
+        Some(number) => contact_key(&namespace, number),
+        None => *Key::of_event_id("order", &id.to_string()).as_bytes(),
+    };
+    let time = event.and_then(|event| event.occurred_at());
+    let nanoseconds = time.unwrap_or(timestamp(received_at?)).as_nanosecond();
+    // With the sign bit flipped, big-endian bytes sort as the numbers do.
+    let time = (nanoseconds ^ i128::MIN).to_be_bytes();
+    Some(Place {
+        id,
+        contact,
+        position: [&[u8::from(is_replay)][..], &time, &id.to_be_bytes()].concat(),
+        is_running: state? == JobState::Running.as_str(),
+        namespace,
+    })
+}
+
+fn contact_key(namespace: &str, number: &str) -> KeyBytes {
+    let parsed = PhoneNumber::from_payload(number);
+    *Key::of_event_key(
+        namespace,
+        parsed.as_ref().map_or(number, PhoneNumber::as_str),
+    )
+    .as_bytes()
+}

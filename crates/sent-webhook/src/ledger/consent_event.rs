@@ -1,0 +1,154 @@
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{ConsentStatus, Keywords, PhoneNumber};
+use crate::{Event, Payload};
+
+/// An event's time is believed if it is no further ahead of its receipt than this.
+const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+
+/// What one event says about a contact's consent. [`ConsentState`](super::ConsentState) has an
+/// example.
+///
+/// Its serde form can be stored, and every later release reads it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[must_use]
+pub struct ConsentEvent {
+    pub(super) status: ConsentStatus,
+    pub(super) namespace: String,
+    pub(super) account_id: Option<String>,
+    pub(super) number: Option<PhoneNumber>,
+    pub(super) contact_id: Option<String>,
+    pub(super) at: Option<Timestamp>,
+    pub(super) name: Option<String>,
+    pub(super) event_id: Option<String>,
+    pub(super) source: Option<String>,
+}
+
+impl ConsentEvent {
+    /// Reads a contact event, or an inbound text that is a keyword.
+    ///
+    /// Any contact event whose `opt_out` is true withdraws consent, and only `contact.opt_in`
+    /// gives it. Other contact events change nothing, but tell whose number is whose.
+    pub fn from_event(event: &Event, keywords: &Keywords) -> Option<Self> {
+        let is_named = |name| event.name().eq_ignore_ascii_case(name);
+        let (status, account_id, contact_id, source) = match event.payload() {
+            Payload::Contact(contact) => {
+                let status = if contact.opt_out || is_named("contact.opt_out") {
+                    ConsentStatus::OptedOut
+                } else if is_named("contact.opt_in") {
+                    ConsentStatus::OptedIn
+                } else {
+                    ConsentStatus::Unknown
+                };
+                (
+                    status,
+                    &contact.account_id,
+                    &contact.contact_id,
+                    contact.source.as_deref(),
+                )
+            }
+            Payload::Inbound(inbound) => match keywords.meaning(inbound.text.as_deref()?) {
+                ConsentStatus::Unknown => return None,
+                status => (status, &inbound.account_id, &None, Some("INBOUND_KEYWORD")),
+            },
+            _ => return None,
+        };
+        let filled = |id: &Option<String>| id.clone().filter(|id| !id.is_empty());
+        Some(Self {
+            status,
+            namespace: String::new(),
+            account_id: filled(account_id),
+            number: event.contact().and_then(PhoneNumber::from_payload),
+            contact_id: filled(contact_id),
+            at: event.occurred_at(),
+            name: Some(event.name().to_owned()),
+            event_id: None,
+            source: source.map(str::to_owned),
+        })
+    }
+
+    /// An opt-out from elsewhere, such as a web form, made now. `source` is kept as evidence.
+    pub fn opt_out(number: PhoneNumber, source: &str) -> Self {
+        Self {
+            status: ConsentStatus::OptedOut,
+            namespace: String::new(),
+            account_id: None,
+            number: Some(number),
+            contact_id: None,
+            at: Some(Timestamp::now()),
+            name: None,
+            event_id: None,
+            source: Some(source.to_owned()),
+        }
+    }
+
+    /// An opt-in from elsewhere, made now. To lift an opt-out that came from Sent, give it that
+    /// opt-out's [account](Self::for_account) and [namespace](Self::in_namespace).
+    pub fn opt_in(number: PhoneNumber, source: &str) -> Self {
+        Self {
+            status: ConsentStatus::OptedIn,
+            ..Self::opt_out(number, source)
+        }
+    }
+
+    /// Sets when it happened.
+    pub fn at(mut self, time: Timestamp) -> Self {
+        self.at = Some(time);
+        self
+    }
+
+    /// Sets the Sent account that it applies to.
+    pub fn for_account(mut self, account_id: &str) -> Self {
+        self.account_id = Some(account_id.to_owned());
+        self
+    }
+
+    /// Sets the namespace that it applies to (default: the empty one).
+    pub fn in_namespace(mut self, namespace: &str) -> Self {
+        namespace.clone_into(&mut self.namespace);
+        self
+    }
+
+    /// Sets the id of the delivery that brought it, to be kept as evidence.
+    pub fn with_event_id(mut self, event_id: Option<&str>) -> Self {
+        self.event_id = event_id.map(str::to_owned);
+        self
+    }
+
+    /// What it changes consent to. `Unknown` means that it changes nothing.
+    pub fn status(&self) -> ConsentStatus {
+        self.status
+    }
+
+    /// The namespace.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The contact's number, if the event has one that can be read.
+    pub fn number(&self) -> Option<&PhoneNumber> {
+        self.number.as_ref()
+    }
+
+    /// Sent's id for the contact.
+    pub fn contact_id(&self) -> Option<&str> {
+        self.contact_id.as_deref()
+    }
+
+    /// The time from which it counts. That is its receipt if it is an opt-out with no time, or is
+    /// dated over five minutes after its receipt. An opt-in with no time has none, and overrides
+    /// nothing.
+    pub fn counts_from(&self, received_at: Timestamp) -> Option<Timestamp> {
+        let latest = received_at
+            .saturating_add(MAX_CLOCK_SKEW)
+            .unwrap_or(Timestamp::MAX);
+        match self.at {
+            Some(at) if at <= latest => Some(at),
+            None if self.status != ConsentStatus::OptedOut => None,
+            _ => Some(received_at),
+        }
+    }
+}

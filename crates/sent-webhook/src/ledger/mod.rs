@@ -1,0 +1,29 @@
+//! The rules for what became of a message, and for who has opted out.
+//!
+//! Events arrive late, twice and in any order. Each state here is built by merging, and comes
+//! out the same for every order and any repetition. `sent-webhook-sqlx` keeps these states for
+//! you. For tables of your own, store a state as JSON and merge each new event into it.
+//!
+//! ```
+//! use sent_webhook::{event::MessageStatus, ledger::MessageState, testing::Sample};
+//!
+//! let event = |name| Sample::new(name).map(|sample| sample.message_id("m-1").event());
+//! let mut state = MessageState::from_event(&event("message.delivered")?).unwrap();
+//! state.merge(MessageState::from_event(&event("message.failed")?).unwrap());
+//! assert_eq!(state.status(), &MessageStatus::DELIVERED);
+//! # Ok::<(), sent_webhook::BoxError>(())
+//! ```
+
+mod consent;
+mod consent_event;
+mod keywords;
+mod message;
+mod phone;
+
+pub use self::{
+    consent::{Consent, ConsentState, ConsentStatus, Evidence},
+    consent_event::ConsentEvent,
+    keywords::Keywords,
+    message::{MessageState, StatusReport},
+    phone::{InvalidPhoneNumber, PhoneNumber},
+};

@@ -1,0 +1,76 @@
+//! A two-way messaging service: it answers each contact in order, and checks consent first.
+//!
+//! ```sh
+//! SENT_DM_WEBHOOK_SECRET=whsec_... DATABASE_URL=sqlite:inbox.db cargo run -p example-app
+//! ```
+
+use std::{
+    env,
+    io::{self, Write},
+};
+
+use axum::Router;
+use sent_webhook::{BoxError, Event, Receiver, Shutdown, event::Inbound, ledger::PhoneNumber};
+use sent_webhook_sqlx::{Handlers, Inbox, Job, Ledger};
+use tokio::net::TcpListener;
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    // With internal errors on, a log that cannot be written would panic the request.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_writer(io::stderr).init();
+    let receiver = Receiver::from_env()?;
+    let url = env::var("DATABASE_URL").unwrap_or_else(|_| "sqlite:inbox.db".to_owned());
+    let inbox = Inbox::connect(&url).await?;
+    let ledger = inbox.ledger().await?;
+
+    let handlers = Handlers::with_state(ledger)
+        .on_inbound(answer)
+        .fallback(note);
+    let worker = inbox.worker_with(handlers).ordered_by_contact();
+    let app = Router::new().route_service("/webhooks/sent", inbox.endpoint(receiver));
+
+    let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
+    let listener = TcpListener::bind(address).await?;
+    let (address, shutdown) = (listener.local_addr()?, Shutdown::on_signal()?);
+    print(&format!("listening on http://{address}/webhooks/sent"));
+    let server = axum::serve(listener, app).with_graceful_shutdown(shutdown.requested());
+    inbox.serve(server, [worker], &shutdown).await
+}
+
+async fn answer(reply: Inbound, job: Job, ledger: Ledger) -> Result<(), BoxError> {
+    // The ledger knows of a STOP as soon as it is stored, even one that came after this reply.
+    if let Some(number) = PhoneNumber::from_payload(&reply.inbound_number)
+        && !ledger.consent(&number).await?.is_opted_out()
+    {
+        // `{:?}` escapes the text, which anyone with a phone can choose.
+        send(
+            &number,
+            &format!("You wrote {:?}", reply.text.unwrap_or_default()),
+        );
+    }
+    handled(&job);
+    Ok(())
+}
+
+/// The ledger keeps statuses and consent by itself, so other events need nothing done.
+async fn note(_: Event, job: Job, _: Ledger) -> Result<(), BoxError> {
+    handled(&job);
+    Ok(())
+}
+
+/// A real service calls Sent's API here. A crash can repeat a job, so pass the event's id as the
+/// call's `Idempotency-Key`.
+fn send(to: &PhoneNumber, text: &str) {
+    print(&format!("sending to {to}: {text}"));
+}
+
+fn handled(job: &Job) {
+    let id = job.event_id().unwrap_or("an event with no id");
+    print(&format!("handled {id}"));
+}
+
+/// Unlike `println!`, this does not fail the job when the output is closed.
+fn print(line: &str) {
+    writeln!(io::stdout(), "{line}").ok();
+}

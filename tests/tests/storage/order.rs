@@ -1,0 +1,281 @@
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    future::pending,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use sent_webhook::{BoxError, Payload, testing::Sample};
+use sent_webhook_sqlx::{Inbox, Job, JobError, Worker};
+use sent_webhook_tests::{
+    database::Database,
+    eventually,
+    program::{Process, program},
+};
+use tokio::time::timeout;
+
+use crate::{HOUR, connect, counts, delivery_in, inbox_of, succeed, worker::steered};
+
+sent_webhook_tests::on_both_databases! {
+    a_contacts_jobs_run_by_the_events_own_time,
+    a_contact_has_one_job_at_a_time_and_holds_up_no_other,
+    a_retry_holds_its_contact_back_and_a_dead_job_does_not,
+    a_done_job_that_runs_again_goes_last,
+    jobs_that_another_worker_has_or_had_are_respected,
+    three_processes_keep_order_through_kills,
+    pruning_leaves_nothing_behind,
+}
+
+sent_webhook_tests::behind_poolers!(a_contacts_jobs_run_by_the_events_own_time);
+sent_webhook_tests::on_postgres!(ordering_needs_no_rights_of_those_who_only_push);
+
+const A: &str = "+15555550101";
+const B: &str = "+15555550102";
+
+/// Its text is its time, in milliseconds.
+fn reply(contact: &str, millis: i64) -> Sample {
+    let time = Timestamp::from_millisecond(1_790_000_000_000 + millis).unwrap();
+    let sample = Sample::new("message.received").unwrap();
+    sample
+        .contact(contact)
+        .text(&millis.to_string())
+        .at_exactly(time)
+}
+
+async fn push(inbox: &Inbox, replies: &[(&str, i64)]) {
+    for &(contact, millis) in replies {
+        inbox
+            .push(&reply(contact, millis).delivery())
+            .await
+            .unwrap();
+    }
+}
+
+fn time_of(job: &Job) -> i64 {
+    match job.event().unwrap().payload() {
+        Payload::Inbound(reply) => reply.text.as_ref().unwrap().parse().unwrap(),
+        _ => -1,
+    }
+}
+
+/// Drains in order, and returns each attempt's time.
+async fn drain(inbox: &Inbox, handler: fn(i64) -> Result<(), BoxError>) -> Vec<i64> {
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let record = Arc::clone(&seen);
+    let worker = inbox.worker(move |job| {
+        record.lock().unwrap().push(time_of(&job));
+        std::future::ready(handler(time_of(&job)))
+    });
+    worker
+        .backoff(HOUR, HOUR)
+        .ordered_by_contact()
+        .drain()
+        .await
+        .unwrap();
+    seen.lock().unwrap().clone()
+}
+
+async fn a_contacts_jobs_run_by_the_events_own_time(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    // More than one batch, and stored before any worker asked for order.
+    let mut times = Vec::from_iter(0..30);
+    fastrand::Rng::with_seed(1).shuffle(&mut times);
+    push(
+        &inbox,
+        &Vec::from_iter(times[..15].iter().map(|&time| (A, time))),
+    )
+    .await;
+    database.fill(2500, "done").await;
+    push(
+        &inbox,
+        &Vec::from_iter(times[15..].iter().map(|&time| ("1 555 555 0101", time))),
+    )
+    .await;
+    assert_eq!(drain(&inbox, |_| Ok(())).await, Vec::from_iter(0..30));
+
+    push(&inbox, &[(A, 4900), (A, 4100), (A, -5)]).await;
+    assert_eq!(drain(&inbox, |_| Ok(())).await, [-5, 4100, 4900]);
+}
+
+async fn a_contact_has_one_job_at_a_time_and_holds_up_no_other(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    push(&inbox, &[(A, 2), (A, 3), (B, 4)]).await;
+    let link = || Sample::new("link.clicked").unwrap().delivery();
+    for delivery in [link(), link(), delivery_in("other", &reply(A, 5)).await] {
+        inbox.push(&delivery).await.unwrap();
+    }
+    let (worker, mut started) = steered(&inbox);
+    let running = tokio::spawn(
+        worker
+            .concurrency(10)
+            .ordered_by_contact()
+            .run(pending::<()>()),
+    );
+    let mut jobs = Vec::new();
+    while jobs.len() < 5 {
+        jobs.push(started.recv().await.unwrap());
+    }
+    jobs.sort_by_key(|(job, _)| time_of(job));
+    assert_eq!(
+        Vec::from_iter(jobs.iter().map(|(job, _)| time_of(job))),
+        [-1, -1, 2, 4, 5]
+    );
+
+    // A late event waits for the running job, and then goes first.
+    push(&inbox, &[(A, 1)]).await;
+    assert!(
+        timeout(Duration::from_millis(200), started.recv())
+            .await
+            .is_err()
+    );
+    jobs.clear();
+    for expected in [1, 3] {
+        assert_eq!(time_of(&started.recv().await.unwrap().0), expected);
+    }
+    running.abort();
+}
+
+async fn a_retry_holds_its_contact_back_and_a_dead_job_does_not(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    push(&inbox, &[(A, 1), (A, 2), (A, 3)]).await;
+    assert_eq!(drain(&inbox, |_| Err("later".into())).await, [1]);
+    assert_eq!(drain(&inbox, |_| Ok(())).await, [0; 0]);
+
+    inbox.retry(1.into()).await.unwrap();
+    assert_eq!(
+        drain(&inbox, |_| Err(JobError::permanent("never").into())).await,
+        [1, 2, 3]
+    );
+    inbox.retry_dead().await.unwrap();
+    assert_eq!(drain(&inbox, |_| Ok(())).await, [1, 2, 3]);
+}
+
+async fn a_done_job_that_runs_again_goes_last(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    push(&inbox, &[(A, 1)]).await;
+    drain(&inbox, |_| Ok(())).await;
+    inbox.retry(1.into()).await.unwrap();
+    push(&inbox, &[(A, 3), (A, 2)]).await;
+    assert_eq!(drain(&inbox, |_| Ok(())).await, [2, 3, 1]);
+}
+
+async fn jobs_that_another_worker_has_or_had_are_respected(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    push(&inbox, &[(A, 9), (A, 1), (A, 2), (A, 3)]).await;
+    let set = async |state, ids| {
+        let at = if state == "running" {
+            "state_at * 2"
+        } else {
+            "state_at"
+        };
+        database.execute(&format!("UPDATE sent_webhook_inbox SET state = '{state}', state_at = {at} WHERE id IN ({ids})")).await;
+    };
+    set("running", "1").await;
+    assert_eq!(drain(&inbox, |_| Ok(())).await, [0; 0]);
+    set("done", "1").await;
+    // This chooses A's next job, and leaves it.
+    let elsewhere = inbox
+        .worker(succeed)
+        .namespace("other")
+        .ordered_by_contact();
+    assert_eq!(elsewhere.drain().await.unwrap(), 0);
+    set("done", "2, 3").await;
+    assert_eq!(drain(&inbox.in_namespace(""), |_| Ok(())).await, [3]);
+}
+
+async fn three_processes_keep_order_through_kills(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    let contacts = Vec::from_iter((10..30).map(|n| format!("+155555501{n}")));
+    let mut replies = Vec::from_iter(
+        contacts
+            .iter()
+            .flat_map(|contact| (0..30).map(|n| reply(contact, n).delivery())),
+    );
+    fastrand::Rng::with_seed(2).shuffle(&mut replies);
+    join_all(replies.iter().map(|reply| inbox.push(reply))).await;
+
+    let journal = tempfile::NamedTempFile::new().unwrap();
+    let start = || {
+        Process::start(
+            program("ordered-worker")
+                .env("DATABASE_URL", &database.url)
+                .env("JOURNAL", journal.path()),
+        )
+    };
+    let (mut workers, mut killed) = ([(); 3].map(|()| start()), HashSet::new());
+    for round in 1..=5 {
+        eventually("more are done", async || {
+            counts(&inbox).await[2] >= round * 60
+        })
+        .await;
+        let victim = std::mem::replace(&mut workers[round as usize % 3], start());
+        killed.insert(victim.id().to_string());
+    }
+    eventually("all are done", async || {
+        counts(&inbox).await == [0, 0, 600, 0]
+    })
+    .await;
+
+    let journal = fs::read_to_string(journal.path()).unwrap();
+    let mut last = HashMap::new();
+    for line in journal.lines() {
+        let [contact, time, what, process] = Vec::from_iter(line.split(' '))[..] else {
+            panic!("{line}");
+        };
+        let time: i64 = time.parse().unwrap();
+        let fits = match (last.insert(contact, (time, what, process)), what) {
+            (None, "start") => time == 0,
+            (Some((before, "end", _)), "start") => time == before || time == before + 1,
+            (Some((before, "start", owner)), "start") => time == before && killed.contains(owner),
+            (before, _) => before == Some((time, "start", process)),
+        };
+        assert!(fits, "{line} is out of order");
+    }
+    assert!(last.len() == 20 && last.values().all(|last| last.0 == 29));
+}
+
+async fn pruning_leaves_nothing_behind(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    push(&inbox, &[(A, 1), (A, 2), (B, 3)]).await;
+    let elsewhere = || Worker::ordered_by_contact(inbox.worker(succeed).namespace("other"));
+    elsewhere().drain().await.unwrap();
+    push(&inbox, &[(A, 4)]).await;
+    assert_eq!(
+        inbox
+            .worker(succeed)
+            .retention(Duration::ZERO)
+            .drain()
+            .await
+            .unwrap(),
+        4
+    );
+    assert_eq!(database.count("sent_webhook_order_backlog").await, 0);
+    elsewhere().drain().await.unwrap();
+    for table in ["sent_webhook_order", "sent_webhook_order_contacts"] {
+        assert_eq!(database.count(table).await, 0);
+    }
+}
+
+async fn ordering_needs_no_rights_of_those_who_only_push(database: Database) {
+    inbox_of(0, &database).await;
+    let limited = connect(&database.least_privilege().await).await;
+    let error = limited
+        .worker(succeed)
+        .ordered_by_contact()
+        .drain()
+        .await
+        .unwrap_err()
+        .to_string();
+    database
+        .execute(error.split_once("new tables: ").expect(&error).1)
+        .await;
+
+    push(&limited, &[(A, 2), (A, 1)]).await;
+    let granted = connect(&database.least_privilege().await).await;
+    assert_eq!(drain(&granted, |_| Ok(())).await, [1, 2]);
+    assert!(limited.retry(1.into()).await.unwrap());
+    assert_eq!(limited.prune(Duration::ZERO).await.unwrap(), 1);
+}
