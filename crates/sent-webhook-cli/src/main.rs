@@ -7,6 +7,7 @@ mod args;
 mod commands;
 mod database;
 mod interrupt;
+mod json;
 mod net;
 mod output;
 mod secret_file;

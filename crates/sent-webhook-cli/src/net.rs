@@ -60,6 +60,19 @@ pub(crate) fn is_private(url: &Url) -> bool {
     }
 }
 
+pub(crate) fn says_duplicate(body: &[u8]) -> bool {
+    serde_json::from_slice::<Value>(body).is_ok_and(|body| body["status"] == "duplicate")
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(ip)) => ip.is_loopback(),
+        Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback(),
+        Some(Host::Domain(name)) => name == "localhost",
+        None => false,
+    }
+}
+
 pub(crate) struct Answer {
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
@@ -100,7 +113,7 @@ impl Answer {
 
     /// Whether a receiver built on this library said that it had the event already.
     pub(crate) fn is_duplicate(&self) -> bool {
-        serde_json::from_slice::<Value>(&self.body).is_ok_and(|body| body["status"] == "duplicate")
+        says_duplicate(&self.body)
     }
 
     pub(crate) fn symptom(&self) -> Option<Symptom> {

@@ -86,7 +86,9 @@ impl Subscription {
     /// The items that this release has not heard of: typing errors, or new events.
     pub(crate) fn unknown(&self) -> Vec<String> {
         let known = |item: &String| {
-            Sample::names().any(|name| name == item || name.split('.').next() == Some(item))
+            // Sent has published no names for the agent family, so any of them may be right.
+            item.split('.').next() == Some("agent")
+                || Sample::names().any(|name| name == item || name.split('.').next() == Some(item))
         };
         self.items()
             .into_iter()

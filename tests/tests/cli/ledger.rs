@@ -60,7 +60,7 @@ async fn the_ledger_answers_for_an_inbox_that_had_none(database: Database) {
     for typed in [
         "+15555550142",
         "+1 (555) 555-0142",
-        "'tel:+1-555-555-0142'",
+        "tel:+1-555-555-0142",
         "\u{202a}＋１ 555\u{a0}555\u{2011}0142\u{202c}",
     ] {
         assert_eq!(

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::transport::Object;
 use crate::{
+    net,
     output::{Tone, excerpt},
     symptom::Symptom,
 };
@@ -88,8 +89,15 @@ impl Row {
             (Status::Delivered, _) => None,
             (_, Some(status @ 300..)) => Some(Symptom::of_answer(status, &self.response_body)),
             (Status::Pending | Status::Other, _) if self.error_message.is_empty() => None,
+            // Version 2 records an attempt with no answer as status 0, with the cause as its body.
+            (_, None) if self.error_message.is_empty() => Some(Symptom::of_error(&self.response_body)),
             _ => Some(Symptom::of_error(&self.error_message)),
         }
+    }
+
+    /// Whether the receiver said that it had the event already.
+    pub(crate) fn was_duplicate(&self) -> bool {
+        self.status == Status::Delivered && net::says_duplicate(self.response_body.as_bytes())
     }
 
     /// What the receiver answered, or what happened in its place.

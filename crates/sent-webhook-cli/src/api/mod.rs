@@ -18,32 +18,37 @@ use sent::models::{
 };
 use serde_json::{Value, json};
 
-use self::transport::Object;
+use self::transport::{Effect, Object};
 pub(crate) use self::{
     log::{Row, Status},
-    transport::{Api, ApiArgs},
+    transport::{Api, ApiArgs, LongWait},
     webhook::{Webhook, WebhookId},
 };
 use crate::output;
 
 const PAGE_SIZE: u32 = 100;
 /// A page can be empty, or all repeats, when rows move under the reader. So many cannot.
-const MOST_BARREN_PAGES: u32 = 10;
+pub(crate) const MAX_EMPTY_PAGES: u32 = 10;
 
 impl Api {
     /// Returns the answer unparsed, so that nothing else in it can cost the caller the secret.
-    pub(crate) async fn create(&self, request: &CreateWebhookV3Request) -> Result<Value> {
-        let created = self.call(Method::POST, "", Some(json!(request))).await?;
+    pub(crate) async fn create(&self, request: &CreateWebhookV3Request, agent_id: Option<&str>) -> Result<Value> {
+        // The `sent` crate's request has no such field.
+        let mut request = json!(request);
+        if let Some(agent_id) = agent_id {
+            request["agent_id"] = agent_id.into();
+        }
+        let created = self.call(Effect::MakesSecret, Method::POST, "/webhooks", Some(request)).await?;
         Ok(created.to_value())
     }
 
     pub(crate) async fn webhook(&self, id: &WebhookId) -> Result<Webhook> {
-        Webhook::read(self.call(Method::GET, &id.path(""), None).await?.to_value())
+        Webhook::read(self.read(&id.path("")).await?.to_value())
     }
 
     pub(crate) async fn webhooks(&self) -> Result<Vec<Webhook>> {
         let mut found = Vec::new();
-        let read = self.pages("", "webhooks", |webhook| {
+        let read = self.pages("/webhooks", "webhooks", |webhook| {
             found.push(Webhook::read(webhook.to_value()));
             ControlFlow::Continue(())
         });
@@ -57,14 +62,14 @@ impl Api {
         request: &UpdateWebhookV3Request,
     ) -> Result<Webhook> {
         Webhook::read(
-            self.call(Method::PUT, &id.path(""), Some(json!(request)))
+            self.call(Effect::Changes, Method::PUT, &id.path(""), Some(json!(request)))
                 .await?
                 .to_value(),
         )
     }
 
     pub(crate) async fn delete(&self, id: &WebhookId) -> Result<()> {
-        self.call(Method::DELETE, &id.path(""), None)
+        self.call(Effect::Changes, Method::DELETE, &id.path(""), None)
             .await
             .map(drop)
     }
@@ -74,7 +79,7 @@ impl Api {
             sandbox: None,
             is_active
         });
-        self.call(Method::PATCH, &id.path("/toggle-status"), Some(request))
+        self.call(Effect::Changes, Method::PATCH, &id.path("/toggle-status"), Some(request))
             .await
             .map(drop)
     }
@@ -89,20 +94,20 @@ impl Api {
             event_type
         });
         let answer = self
-            .call(Method::POST, &id.path("/test"), Some(request))
+            .call(Effect::Changes, Method::POST, &id.path("/test"), Some(request))
             .await?;
         serde_json::from_value(answer.to_value()).context("Sent's answer has an unexpected form")
     }
 
     pub(crate) async fn rotate(&self, id: &WebhookId) -> Result<String> {
         let answer = self
-            .call(Method::POST, &id.path("/rotate-secret"), Some(json!({})))
+            .call(Effect::MakesSecret, Method::POST, &id.path("/rotate-secret"), Some(json!({})))
             .await?;
         signing_secret(&answer.to_value()).context("Sent's answer holds no signing_secret")
     }
 
     pub(crate) async fn event_types(&self) -> Result<Vec<WebhookEventType>> {
-        let answer = self.call(Method::GET, "/event-types", None).await?;
+        let answer = self.read("/webhooks/event-types").await?;
         answer
             .get("event_types")
             .context("Sent's answer holds no event_types")
@@ -146,6 +151,28 @@ impl Api {
         Ok(rows)
     }
 
+    /// One page of the delivery log, from 1, and whether there is another.
+    pub(crate) async fn log_page(&self, id: &WebhookId, page: u64) -> Result<(Vec<Row>, bool)> {
+        let (rows, has_more) = self.page(&id.path("/events"), "events", page).await?;
+        let has_more = has_more.or(rows.is_empty().then_some(false));
+        let has_more = has_more.context("Sent's answer does not say whether the log goes on")?;
+        Ok((rows.into_iter().map(Row::read).collect(), has_more))
+    }
+
+    async fn read(&self, path: &str) -> Result<Object> {
+        self.call(Effect::Reads, Method::GET, path, None).await
+    }
+
+    async fn page(&self, path: &str, list: &str, page: u64) -> Result<(Vec<Object>, Option<bool>)> {
+        let path = format!("{path}?page={page}&page_size={PAGE_SIZE}");
+        let data = self.read(&path).await?;
+        let items: Option<Vec<Object>> = data
+            .get(list)
+            .with_context(|| format!("Sent's answer holds no list of {list}"))?;
+        let pagination: Value = data.get("pagination").unwrap_or_default();
+        Ok((items.unwrap_or_default(), pagination["has_more"].as_bool()))
+    }
+
     async fn pages(
         &self,
         path: &str,
@@ -153,32 +180,26 @@ impl Api {
         mut visit: impl FnMut(Object) -> ControlFlow<()>,
     ) -> Result<()> {
         let progress = output::progress("reading rows", None);
-        let (mut seen, mut barren) = (HashSet::new(), 0);
+        let (mut seen, mut empty_pages) = (HashSet::new(), 0);
         for page in 1_u64.. {
-            let path = format!("{path}?page={page}&page_size={PAGE_SIZE}");
-            let data = self.call(Method::GET, &path, None).await?;
-            let items: Option<Vec<Object>> = data
-                .get(list)
-                .with_context(|| format!("Sent's answer holds no list of {list}"))?;
-            barren += 1;
+            let (items, has_more) = self.page(path, list, page).await?;
+            empty_pages += 1;
             // New rows push old ones onto the next page, where they would be seen again.
             for item in items
                 .into_iter()
-                .flatten()
                 .filter(|item| seen.insert(item.identity()))
             {
-                barren = 0;
+                empty_pages = 0;
                 progress.inc(1);
                 if visit(item).is_break() {
                     return Ok(());
                 }
             }
-            let pagination: Value = data.get("pagination").unwrap_or_default();
-            if pagination["has_more"] != true {
+            if has_more != Some(true) {
                 break;
             }
-            if barren == MOST_BARREN_PAGES {
-                bail!("Sent says that there are more {list}, but {barren} pages in a row had none");
+            if empty_pages == MAX_EMPTY_PAGES {
+                bail!("Sent says that there are more {list}, but {empty_pages} pages in a row had none");
             }
         }
         Ok(())

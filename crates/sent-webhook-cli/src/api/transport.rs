@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, env, time::Duration};
+use std::{collections::BTreeMap, env, fmt, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header::RETRY_AFTER};
@@ -9,14 +9,17 @@ use url::Url;
 use uuid::Uuid;
 
 use crate::{
-    args,
+    args, json,
     net::{self, Answer},
     output::{self, excerpt},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(130);
-const UNCLEAR: &str = "the call may have taken effect: see `sent-webhook endpoints list`, and rotate if it was to make a secret";
-const MOST_ATTEMPTS: u32 = 5;
+const UNCLEAR: &str = "the call may have taken effect: see `sent-webhook endpoints list`";
+const UNCLEAR_SECRET: &str = "the call may have taken effect, so a secret may have been made that \
+    was never shown: rotate again to get one that you have. After a create, first look for the \
+    webhook in `sent-webhook endpoints list`";
+const MAX_ATTEMPTS: u32 = 5;
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 const MAX_ANSWER_BYTES: usize = 128 * 1024 * 1024;
 
@@ -71,28 +74,34 @@ impl ApiArgs {
     }
 }
 
+/// What a call does, which decides what a lost answer means.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    Reads,
+    Changes,
+    MakesSecret,
+}
+
 impl Api {
-    /// Calls `/v3/webhooks{path}`, and returns the answer's `data`.
+    /// Calls `/v3{path}`, and returns the answer's `data`.
     pub(super) async fn call(
         &self,
+        effect: Effect,
         method: Method,
         path: &str,
         body: Option<Value>,
     ) -> Result<Object> {
-        let url = format!(
-            "{}/v3/webhooks{path}",
-            self.base.as_str().trim_end_matches('/')
-        );
+        let url = format!("{}/v3{path}", self.base.as_str().trim_end_matches('/'));
         // The same on every attempt, so that a repeated call has one effect.
         let idempotency_key = Uuid::new_v4().to_string();
+        // Whether an attempt may have been carried out, whatever a later one is told.
+        let mut is_uncertain = false;
         let mut attempt = 0;
-        loop {
+        let error = loop {
             attempt += 1;
-            let mut request = self
-                .client
-                .request(method.clone(), &url)
-                .headers(self.headers.clone());
-            if method != Method::GET {
+            let mut request = self.client.request(method.clone(), &url);
+            request = request.headers(self.headers.clone());
+            if effect != Effect::Reads {
                 request = request.header("idempotency-key", &idempotency_key);
             }
             if let Some(body) = &body {
@@ -100,75 +109,86 @@ impl Api {
             }
             let answer = match Answer::to(request, MAX_ANSWER_BYTES).await {
                 Ok(answer) => answer,
-                // The call may have taken effect, and its answer may hold a secret.
-                Err(error) if !error.is_connect() && attempt == 1 => continue,
-                Err(error) if error.is_connect() && attempt == 1 || method == Method::GET => {
-                    bail!("no answer from {}: {}", self.base, net::cause(&error))
+                Err(error) => {
+                    is_uncertain |= !error.is_connect();
+                    if !error.is_connect() && attempt == 1 {
+                        continue;
+                    }
+                    break anyhow!("no answer from {}: {}", self.base, net::cause(&error));
                 }
-                Err(error) => bail!(
-                    "{UNCLEAR}: no answer from {}: {}",
-                    self.base,
-                    net::cause(&error)
-                ),
             };
+            if is_uncertain && method == Method::DELETE && answer.status == StatusCode::NOT_FOUND {
+                return Ok(Object::default());
+            }
+            let is_refusal = answer.status.is_client_error() || answer.status.is_redirection();
+            is_uncertain |= !is_refusal || is_in_flight(&answer);
+            let error = match data(&answer) {
+                Ok(data) => return Ok(data),
+                Err(error) => error,
+            };
+            if effect == Effect::MakesSecret
+                && answer.status.is_success()
+                && let Some(secret) = output::signing_secret_in(&answer.text())
+            {
+                output::reveal(output::Format::Text, secret);
+                return Err(error.context(
+                    "store the secret above now, as it is from an answer that cannot be read",
+                ));
+            }
             match wait_before_retry(&answer, attempt) {
-                Some(wait) if attempt < MOST_ATTEMPTS && wait <= LONGEST_WAIT => {
+                Some(wait) if wait > LONGEST_WAIT => break error.context(LongWait(wait)),
+                Some(wait) if attempt < MAX_ATTEMPTS => {
                     let (status, seconds) = (answer.status.as_u16(), wait.as_secs_f32());
                     output::note(format_args!(
                         "Sent answered {status}; trying again in {seconds:.0} s"
                     ));
                     tokio::time::sleep(wait).await;
                 }
-                Some(wait) if wait > LONGEST_WAIT => {
-                    bail!(
-                        "Sent answered {} and asks for a wait of {} s",
-                        answer.status,
-                        wait.as_secs()
-                    )
-                }
-                _ if method == Method::GET => return data(&answer),
-                _ => return data(&answer).map_err(|error| unclear(error, &answer)),
+                _ => break error,
             }
-        }
+        };
+        Err(match effect {
+            Effect::Changes if is_uncertain => error.context(UNCLEAR),
+            Effect::MakesSecret if is_uncertain => error.context(UNCLEAR_SECRET),
+            _ => error,
+        })
     }
 }
 
+/// A `Retry-After` that is too long to wait out within one call.
+#[derive(Debug)]
+pub(crate) struct LongWait(pub(crate) Duration);
+
+impl fmt::Display for LongWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Sent asks for a wait of {} s", self.0.as_secs())
+    }
+}
+
+/// Whether Sent is still working on an earlier attempt with the same key.
+fn is_in_flight(answer: &Answer) -> bool {
+    answer.status == StatusCode::CONFLICT
+        && serde_json::from_slice::<Value>(&answer.body)
+            .is_ok_and(|body| body["error"]["code"] == "CONFLICT_001")
+}
+
 fn wait_before_retry(answer: &Answer, attempt: u32) -> Option<Duration> {
-    if ![
-        StatusCode::TOO_MANY_REQUESTS,
-        StatusCode::SERVICE_UNAVAILABLE,
-    ]
-    .contains(&answer.status)
-    {
+    let is_busy = matches!(
+        answer.status,
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+    );
+    if !is_busy && !is_in_flight(answer) {
         return None;
     }
     let asked = answer.headers.get(RETRY_AFTER).and_then(|value| {
         let value = value.to_str().ok()?;
         value.parse().map(Duration::from_secs).ok().or_else(|| {
             let until = DateTimeParser::new().parse_timestamp(value).ok()?;
-            Some(
-                until
-                    .duration_since(Timestamp::now())
-                    .try_into()
-                    .unwrap_or_default(),
-            )
+            let wait = until.duration_since(Timestamp::now());
+            Some(wait.try_into().unwrap_or_default())
         })
     });
     Some(asked.unwrap_or(Duration::from_millis(500) * 2_u32.pow(attempt)))
-}
-
-/// Only a 4xx or a redirect says for sure that a change was not made.
-fn unclear(error: anyhow::Error, answer: &Answer) -> anyhow::Error {
-    if answer.status.is_client_error() || answer.status.is_redirection() {
-        return error;
-    }
-    match output::signing_secret_in(&answer.text()).filter(|_| answer.status.is_success()) {
-        Some(secret) => {
-            output::reveal(output::Format::Text, secret);
-            error.context("store the secret above now, as it is from an answer that cannot be read")
-        }
-        None => error.context(UNCLEAR),
-    }
 }
 
 fn data(answer: &Answer) -> Result<Object> {
@@ -188,14 +208,20 @@ fn data(answer: &Answer) -> Result<Object> {
     if status.is_success() && envelope.get("success") != Some(false) {
         return Ok(envelope.get("data").unwrap_or_default());
     }
-
-    let error: Value = envelope.get("error").unwrap_or_default();
+    let envelope = envelope.to_value();
+    let error = &envelope["error"];
     let mut message = format!("Sent answered {status}");
-    for part in [&error["message"], &error["details"], &error["code"]] {
+    for (before, part) in [
+        (": ", &error["message"]),
+        (": ", &error["details"]),
+        (": ", &error["code"]),
+        ("; request_id ", &envelope["meta"]["request_id"]),
+        ("; see ", &error["doc_url"]),
+    ] {
         match part {
             Value::Null => {}
-            Value::String(text) => message += &format!(": {}", excerpt(text)),
-            other => message += &format!(": {}", excerpt(&other.to_string())),
+            Value::String(text) => message += &format!("{before}{}", excerpt(text)),
+            other => message += &format!("{before}{}", excerpt(&other.to_string())),
         }
     }
     if status == StatusCode::UNAUTHORIZED {
@@ -218,7 +244,7 @@ impl Object {
     }
 
     pub(super) fn to_value(&self) -> Value {
-        let value = |raw: &RawValue| raw.get().parse().unwrap_or_else(|_| Value::from(raw.get()));
+        let value = |raw: &RawValue| json::lossy(raw.get()).unwrap_or_else(|| raw.get().into());
         self.0
             .iter()
             .map(|(name, raw)| (name.clone(), value(raw)))

@@ -13,7 +13,7 @@ pub(crate) struct WebhookId(String);
 
 impl WebhookId {
     pub(super) fn path(&self, rest: &str) -> String {
-        format!("/{self}{rest}")
+        format!("/webhooks/{self}{rest}")
     }
 }
 

@@ -25,7 +25,7 @@ const LIMIT: &str = "This cannot recover an event that Sent never logged, such a
 /// Deliver the log's failed events again, oldest first
 ///
 /// Each goes under an id derived from its row, so a second run is all duplicates for as long as
-/// the receiver remembers the first.
+/// the receiver remembers the first. For a receiver with an inbox, use reconcile.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -70,7 +70,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+enum Outcome {
     Delivered,
     Duplicate,
     Failed,
@@ -81,7 +81,7 @@ enum Fate {
     NotSent,
 }
 
-impl Fate {
+impl Outcome {
     const ALL: [Self; 6] = [
         Self::Delivered,
         Self::Duplicate,
@@ -111,16 +111,16 @@ struct Line {
     detail: String,
 }
 
-struct Courier {
+struct Resender {
     target: Target,
     signer: Signer,
     stopped: Option<String>,
 }
 
-impl Courier {
-    async fn deliver(&mut self, row: &Row, body: Bytes) -> Result<(Fate, String)> {
+impl Resender {
+    async fn deliver(&mut self, row: &Row, body: Bytes) -> Result<(Outcome, String)> {
         if self.stopped.is_some() {
-            return Ok((Fate::NotSent, String::new()));
+            return Ok((Outcome::NotSent, String::new()));
         }
         // The row's own id: if that is also the event's, the receiver knows it from Sent's attempts.
         let answer = match self
@@ -131,20 +131,20 @@ impl Courier {
             Ok(answer) => answer,
             Err(error) => {
                 self.stopped = error.never_connected().then(|| error.to_string());
-                return Ok((Fate::Failed, error.to_string()));
+                return Ok((Outcome::Failed, error.to_string()));
             }
         };
-        let fate = match answer.symptom() {
-            None if answer.is_duplicate() => Fate::Duplicate,
-            None => Fate::Delivered,
+        let outcome = match answer.symptom() {
+            None if answer.is_duplicate() => Outcome::Duplicate,
+            None => Outcome::Delivered,
             Some(symptom) => {
                 let shared = answer.status == StatusCode::UNAUTHORIZED
                     || matches!(symptom, Symptom::Redirect | Symptom::NoRoute);
                 self.stopped = shared.then(|| symptom.advice());
-                Fate::Failed
+                Outcome::Failed
             }
         };
-        Ok((fate, answer.to_string()))
+        Ok((outcome, answer.to_string()))
     }
 }
 
@@ -159,8 +159,8 @@ impl Args {
         let version = self
             .webhook_version
             .unwrap_or(api.webhook(&self.id).await?.version());
-        let mut courier = match to.zip(secret) {
-            Some((url, secret)) => Some(Courier {
+        let mut resender = match to.zip(secret) {
+            Some((url, secret)) => Some(Resender {
                 target: Target::new(url, self.timeout)?,
                 signer: Signer::new(secret)
                     .version(version)
@@ -181,17 +181,17 @@ impl Args {
 
         let (progress, mut lines) = (output::progress("delivering", Some(rows.len())), Vec::new());
         for row in rows {
-            let (fate, detail) = match (row.event(), &mut courier) {
-                (None, _) => (Fate::Skipped, "the row holds no event".to_owned()),
-                (Some(_), None) => (Fate::WouldSend, String::new()),
-                (Some(event), Some(courier)) => {
-                    courier
+            let (outcome, detail) = match (row.event(), &mut resender) {
+                (None, _) => (Outcome::Skipped, "the row holds no event".to_owned()),
+                (Some(_), None) => (Outcome::WouldSend, String::new()),
+                (Some(event), Some(resender)) => {
+                    resender
                         .deliver(&row, event.json().to_owned().into())
                         .await?
                 }
             };
-            let (tone, result) = fate.label();
-            if format == Format::Text && fate != Fate::NotSent {
+            let (tone, result) = outcome.label();
+            if format == Format::Text && outcome != Outcome::NotSent {
                 let text = format!(
                     "{} {} {} {detail}",
                     output::time(row.created_at),
@@ -210,13 +210,13 @@ impl Args {
         }
         drop(progress);
 
-        let number = |fate: Fate| {
+        let number = |outcome: Outcome| {
             lines
                 .iter()
-                .filter(|line| line.result == fate.label().1)
+                .filter(|line| line.result == outcome.label().1)
                 .count()
         };
-        let totals = Fate::ALL.map(|fate| (fate.label().1, number(fate)));
+        let totals = Outcome::ALL.map(|outcome| (outcome.label().1, number(outcome)));
         let result =
             json!({ "totals": serde_json::Value::from_iter(totals), "rows": lines, "note": LIMIT });
         format.print(result, || {
@@ -231,11 +231,11 @@ impl Args {
             });
             output::line(LIMIT);
         })?;
-        if let Some(reason) = courier.and_then(|courier| courier.stopped) {
+        if let Some(reason) = resender.and_then(|resender| resender.stopped) {
             output::error(format_args!(
                 "stopped, and it is safe to run again: {reason}"
             ));
         }
-        Ok(Exit::success_if(number(Fate::Failed) == 0))
+        Ok(Exit::success_if(number(Outcome::Failed) == 0))
     }
 }

@@ -209,6 +209,7 @@ fn summary(entry: &Entry) -> Value {
         "event_id": entry.event_id(), "namespace": entry.namespace(), "attempts": entry.attempts(),
         "received_at": exact(Some(entry.received_at())), "due_at": exact(entry.due_at()),
         "finished_at": exact(entry.finished_at()), "last_error": entry.last_error(),
+        "recovered": entry.is_recovered(),
     })
 }
 
@@ -242,7 +243,7 @@ fn show(entry: &Entry, format: Format) -> Result<()> {
     let event: Option<Value> = entry
         .event()
         .ok()
-        .and_then(|event| event.json().parse().ok());
+        .and_then(|event| crate::json::lossy(event.json()));
     let mut result = summary(entry);
     (result["event"], result["body"]) = (json!(event), json!(body));
     format.print(result, || {
@@ -255,6 +256,7 @@ fn show(entry: &Entry, format: Format) -> Result<()> {
                 or_dash(Some(entry.namespace()).filter(|name| !name.is_empty())).into(),
             ),
             ("state", state(entry)),
+            ("recovered", entry.is_recovered().into()),
             ("attempts", entry.attempts().into()),
             ("received", time(Some(entry.received_at())).into()),
             ("due", time(entry.due_at()).into()),

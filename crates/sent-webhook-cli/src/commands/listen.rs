@@ -7,9 +7,11 @@ use axum::{
     extract::{Request, State},
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
+use futures_util::{TryStreamExt, stream};
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
-use sent_webhook::{Delivery, Outcome, Receiver};
+use sent_webhook::{Delivery, Outcome, Receiver, Shutdown};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use url::Url;
@@ -21,6 +23,7 @@ use crate::{
     secret_source::SecretSource,
 };
 
+const BODY_LIMIT: usize = 1024 * 1024;
 /// These describe one connection, and not the request that it carried.
 const PER_HOP: [&str; 9] = [
     "connection",
@@ -57,15 +60,19 @@ pub(crate) struct Args {
 }
 
 struct Listener {
-    receiver: Receiver,
+    events: Receiver,
+    /// A voice callback needs an answer each time that it is asked.
+    questions: Receiver,
     forward: Option<Target>,
     format: Format,
 }
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
+        let secrets = self.secret.or_default()?;
         let listener = Listener {
-            receiver: Receiver::new(self.secret.or_default()?),
+            events: Receiver::new(secrets.clone()),
+            questions: Receiver::builder(secrets).without_dedupe().build(),
             forward: self
                 .forward
                 .map(|url| Target::new(url, Duration::from_secs(30)))
@@ -78,23 +85,31 @@ impl Args {
             "listening on http://{}/",
             socket.local_addr()?
         ));
-        axum::serve(
-            socket,
-            Router::new()
-                .fallback(receive)
-                .with_state(Arc::new(listener)),
-        )
-        .await?;
+        let app = Router::new().fallback(receive).with_state(Arc::new(listener));
+        let shutdown = Shutdown::default();
+        let server = axum::serve(socket, app).with_graceful_shutdown(shutdown.requested());
+        let reader_gone = async {
+            output::closed().await;
+            shutdown.request();
+            std::future::pending().await
+        };
+        tokio::select! {
+            served = shutdown.serve(server) => served?,
+            () = reader_gone => {}
+        }
         Ok(Exit::Success)
     }
 }
 
 async fn receive(State(listener): State<Arc<Listener>>, request: Request) -> Response {
     let (parts, body) = request.into_parts();
-    let admission =
-        listener
-            .receiver
-            .admit_stream(parts.uri.path(), &parts.headers, body.into_data_stream());
+    // One byte more than the receiver takes, so that it is the one to refuse a larger body.
+    let body = read(body, BODY_LIMIT + 1).await;
+    let receiver = match &body {
+        Ok(body) if is_question(body) => &listener.questions,
+        _ => &listener.events,
+    };
+    let admission = receiver.admit_stream(parts.uri.path(), &parts.headers, stream::iter([body]));
     let admitted = match admission.await {
         Ok(admitted) => admitted,
         Err(reply) => {
@@ -113,6 +128,21 @@ async fn receive(State(listener): State<Arc<Listener>>, request: Request) -> Res
     handled
         .await
         .unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+}
+
+async fn read(body: Body, limit: usize) -> Result<Bytes, axum::Error> {
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while bytes.len() < limit
+        && let Some(chunk) = chunks.try_next().await?
+    {
+        bytes.extend(chunk);
+    }
+    Ok(bytes.into())
+}
+
+fn is_question(body: &[u8]) -> bool {
+    serde_json::from_slice::<Value>(body)
+        .is_ok_and(|body| body["field"].is_null() && body["type"].is_string())
 }
 
 impl Listener {
@@ -173,7 +203,7 @@ impl Listener {
         let json: Option<Value> = event
             .as_ref()
             .ok()
-            .and_then(|event| event.json().parse().ok());
+            .and_then(|event| crate::json::lossy(event.json()));
         let line = json!({
             "time": now, "outcome": outcome.code(), "status": status.as_u16(), "name": name,
             "event_id": delivery.event_id(), "version": args::version_number(delivery.version()),

@@ -5,6 +5,8 @@ mod endpoints;
 mod inbox;
 mod ledger;
 mod listen;
+mod reconcile;
+mod rehearse;
 mod secret;
 mod sign;
 mod trigger;
@@ -25,11 +27,13 @@ pub(crate) enum Command {
     Verify(verify::Args),
     Trigger(trigger::Args),
     Check(check::Args),
+    Rehearse(rehearse::Args),
     Listen(listen::Args),
     Inbox(inbox::Args),
     Ledger(ledger::Args),
     Endpoints(endpoints::Args),
     Doctor(doctor::Args),
+    Reconcile(reconcile::Args),
     Backfill(backfill::Args),
     /// Print a completion script for a shell
     #[command(after_help = "\
@@ -48,6 +52,8 @@ impl Command {
             Self::Verify(args) => args.run(format),
             Self::Trigger(args) => args.run(format).await,
             Self::Check(args) => args.run(format).await,
+            Self::Rehearse(args) => args.run(format).await,
+            Self::Reconcile(args) => args.run(format).await,
             Self::Listen(args) => args.run(format).await,
             Self::Inbox(args) => args.run(format).await,
             Self::Ledger(args) => args.run(format).await,

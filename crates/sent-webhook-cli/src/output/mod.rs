@@ -27,6 +27,7 @@ pub(crate) use self::{
 use crate::Exit;
 
 static PROGRESS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+static CLOSED: tokio::sync::Notify = tokio::sync::Notify::const_new();
 static LOST: AtomicBool = AtomicBool::new(false);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,9 +70,26 @@ impl Tone {
 fn stdout(text: impl Display) {
     let written = PROGRESS.suspend(|| writeln!(anstream::stdout(), "{text}"));
     // A reader such as `head` may leave early. The work goes on, and its exit status stands.
-    if written.is_err_and(|error| error.kind() != io::ErrorKind::BrokenPipe) {
-        LOST.store(true, Ordering::Relaxed);
+    if let Err(error) = written {
+        LOST.fetch_or(error.kind() != io::ErrorKind::BrokenPipe, Ordering::Relaxed);
+        CLOSED.notify_one();
     }
+}
+
+/// Ends when nobody reads standard output any more: for commands that would otherwise run for ever.
+pub(crate) async fn closed() {
+    // A pipe tells at once when its reader leaves. Anything else tells at the next write.
+    #[cfg(unix)]
+    {
+        use tokio::io::{Interest, unix::AsyncFd};
+        if let Ok(pipe) = AsyncFd::with_interest(io::stdout(), Interest::ERROR) {
+            tokio::select! {
+                _ = pipe.ready(Interest::ERROR) => return,
+                () = CLOSED.notified() => return,
+            }
+        }
+    }
+    CLOSED.notified().await;
 }
 
 fn stderr(text: impl Display) {

@@ -37,6 +37,8 @@ pub enum SecretErrorKind {
     SignaturePrefix,
     /// It looks like `NAME=value`.
     Assignment,
+    /// It is the base64 of a whole secret, `whsec_` and all.
+    EncodedTwice,
 }
 
 impl SecretError {
@@ -98,6 +100,9 @@ impl fmt::Display for SecretError {
             SecretErrorKind::SignaturePrefix => {
                 f.write_str(" starts with `v1,`, which belongs to signatures and not to secrets")
             }
+            SecretErrorKind::EncodedTwice => f.write_str(
+                " was base64-encoded twice, as in a Kubernetes secret's data: give it as Sent shows it",
+            ),
             SecretErrorKind::Assignment => {
                 f.write_str(" has `=` in its middle, as in NAME=value: give the value alone")
             }

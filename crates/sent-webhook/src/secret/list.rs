@@ -2,6 +2,7 @@ use std::{
     env::{self, VarError},
     fs::File,
     io::Read,
+    ops::Range,
     path::Path,
     slice,
     str::FromStr,
@@ -105,6 +106,29 @@ impl Secrets {
         text.parse()
     }
 
+    /// Each entry of a list as text, with its place in that text. This is for tools that edit a
+    /// secret file, and must leave its comments and its other entries alone.
+    ///
+    /// ```
+    /// let text = "# rotated in May\rwhsec_dGhlIG5ld2VyIHNlY3JldA==, changeme";
+    /// let entries = Vec::from_iter(sent_webhook::Secrets::entries(text));
+    /// assert!(entries[0].1.is_ok() && entries[1].1.is_err());
+    /// assert_eq!(&text[entries[1].0.clone()], "changeme");
+    /// ```
+    pub fn entries(
+        text: &str,
+    ) -> impl Iterator<Item = (Range<usize>, Result<Secret, SecretError>)> {
+        text.split(['\n', '\r'])
+            .filter_map(|line| line.split('#').next())
+            .flat_map(|line| line.split(|c: char| c == ',' || c.is_whitespace()))
+            // After `export`, what follows is refused as the assignment that it is.
+            .filter(|entry| !matches!(trim(entry), "" | "export"))
+            .map(|entry| {
+                let start = entry.as_ptr().addr() - text.as_ptr().addr();
+                (start..start + entry.len(), entry.parse())
+            })
+    }
+
     /// The secrets, in order.
     pub fn iter(&self) -> slice::Iter<'_, Secret> {
         self.0.iter()
@@ -130,17 +154,10 @@ impl FromStr for Secrets {
     type Err = SecretError;
 
     fn from_str(text: &str) -> Result<Self, SecretError> {
-        let items = text
-            .lines()
-            .filter_map(|line| line.split('#').next())
-            .flat_map(|line| line.split(|c: char| c == ',' || c.is_whitespace()))
-            .filter(|item| !trim(item).is_empty())
-            // What follows is then refused as the assignment that it is.
-            .filter(|item| trim(item) != "export");
-        let several = items.clone().nth(1).is_some();
-        let secrets = items.enumerate().map(|(index, item)| {
-            item.parse()
-                .map_err(|error: SecretError| error.at(several.then_some(index + 1)))
+        let entries = Vec::from_iter(Self::entries(text));
+        let several = entries.len() > 1;
+        let secrets = (1..).zip(entries).map(|(position, (_, secret))| {
+            secret.map_err(|error| error.at(several.then_some(position)))
         });
         Self::new(secrets.collect::<Result<Vec<_>, _>>()?)
     }

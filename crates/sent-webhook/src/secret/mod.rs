@@ -133,6 +133,14 @@ impl FromStr for Secret {
         BASE64
             .decode_vec(encoded, &mut bytes)
             .map_err(|_| SecretError::new(SecretErrorKind::NotBase64))?;
+        if bytes.trim_ascii_start().starts_with(PREFIX.as_bytes()) {
+            return Err(SecretError::new(SecretErrorKind::EncodedTwice));
+        }
+        // Without the prefix it may be a made-up key that happens to be text, so it is still used.
+        let inner = bytes.trim_ascii();
+        if inner.len() >= 32 && BASE64.decode(inner).map(Zeroizing::new).is_ok() {
+            tracing::warn!("a webhook secret decodes to base64 again: if every signature fails, it was encoded twice");
+        }
         Self::from_key(bytes).map_err(SecretError::new)
     }
 }

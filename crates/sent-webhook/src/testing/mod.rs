@@ -5,9 +5,11 @@
 
 mod catalogue;
 mod contract;
+mod rehearsal;
 mod sample;
 
 pub use self::{
     contract::check_store,
+    rehearsal::Rehearsal,
     sample::{Sample, UnknownSample},
 };

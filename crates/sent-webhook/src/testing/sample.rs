@@ -27,9 +27,9 @@ use crate::{Delivery, Event, Secret, Signer, Verifier};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Sample {
-    event_id: String,
+    pub(super) event_id: String,
     /// An object, and so is its `payload`.
-    envelope: Value,
+    pub(super) envelope: Value,
 }
 
 impl Sample {

@@ -38,6 +38,10 @@ pub(super) struct Create {
     /// The version, which can never be changed. Version 1 will be retired
     #[arg(long, value_name = "1|2", default_value = "2", value_parser = args::version)]
     webhook_version: WebhookVersion,
+
+    /// Version 2: get only this Sent Agent's events and messages. It can never be changed
+    #[arg(long, value_name = "ID", value_parser = args::word, conflicts_with = "inheritable")]
+    agent_id: Option<String>,
 }
 
 /// Change a webhook. What is not named stays as it is
@@ -154,6 +158,10 @@ impl Create {
     pub(super) async fn run(self, api: &Api, format: Format) -> Result<()> {
         let settings = self.settings;
         settings.check(self.webhook_version)?;
+        ensure!(
+            self.agent_id.is_none() || self.webhook_version == WebhookVersion::V2,
+            "--agent-id is for version 2, and this webhook is version 1"
+        );
         let file = SecretFile::prepare(&self.secret_file)?;
         let request = CreateWebhookV3Request {
             sandbox: None,
@@ -169,7 +177,7 @@ impl Create {
         };
 
         let _hold = Hold::new()?;
-        let created = api.create(&request).await?;
+        let created = api.create(&request, self.agent_id.as_deref()).await?;
         let id = created["id"].as_str().unwrap_or("<ID>");
         let secret = api::signing_secret(&created).with_context(|| {
             format!(

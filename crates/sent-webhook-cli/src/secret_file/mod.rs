@@ -1,0 +1,113 @@
+//! A file of secrets, the newest first. Sent shows a secret once, so none may be lost.
+
+mod disk;
+
+use std::{
+    ops::Range,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use sent_webhook::{Secret, SecretErrorKind, Secrets};
+
+use crate::output;
+
+pub(crate) struct SecretFile(PathBuf);
+
+impl SecretFile {
+    /// Proves that the file can take a secret, and leaves it as it was.
+    pub(crate) fn prepare(path: &Path) -> Result<Self> {
+        let prove = || {
+            let file = Self(disk::behind_links(path)?);
+            let _lock = disk::lock(&file.0)?;
+            spans(&disk::read(&file.0)?)?;
+            disk::check_writable(&file.0)?;
+            anyhow::Ok(file)
+        };
+        prove().with_context(|| format!("cannot keep a secret in {}", path.display()))
+    }
+
+    pub(crate) fn path(&self) -> path::Display<'_> {
+        self.0.display()
+    }
+
+    /// Where a secret goes that is retired, but may have been another webhook's.
+    pub(crate) fn retired(&self) -> Self {
+        let name = self.0.file_name().unwrap_or_default().display();
+        Self(self.0.with_file_name(format!("retired.{name}")))
+    }
+
+    pub(crate) fn secrets(&self) -> Result<Vec<String>> {
+        let text = disk::read(&self.0)?;
+        let spans = spans(&text)?.into_iter();
+        Ok(spans.map(|span| text[span].to_owned()).collect())
+    }
+
+    pub(crate) fn add(&self, secret: &str) -> Result<()> {
+        let _lock = disk::lock(&self.0)?;
+        let others = without(&disk::read(&self.0)?, secret)?;
+        disk::write(&self.0, &format!("{secret}\n{others}"))
+    }
+
+    pub(crate) fn remove(&self, secret: &str) -> Result<()> {
+        let _lock = disk::lock(&self.0)?;
+        disk::write(&self.0, &without(&disk::read(&self.0)?, secret)?)
+    }
+
+    /// Saves a secret that Sent has just made. Failing that, prints it.
+    pub(crate) fn save_or_reveal(&self, secret: &str, format: output::Format) -> Result<()> {
+        self.add(secret).map_err(|error| {
+            output::reveal(format, secret);
+            let path = self.path();
+            error.context(format!(
+                "store the secret above now, as it could not be saved in {path}"
+            ))
+        })?;
+        if let Err(error) = secret.parse::<Secret>() {
+            output::warning(format_args!(
+                "saved as Sent gave it, but a verifier will refuse it, and the file with it: {error}"
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Where the secrets are. That includes one from Sent that a verifier would refuse.
+fn spans(text: &str) -> Result<Vec<Range<usize>>> {
+    let span = |(span, secret): (Range<usize>, Result<Secret, sent_webhook::SecretError>)| {
+        match secret {
+            Err(error) if error.kind() == SecretErrorKind::EncodedTwice => bail!(error),
+            Err(_) if !text[span.clone()].starts_with("whsec_") => {
+                bail!("it holds something other than secrets")
+            }
+            _ => Ok(span),
+        }
+    };
+    Secrets::entries(text).map(span).collect()
+}
+
+/// Leaves the other secrets and every comment, even one that quotes this secret.
+fn without(text: &str, secret: &str) -> Result<String> {
+    let mut rest = text.to_owned();
+    for span in spans(text)?.into_iter().rev() {
+        if same(&text[span.clone()], secret) {
+            rest.replace_range(span, "");
+        }
+    }
+    let lines = rest.split(['\r', '\n']).map(|line| match line.contains('#') {
+        true => line.trim_start_matches([',', ' ']),
+        false => line.trim_matches([',', ' ']),
+    });
+    let lines = lines.filter(|line| !line.is_empty());
+    Ok(lines.flat_map(|line| [line, "\n"]).collect())
+}
+
+/// Whether two texts are one secret, whatever their prefix and padding.
+pub(crate) fn same(a: &str, b: &str) -> bool {
+    let key = |text: &str| {
+        text.parse()
+            .as_ref()
+            .map_or_else(|_| text.to_owned(), Secret::reveal)
+    };
+    key(a) == key(b)
+}
