@@ -31,7 +31,9 @@ fn repair(raw: &RawValue, depth: usize) -> Value {
             b'{' => {
                 let fields: BTreeMap<Text, &RawValue> = serde_json::from_str(json).ok()?;
                 let fields = fields.into_iter();
-                fields.map(|(name, value)| (name.0, repair(value, depth))).collect()
+                fields
+                    .map(|(name, value)| (name.0, repair(value, depth)))
+                    .collect()
             }
             _ => json.parse().ok()?,
         })
@@ -99,7 +101,10 @@ mod tests {
     fn a_fingerprint_goes_by_the_value_and_not_its_spelling() {
         let of = |json| fingerprint(json).unwrap();
         let plain = of(r#"{"a":"+1 \ud83d","b":[1,0.5],"c":{}}"#);
-        assert_eq!(plain, of(r#"{ "c": {"d": null}, "b": [1.0, 5e-1], "a": "\u002B1 \uFFFD" }"#));
+        assert_eq!(
+            plain,
+            of(r#"{ "c": {"d": null}, "b": [1.0, 5e-1], "a": "\u002B1 \uFFFD" }"#)
+        );
         for other in [
             r#"{"a":"+1 ","b":[1,0.5],"c":{}}"#,
             r#"{"a":"+1 \ud83d","b":[0.5,1],"c":{}}"#,

@@ -90,7 +90,9 @@ impl Row {
             (_, Some(status @ 300..)) => Some(Symptom::of_answer(status, &self.response_body)),
             (Status::Pending | Status::Other, _) if self.error_message.is_empty() => None,
             // Version 2 records an attempt with no answer as status 0, with the cause as its body.
-            (_, None) if self.error_message.is_empty() => Some(Symptom::of_error(&self.response_body)),
+            (_, None) if self.error_message.is_empty() => {
+                Some(Symptom::of_error(&self.response_body))
+            }
             _ => Some(Symptom::of_error(&self.error_message)),
         }
     }

@@ -32,13 +32,24 @@ pub(crate) const MAX_EMPTY_PAGES: u32 = 10;
 
 impl Api {
     /// Returns the answer unparsed, so that nothing else in it can cost the caller the secret.
-    pub(crate) async fn create(&self, request: &CreateWebhookV3Request, agent_id: Option<&str>) -> Result<Value> {
+    pub(crate) async fn create(
+        &self,
+        request: &CreateWebhookV3Request,
+        agent_id: Option<&str>,
+    ) -> Result<Value> {
         // The `sent` crate's request has no such field.
         let mut request = json!(request);
         if let Some(agent_id) = agent_id {
             request["agent_id"] = agent_id.into();
         }
-        let created = self.call(Effect::MakesSecret, Method::POST, "/webhooks", Some(request)).await?;
+        let created = self
+            .call(
+                Effect::MakesSecret,
+                Method::POST,
+                "/webhooks",
+                Some(request),
+            )
+            .await?;
         Ok(created.to_value())
     }
 
@@ -62,9 +73,14 @@ impl Api {
         request: &UpdateWebhookV3Request,
     ) -> Result<Webhook> {
         Webhook::read(
-            self.call(Effect::Changes, Method::PUT, &id.path(""), Some(json!(request)))
-                .await?
-                .to_value(),
+            self.call(
+                Effect::Changes,
+                Method::PUT,
+                &id.path(""),
+                Some(json!(request)),
+            )
+            .await?
+            .to_value(),
         )
     }
 
@@ -79,9 +95,14 @@ impl Api {
             sandbox: None,
             is_active
         });
-        self.call(Effect::Changes, Method::PATCH, &id.path("/toggle-status"), Some(request))
-            .await
-            .map(drop)
+        self.call(
+            Effect::Changes,
+            Method::PATCH,
+            &id.path("/toggle-status"),
+            Some(request),
+        )
+        .await
+        .map(drop)
     }
 
     pub(crate) async fn test(
@@ -94,14 +115,24 @@ impl Api {
             event_type
         });
         let answer = self
-            .call(Effect::Changes, Method::POST, &id.path("/test"), Some(request))
+            .call(
+                Effect::Changes,
+                Method::POST,
+                &id.path("/test"),
+                Some(request),
+            )
             .await?;
         serde_json::from_value(answer.to_value()).context("Sent's answer has an unexpected form")
     }
 
     pub(crate) async fn rotate(&self, id: &WebhookId) -> Result<String> {
         let answer = self
-            .call(Effect::MakesSecret, Method::POST, &id.path("/rotate-secret"), Some(json!({})))
+            .call(
+                Effect::MakesSecret,
+                Method::POST,
+                &id.path("/rotate-secret"),
+                Some(json!({})),
+            )
             .await?;
         signing_secret(&answer.to_value()).context("Sent's answer holds no signing_secret")
     }
@@ -199,7 +230,9 @@ impl Api {
                 break;
             }
             if empty_pages == MAX_EMPTY_PAGES {
-                bail!("Sent says that there are more {list}, but {empty_pages} pages in a row had none");
+                bail!(
+                    "Sent says that there are more {list}, but {empty_pages} pages in a row had none"
+                );
             }
         }
         Ok(())

@@ -85,7 +85,9 @@ impl Args {
             "listening on http://{}/",
             socket.local_addr()?
         ));
-        let app = Router::new().fallback(receive).with_state(Arc::new(listener));
+        let app = Router::new()
+            .fallback(receive)
+            .with_state(Arc::new(listener));
         let shutdown = Shutdown::default();
         let server = axum::serve(socket, app).with_graceful_shutdown(shutdown.requested());
         let reader_gone = async {

@@ -43,7 +43,10 @@ pub(super) fn read(path: &Path) -> Result<String> {
         ensure!(path.is_file(), "it is not a regular file");
         let mut file = File::open(path)?.take(MAX_BYTES as u64 + 1);
         file.read_to_string(&mut text)?;
-        ensure!(text.len() <= MAX_BYTES, "it is too large to be a secret file");
+        ensure!(
+            text.len() <= MAX_BYTES,
+            "it is too large to be a secret file"
+        );
     }
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
@@ -56,7 +59,9 @@ pub(super) fn check_writable(path: &Path) -> Result<()> {
     let mut file = open(path)?;
     access::check_can_be_private(&file)?;
     let length = file.seek(io::SeekFrom::End(0))?;
-    let written = file.write_all(&ROOM_FOR_A_SECRET).and_then(|()| file.sync_all());
+    let written = file
+        .write_all(&ROOM_FOR_A_SECRET)
+        .and_then(|()| file.sync_all());
     file.set_len(length)?;
     Ok(written?)
 }

@@ -74,15 +74,14 @@ impl SecretFile {
 
 /// Where the secrets are. That includes one from Sent that a verifier would refuse.
 fn spans(text: &str) -> Result<Vec<Range<usize>>> {
-    let span = |(span, secret): (Range<usize>, Result<Secret, sent_webhook::SecretError>)| {
-        match secret {
+    let span =
+        |(span, secret): (Range<usize>, Result<Secret, sent_webhook::SecretError>)| match secret {
             Err(error) if error.kind() == SecretErrorKind::EncodedTwice => bail!(error),
             Err(_) if !text[span.clone()].starts_with("whsec_") => {
                 bail!("it holds something other than secrets")
             }
             _ => Ok(span),
-        }
-    };
+        };
     Secrets::entries(text).map(span).collect()
 }
 
@@ -94,10 +93,12 @@ fn without(text: &str, secret: &str) -> Result<String> {
             rest.replace_range(span, "");
         }
     }
-    let lines = rest.split(['\r', '\n']).map(|line| match line.contains('#') {
-        true => line.trim_start_matches([',', ' ']),
-        false => line.trim_matches([',', ' ']),
-    });
+    let lines = rest
+        .split(['\r', '\n'])
+        .map(|line| match line.contains('#') {
+            true => line.trim_start_matches([',', ' ']),
+            false => line.trim_matches([',', ' ']),
+        });
     let lines = lines.filter(|line| !line.is_empty());
     Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }

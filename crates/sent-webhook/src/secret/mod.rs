@@ -139,7 +139,9 @@ impl FromStr for Secret {
         // Without the prefix it may be a made-up key that happens to be text, so it is still used.
         let inner = bytes.trim_ascii();
         if inner.len() >= 32 && BASE64.decode(inner).map(Zeroizing::new).is_ok() {
-            tracing::warn!("a webhook secret decodes to base64 again: if every signature fails, it was encoded twice");
+            tracing::warn!(
+                "a webhook secret decodes to base64 again: if every signature fails, it was encoded twice"
+            );
         }
         Self::from_key(bytes).map_err(SecretError::new)
     }

@@ -87,7 +87,9 @@ impl Rehearsal {
         let mut numbers = (101..).map(|line| format!("+1{area_code}5550{line}"));
         let sample = |name: &str, second: u64| {
             let sample = Sample::new(name).expect("the scenarios name only known events");
-            let mut sample = sample.at(start + Duration::from_secs(second)).with("rehearsal", true);
+            let mut sample = sample
+                .at(start + Duration::from_secs(second))
+                .with("rehearsal", true);
             sample.event_id = format!("rehearsal_{}", Uuid::new_v4().simple());
             sample.account_id(&account_id)
         };
@@ -110,24 +112,36 @@ impl Rehearsal {
                     let sample = sample(name, offset + second).contact(&number).text(text);
                     match name {
                         REPLY => sample.message_id(&message_id),
-                        _ => sample.message_id(&message_id).with("contact_id", &*contact_id),
+                        _ => sample
+                            .message_id(&message_id)
+                            .with("contact_id", &*contact_id),
                     }
                 }));
             }
             consents.extend(number.parse().ok().map(|number| (number, status)));
         }
-        for name in ["templates.approved", "channel.activated", "link.clicked", "call.completed"] {
+        for name in [
+            "templates.approved",
+            "channel.activated",
+            "link.clicked",
+            "call.completed",
+        ] {
             events.push(sample(name, rng.u64(..50)));
         }
         for _ in 0..2 {
             let mut unknown = sample("link.clicked", rng.u64(..50));
             unknown.envelope["field"] = "rehearsal".into();
             unknown.envelope["event"] = "rehearsal.unknown_family".into();
-            unknown.envelope["payload"] = json!({ "rehearsal": true, "id": Uuid::new_v4().to_string() });
+            unknown.envelope["payload"] =
+                json!({ "rehearsal": true, "id": Uuid::new_v4().to_string() });
             events.push(unknown);
         }
         rng.shuffle(&mut events);
-        Self { events, messages, consents }
+        Self {
+            events,
+            messages,
+            consents,
+        }
     }
 
     /// Every event once, in the order of its arrival.

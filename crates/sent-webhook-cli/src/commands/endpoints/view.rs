@@ -62,7 +62,11 @@ pub(super) fn webhook(webhook: &Webhook, format: Format) -> Result<()> {
         ]),
         _ => fields.push(("inheritable", text(&webhook.is_inheritable))),
     }
-    fields.extend(webhook.json["agent_id"].as_str().map(|id| ("agent", id.into())));
+    fields.extend(
+        webhook.json["agent_id"]
+            .as_str()
+            .map(|id| ("agent", id.into())),
+    );
     fields.extend([
         ("created", text(&webhook.created_at)),
         ("updated", text(&webhook.updated_at)),

@@ -62,7 +62,9 @@ pub(super) struct Comparison(SqliteConnection);
 
 impl Comparison {
     pub(super) async fn new() -> Result<Self> {
-        let options = SqliteConnectOptions::new().filename("").create_if_missing(true);
+        let options = SqliteConnectOptions::new()
+            .filename("")
+            .create_if_missing(true);
         let mut connection = options.connect().await?;
         connection.execute(TABLES).await?;
         Ok(Self(connection))
@@ -73,9 +75,16 @@ impl Comparison {
         for rows in rows.chunks(1000) {
             let mut insert = QueryBuilder::new("INSERT INTO stored ");
             insert.push_values(rows, |mut values, row| {
-                values.push_bind(row.job).push_bind(row.value).push_bind(&row.event_id);
+                values
+                    .push_bind(row.job)
+                    .push_bind(row.value)
+                    .push_bind(&row.event_id);
             });
-            insert.push(" ON CONFLICT DO NOTHING").build().execute(&mut self.0).await?;
+            insert
+                .push(" ON CONFLICT DO NOTHING")
+                .build()
+                .execute(&mut self.0)
+                .await?;
         }
         Ok(())
     }
@@ -85,10 +94,17 @@ impl Comparison {
         for rows in rows.chunks(1000) {
             let mut insert = QueryBuilder::new("INSERT INTO log ");
             insert.push_values(rows, |mut values, row| {
-                values.push_bind(&row.id).push_bind(row.value).push_bind(row.created_at);
+                values
+                    .push_bind(&row.id)
+                    .push_bind(row.value)
+                    .push_bind(row.created_at);
                 values.push_bind(row.has_failed).push_bind(row.is_compared);
             });
-            insert.push(" ON CONFLICT DO NOTHING").build().execute(&mut self.0).await?;
+            insert
+                .push(" ON CONFLICT DO NOTHING")
+                .build()
+                .execute(&mut self.0)
+                .await?;
 
             let mut keep = QueryBuilder::new("INSERT OR IGNORE INTO bodies SELECT * FROM (");
             keep.push_values(rows, |mut values, row| {

@@ -117,7 +117,11 @@ impl Args {
         // Anew for each round, since a restore may have replaced the file or the server.
         let inbox = self.database.open().await?;
         let inbox = inbox.push_timeout(Duration::from_secs(60));
-        let round = Round { args: self, api, inbox: &inbox };
+        let round = Round {
+            args: self,
+            api,
+            inbox: &inbox,
+        };
         let ended = round.run(since, checkpoint).await;
         inbox.close().await.ok();
         let (report, reached) = ended?;

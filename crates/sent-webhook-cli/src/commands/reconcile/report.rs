@@ -42,7 +42,11 @@ impl Report {
         self.missing += 1;
         if self.rows.len() < LISTED {
             let (id, event_type) = (id.to_owned(), output::excerpt(event_type));
-            self.rows.push(Listed { id, event_type, created_at });
+            self.rows.push(Listed {
+                id,
+                event_type,
+                created_at,
+            });
         }
     }
 
@@ -65,8 +69,17 @@ impl Report {
             true => (Tone::Bad, "missing"),
             false => (Tone::Good, "recovered"),
         };
-        for Listed { id, event_type, created_at } in &self.rows {
-            output::labelled(tone, label, format_args!("{created_at:.0} {id} {event_type}"));
+        for Listed {
+            id,
+            event_type,
+            created_at,
+        } in &self.rows
+        {
+            output::labelled(
+                tone,
+                label,
+                format_args!("{created_at:.0} {id} {event_type}"),
+            );
         }
         output::line(format_args!(
             "Compared {} of the log, from {} to {}.",
@@ -75,7 +88,9 @@ impl Report {
             time(Some(self.until)),
         ));
         if self.limited_by_pruning {
-            output::line("Earlier rows were left out, since the inbox may have pruned their events.");
+            output::line(
+                "Earlier rows were left out, since the inbox may have pruned their events.",
+            );
         }
         for (rows, reason) in [
             (self.in_flight, "Sent is still delivering"),
@@ -83,12 +98,17 @@ impl Report {
             (self.erased, "belong to an erased contact"),
         ] {
             if rows > 0 {
-                output::line(format_args!("Left out {} that {reason}.", count(rows, "row")));
+                output::line(format_args!(
+                    "Left out {} that {reason}.",
+                    count(rows, "row")
+                ));
             }
         }
         let events = count(self.missing, "event");
         output::line(match (self.missing, self.dry_run) {
-            (0, _) if self.unreadable > 0 => "The rows that could be read are all stored.".to_owned(),
+            (0, _) if self.unreadable > 0 => {
+                "The rows that could be read are all stored.".to_owned()
+            }
             (0, _) => "Nothing is missing.".to_owned(),
             (_, true) => format!("{events} missing. Run it without --dry-run to store them."),
             (_, false) => format!("{events} missing, and {} recovered.", self.recovered),

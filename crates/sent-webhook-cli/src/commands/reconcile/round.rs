@@ -96,7 +96,11 @@ impl Round<'_> {
     }
 
     async fn newest(&self) -> Result<Option<(JobId, Timestamp)>> {
-        let newest = self.inbox.list(&ListFilter::default().limit(1)).await?.pop();
+        let newest = self
+            .inbox
+            .list(&ListFilter::default().limit(1))
+            .await?
+            .pop();
         Ok(newest.map(|entry| (entry.id(), entry.received_at())))
     }
 
@@ -110,9 +114,17 @@ impl Round<'_> {
 
     /// The page before `last`, newest first. It also holds the rows of the namespace's tenants.
     async fn page(&self, last: Option<&Entry>) -> Result<Vec<Entry>> {
-        let filter = ListFilter::default().namespace(&self.args.namespace).limit(BATCH_SIZE);
-        let filter = last.map(Entry::id).into_iter().fold(filter, ListFilter::before);
-        self.inbox.list(&filter).await.context("cannot read the inbox")
+        let filter = ListFilter::default()
+            .namespace(&self.args.namespace)
+            .limit(BATCH_SIZE);
+        let filter = last
+            .map(Entry::id)
+            .into_iter()
+            .fold(filter, ListFilter::before);
+        self.inbox
+            .list(&filter)
+            .await
+            .context("cannot read the inbox")
     }
 
     async fn check_namespace(&self) -> Result<()> {
@@ -123,7 +135,12 @@ impl Round<'_> {
             }
             page = self.page(page.last()).await?;
         }
-        match self.inbox.list(&ListFilter::default().limit(1)).await?.pop() {
+        match self
+            .inbox
+            .list(&ListFilter::default().limit(1))
+            .await?
+            .pop()
+        {
             Some(other) if !self.args.new_namespace && other.namespace() != wanted => bail!(
                 "the inbox has no rows in the namespace {wanted:?}, only in others such as {:?}, so \
                  the whole log would look missing: give --namespace, or --new-namespace if it is right",
@@ -169,20 +186,28 @@ impl Round<'_> {
                 })
             }));
             progress.inc(rows.len() as u64);
-            let (next, ()) = tokio::try_join!(self.page(page.last()), comparison.add_stored(&rows))?;
+            let (next, ()) =
+                tokio::try_join!(self.page(page.last()), comparison.add_stored(&rows))?;
             page = next;
         }
         Ok(())
     }
 
     /// Returns the time of the oldest row in the window that Sent is still delivering.
-    async fn read_log(&self, report: &mut Report, comparison: &mut Comparison) -> Result<Option<Timestamp>> {
+    async fn read_log(
+        &self,
+        report: &mut Report,
+        comparison: &mut Comparison,
+    ) -> Result<Option<Timestamp>> {
         let progress = output::progress("reading the log", None);
         let earliest = report.from.saturating_sub(CLOCK_SKEW)?;
         let (mut in_flight_since, mut previous, mut empty_pages) = (None, HashSet::new(), 0);
         for page in 1.. {
             let (mut rows, has_more) = self.api.log_page(&self.args.id, page).await?;
-            let is_last = rows.last().and_then(|row| row.created_at).is_some_and(|at| at < earliest);
+            let is_last = rows
+                .last()
+                .and_then(|row| row.created_at)
+                .is_some_and(|at| at < earliest);
             // New rows push old ones onto the next page, where they are seen again.
             let ids = HashSet::from_iter(rows.iter().map(|row| row.id.clone()));
             rows.retain(|row| !previous.contains(&row.id));
@@ -190,7 +215,9 @@ impl Round<'_> {
             empty_pages = if rows.is_empty() { empty_pages + 1 } else { 0 };
             progress.inc(rows.len() as u64);
 
-            let finished = rows.iter().filter_map(|row| classify(row, report, &mut in_flight_since));
+            let finished = rows
+                .iter()
+                .filter_map(|row| classify(row, report, &mut in_flight_since));
             comparison.add_logged(&Vec::from_iter(finished)).await?;
             if is_last || !has_more {
                 break;
@@ -210,7 +237,11 @@ impl Round<'_> {
         while let Some(batch) = batches.try_next().await.map_err(|error| error.1)? {
             let events = batch.into_iter().map(|(id, created_at, body): Missing| {
                 let created_at = Timestamp::from_microsecond(created_at)?;
-                anyhow::Ok(LoggedEvent::new(id, created_at, Event::from_slice(body.as_bytes())?))
+                anyhow::Ok(LoggedEvent::new(
+                    id,
+                    created_at,
+                    Event::from_slice(body.as_bytes())?,
+                ))
             });
             let events = events.collect::<Result<Vec<_>>>()?;
             let all = events.len();
@@ -233,11 +264,17 @@ impl Round<'_> {
 }
 
 /// Counts a row that is not to be compared, or returns it.
-fn classify(row: &Row, report: &mut Report, in_flight_since: &mut Option<Timestamp>) -> Option<Logged> {
+fn classify(
+    row: &Row,
+    report: &mut Report,
+    in_flight_since: &mut Option<Timestamp>,
+) -> Option<Logged> {
     let event = row.event();
     let time = row.created_at.or(event.as_ref().and_then(Event::timestamp));
     let is_compared = time.is_none_or(|time| (report.from..=report.until).contains(&time));
-    let value = event.as_ref().and_then(|event| json::fingerprint(event.json()));
+    let value = event
+        .as_ref()
+        .and_then(|event| json::fingerprint(event.json()));
     let tally = match (row.status, time, event.zip(value)) {
         (Status::Pending | Status::Retrying, ..) => {
             if is_compared {

@@ -18,7 +18,11 @@ const SETTLE: Duration = Duration::from_secs(1);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs the command until every effect is there, or none has been added for `patience`.
-pub(super) async fn count(command: &str, events: &mut [PlayedEvent], patience: Duration) -> Result<()> {
+pub(super) async fn count(
+    command: &str,
+    events: &mut [PlayedEvent],
+    patience: Duration,
+) -> Result<()> {
     let _progress = output::progress("waiting for the effects", None);
     let (mut total, mut changed_at) = (0, Instant::now());
     loop {
@@ -28,7 +32,8 @@ pub(super) async fn count(command: &str, events: &mut [PlayedEvent], patience: D
         if now > total {
             (total, changed_at) = (now, Instant::now());
         }
-        let is_behind = |event: &PlayedEvent| event.needs_effect && event.was_accepted && event.effects == 0;
+        let is_behind =
+            |event: &PlayedEvent| event.needs_effect && event.was_accepted && event.effects == 0;
         // It may fail for a moment, as when the workers have its database locked.
         let is_whole = counted.is_ok() && !events.iter().any(is_behind);
         if changed_at.elapsed() >= if is_whole { SETTLE } else { patience } {
@@ -39,7 +44,11 @@ pub(super) async fn count(command: &str, events: &mut [PlayedEvent], patience: D
 }
 
 async fn run(command: &str, events: &mut [PlayedEvent]) -> Result<()> {
-    let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("/bin/sh", "-c") };
+    let (shell, flag) = if cfg!(windows) {
+        ("cmd", "/C")
+    } else {
+        ("/bin/sh", "-c")
+    };
     let mut child = Command::new(shell)
         .args([flag, command])
         .stdin(Stdio::null())
@@ -48,14 +57,19 @@ async fn run(command: &str, events: &mut [PlayedEvent]) -> Result<()> {
         .kill_on_drop(true)
         .spawn()
         .context("cannot start a shell for --effects")?;
-    let mut lines = BufReader::new(child.stdout.take().context("the shell has no output")?).split(b'\n');
+    let mut lines =
+        BufReader::new(child.stdout.take().context("the shell has no output")?).split(b'\n');
 
     let mut counts = HashMap::<usize, usize>::new();
     let read = async {
         while let Some(line) = lines.next_segment().await? {
             let line = String::from_utf8_lossy(&line);
             if line.contains("rehearsal_") {
-                for (index, _) in events.iter().enumerate().filter(|(_, event)| line.contains(&event.id)) {
+                for (index, _) in events
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, event)| line.contains(&event.id))
+                {
                     *counts.entry(index).or_default() += 1;
                 }
             }

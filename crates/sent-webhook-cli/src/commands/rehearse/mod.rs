@@ -87,8 +87,8 @@ impl Args {
 
         if let Some(command) = &self.effects {
             for event in &mut events {
-                event.needs_effect = (self.handles.as_ref())
-                    .is_none_or(|handles| handles.includes(&event.name));
+                event.needs_effect =
+                    (self.handles.as_ref()).is_none_or(|handles| handles.includes(&event.name));
             }
             effects::count(command, &mut events, self.wait).await?;
         }

@@ -68,25 +68,35 @@ pub(super) struct PlayedEvent {
 }
 
 /// Every mishap meets both versions, whatever the seed.
-pub(super) fn plan(rehearsal: &Rehearsal, seed: u64, only: Option<WebhookVersion>) -> Vec<PlayedEvent> {
+pub(super) fn plan(
+    rehearsal: &Rehearsal,
+    seed: u64,
+    only: Option<WebhookVersion>,
+) -> Vec<PlayedEvent> {
     use Mishap::*;
-    let mishaps = [None, Retry, HangUp, Copies, None, HangUp, Stale, Retry, Tampered];
+    let mishaps = [
+        None, Retry, HangUp, Copies, None, HangUp, Stale, Retry, Tampered,
+    ];
     let versions = [WebhookVersion::V1, WebhookVersion::V2];
     let mut rng = fastrand::Rng::with_seed(seed);
     let first = rng.usize(..mishaps.len() * versions.len());
-    let events = (first..).zip(rehearsal.events()).map(|(n, sample)| PlayedEvent {
-        id: sample.event_id().to_owned(),
-        name: sample.event().name().to_owned(),
-        version: only.unwrap_or(versions[n % versions.len()]),
-        mishap: mishaps[n % mishaps.len()],
-        body: sample.body(),
-        hang_up_after: Duration::from_millis(HANG_UP_AFTER_MILLIS[n % HANG_UP_AFTER_MILLIS.len()]),
-        answers: Vec::new(),
-        was_accepted: false,
-        let_in_forgery: false,
-        needs_effect: false,
-        effects: 0,
-    });
+    let events = (first..)
+        .zip(rehearsal.events())
+        .map(|(n, sample)| PlayedEvent {
+            id: sample.event_id().to_owned(),
+            name: sample.event().name().to_owned(),
+            version: only.unwrap_or(versions[n % versions.len()]),
+            mishap: mishaps[n % mishaps.len()],
+            body: sample.body(),
+            hang_up_after: Duration::from_millis(
+                HANG_UP_AFTER_MILLIS[n % HANG_UP_AFTER_MILLIS.len()],
+            ),
+            answers: Vec::new(),
+            was_accepted: false,
+            let_in_forgery: false,
+            needs_effect: false,
+            effects: 0,
+        });
     events.collect()
 }
 
@@ -102,7 +112,8 @@ impl Player {
         let signer = Signer::new(secret).endpoint_id(Uuid::new_v4().to_string());
         Self {
             target,
-            webhooks: [WebhookVersion::V1, WebhookVersion::V2].map(|version| Webhook::new(signer.clone(), version)),
+            webhooks: [WebhookVersion::V1, WebhookVersion::V2]
+                .map(|version| Webhook::new(signer.clone(), version)),
             connections: Semaphore::new(CONCURRENCY),
             has_connected: Cell::default(),
         }
@@ -120,9 +131,14 @@ impl Player {
     pub(super) async fn play(&self, events: &mut [PlayedEvent]) -> Result<()> {
         let progress = output::progress("playing", Some(events.len()));
         // One of version 2's events comes last, to see whether its failures go on for an hour.
-        let is_late = |event: &PlayedEvent| event.version != WebhookVersion::V1 && event.name.starts_with("message.");
+        let is_late = |event: &PlayedEvent| {
+            event.version != WebhookVersion::V1 && event.name.starts_with("message.")
+        };
         let late = events.iter().rposition(is_late);
-        let early = events.iter_mut().enumerate().filter(|(index, _)| Some(*index) != late);
+        let early = events
+            .iter_mut()
+            .enumerate()
+            .filter(|(index, _)| Some(*index) != late);
         let deliveries = early.map(async |(_, event)| {
             self.deliver(event).await?;
             progress.inc(1);
@@ -151,7 +167,11 @@ impl Player {
             return Ok(());
         }
         self.prelude(event).await?;
-        let mut copies = if event.mishap == Mishap::Copies { COPIES } else { 1 };
+        let mut copies = if event.mishap == Mishap::Copies {
+            COPIES
+        } else {
+            1
+        };
         let mut retries = webhook.retries();
         if matches!(event.mishap, Mishap::Retry | Mishap::HangUp) {
             // A second later, so that the retry has another timestamp and signature.
@@ -159,7 +179,9 @@ impl Player {
             sleep(Duration::from_secs(1)).await;
         }
         while !webhook.is_disabled() {
-            let succeeded = self.attempt(event, std::mem::replace(&mut copies, 1)).await?;
+            let succeeded = self
+                .attempt(event, std::mem::replace(&mut copies, 1))
+                .await?;
             turn.take();
             match retries.next() {
                 _ if succeeded => break,
@@ -179,8 +201,16 @@ impl Player {
         let (signer, body) = match event.mishap {
             Mishap::None | Mishap::Copies => return Ok(()),
             Mishap::Retry | Mishap::HangUp => (signer.clone(), event.body.clone()),
-            Mishap::Stale => (signer.clone().at(Timestamp::now() - Duration::from_secs(600)), event.body.clone()),
-            Mishap::Tampered => (signer.clone(), [b"{\"tampered\":true,", &event.body[1..]].concat().into()),
+            Mishap::Stale => (
+                signer
+                    .clone()
+                    .at(Timestamp::now() - Duration::from_secs(600)),
+                event.body.clone(),
+            ),
+            Mishap::Tampered => (
+                signer.clone(),
+                [b"{\"tampered\":true,", &event.body[1..]].concat().into(),
+            ),
         };
         let sent = self.send(&signer, event, body);
         let (accepted, answer) = match event.mishap {
@@ -207,16 +237,31 @@ impl Player {
         Ok(event.was_accepted)
     }
 
-    async fn send(&self, signer: &Signer, event: &PlayedEvent, body: Bytes) -> Result<(bool, String)> {
-        let answer = self.target.post(signer.sign(&event.id, &event.body)?, body).await;
+    async fn send(
+        &self,
+        signer: &Signer,
+        event: &PlayedEvent,
+        body: Bytes,
+    ) -> Result<(bool, String)> {
+        let answer = self
+            .target
+            .post(signer.sign(&event.id, &event.body)?, body)
+            .await;
         let outcome = match answer {
             Ok(answer) => match answer.symptom() {
-                None if answer.is_duplicate() => (true, format!("{} duplicate", answer.status.as_u16())),
+                None if answer.is_duplicate() => {
+                    (true, format!("{} duplicate", answer.status.as_u16()))
+                }
                 None => (true, answer.status.as_u16().to_string()),
-                Some(symptom) => (false, format!("{} {}", answer.status.as_u16(), symptom.code())),
+                Some(symptom) => (
+                    false,
+                    format!("{} {}", answer.status.as_u16(), symptom.code()),
+                ),
             },
             // With no receiver there, the rest would only say so again.
-            Err(error) if error.never_connected() && !self.has_connected.get() => return Err(error.into()),
+            Err(error) if error.never_connected() && !self.has_connected.get() => {
+                return Err(error.into());
+            }
             Err(error) => (false, error.symptom().code().to_owned()),
         };
         self.has_connected.set(true);

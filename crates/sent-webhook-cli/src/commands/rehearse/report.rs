@@ -47,26 +47,50 @@ fn tally<K: Ord>(items: impl Iterator<Item = K>) -> BTreeMap<K, usize> {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(seed: u64, events: &'a [PlayedEvent], disabled: Vec<WebhookVersion>, effects_checked: bool) -> Self {
+    pub(super) fn new(
+        seed: u64,
+        events: &'a [PlayedEvent],
+        disabled: Vec<WebhookVersion>,
+        effects_checked: bool,
+    ) -> Self {
         let findings = |is_one: fn(&PlayedEvent) -> bool| {
-            Vec::from_iter(events.iter().filter(|event| is_one(event)).map(|event| Finding {
-                event_id: &event.id,
-                name: &event.name,
-                version: version_number(event.version),
-                mishap: event.mishap,
-                answers: &event.answers,
-                effects: effects_checked.then_some(event.effects),
-            }))
+            Vec::from_iter(
+                events
+                    .iter()
+                    .filter(|event| is_one(event))
+                    .map(|event| Finding {
+                        event_id: &event.id,
+                        name: &event.name,
+                        version: version_number(event.version),
+                        mishap: event.mishap,
+                        answers: &event.answers,
+                        effects: effects_checked.then_some(event.effects),
+                    }),
+            )
         };
-        let lost = findings(|event| !event.was_accepted || (event.needs_effect && event.effects == 0));
+        let lost =
+            findings(|event| !event.was_accepted || (event.needs_effect && event.effects == 0));
         let doubled = findings(|event| event.effects > 1);
         let forged = findings(|event| event.let_in_forgery);
         Self {
-            passed: disabled.is_empty() && lost.is_empty() && doubled.is_empty() && forged.is_empty(),
+            passed: disabled.is_empty()
+                && lost.is_empty()
+                && doubled.is_empty()
+                && forged.is_empty(),
             seed,
             events: events.len(),
-            sent: tally(events.iter().filter(|event| !event.answers.is_empty()).map(|event| event.mishap)),
-            answers: tally(events.iter().flat_map(|event| &event.answers).map(String::as_str)),
+            sent: tally(
+                events
+                    .iter()
+                    .filter(|event| !event.answers.is_empty())
+                    .map(|event| event.mishap),
+            ),
+            answers: tally(
+                events
+                    .iter()
+                    .flat_map(|event| &event.answers)
+                    .map(String::as_str),
+            ),
             disabled: disabled.into_iter().map(version_number).collect(),
             effects_checked,
             lost,
@@ -85,19 +109,38 @@ impl<'a> Report<'a> {
             output::line(format_args!("{requests:>6} {answer}"));
         }
         for (label, findings, advice) in [
-            ("LOST", &self.lost, "Answer every signed event with a 2xx, deduplicate on the event's own id, and mark it only once it is handled."),
-            ("DOUBLED", &self.doubled, "Claim the event's id atomically before its effects, and keep it afterwards."),
-            ("FORGED", &self.forged, "Refuse a request whose signature or time is wrong."),
+            (
+                "LOST",
+                &self.lost,
+                "Answer every signed event with a 2xx, deduplicate on the event's own id, and mark it only once it is handled.",
+            ),
+            (
+                "DOUBLED",
+                &self.doubled,
+                "Claim the event's id atomically before its effects, and keep it afterwards.",
+            ),
+            (
+                "FORGED",
+                &self.forged,
+                "Refuse a request whose signature or time is wrong.",
+            ),
         ] {
             for finding in findings.iter().take(LISTED) {
                 output::labelled(Tone::Bad, label, finding.describe());
             }
             if !findings.is_empty() {
-                output::line(format_args!("  {} in all. {advice}", count(findings.len(), "event")));
+                output::line(format_args!(
+                    "  {} in all. {advice}",
+                    count(findings.len(), "event")
+                ));
             }
         }
         for version in &self.disabled {
-            output::labelled(Tone::Bad, "DISABLED", format_args!("Sent would have disabled the version {version} webhook."));
+            output::labelled(
+                Tone::Bad,
+                "DISABLED",
+                format_args!("Sent would have disabled the version {version} webhook."),
+            );
         }
         if self.disabled.is_empty() {
             output::line("Sent would not have disabled the webhook.");
@@ -105,11 +148,17 @@ impl<'a> Report<'a> {
         let repeat = format!("To repeat this play, add --seed {}.", self.seed);
         match (self.passed, self.effects_checked) {
             (false, _) => output::labelled(Tone::Bad, "Failed.", repeat),
-            (true, true) => output::labelled(Tone::Good, "Passed:", format_args!("no event was lost or doubled. {repeat}")),
+            (true, true) => output::labelled(
+                Tone::Good,
+                "Passed:",
+                format_args!("no event was lost or doubled. {repeat}"),
+            ),
             (true, false) => output::labelled(
                 Tone::Warning,
                 "Every event was accepted.",
-                format_args!("Only --effects can show whether one was then lost or doubled. {repeat}"),
+                format_args!(
+                    "Only --effects can show whether one was then lost or doubled. {repeat}"
+                ),
             ),
         }
     }
@@ -117,12 +166,26 @@ impl<'a> Report<'a> {
 
 impl Finding<'_> {
     fn describe(&self) -> String {
-        let Self { event_id, name, version, .. } = self;
+        let Self {
+            event_id,
+            name,
+            version,
+            ..
+        } = self;
         let story = match self.answers {
             [] => "not sent, since the webhook was disabled".to_owned(),
-            answers => format!("{}, answered {}", self.mishap.describe(), answers.join(", ")),
+            answers => format!(
+                "{}, answered {}",
+                self.mishap.describe(),
+                answers.join(", ")
+            ),
         };
-        let effects = self.effects.map(|effects| format!("; {}", count(effects, "effect")));
-        format!("{event_id} {name}, version {version}, {story}{}", effects.unwrap_or_default())
+        let effects = self
+            .effects
+            .map(|effects| format!("; {}", count(effects, "effect")));
+        format!(
+            "{event_id} {name}, version {version}, {story}{}",
+            effects.unwrap_or_default()
+        )
     }
 }

@@ -45,7 +45,11 @@ impl Webhook {
     }
 
     pub(super) fn record_attempt(&self, succeeded: bool) {
-        let failures = if succeeded { 0 } else { self.failures_in_a_row.get() + 1 };
+        let failures = if succeeded {
+            0
+        } else {
+            self.failures_in_a_row.get() + 1
+        };
         self.failures_in_a_row.set(failures);
         self.is_exhausted.set(self.is_exhausted.get() && !succeeded);
         if self.version == WebhookVersion::V1 && failures >= V1_MAX_FAILURES {
