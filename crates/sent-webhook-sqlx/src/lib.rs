@@ -34,6 +34,7 @@
 //! | `sqlite` (default) | SQLite, compiled in |
 //! | `postgres` | PostgreSQL |
 //! | `postgres-rustls` | PostgreSQL with TLS |
+//! | `metrics` | metrics of requests, pushes, jobs and the queue |
 //! | `testing` | a [`Job`] made from a sample |
 //!
 //! Everything here needs a Tokio runtime, and keeps using the one that opened it.
@@ -44,11 +45,13 @@
 compile_error!("sent-webhook-sqlx needs its `sqlite` or its `postgres` feature");
 
 mod backend;
+mod erasure;
 mod error;
 mod executor;
 mod handlers;
 mod inbox;
 mod ledger;
+mod metrics;
 mod pool;
 mod schema;
 mod scope;
@@ -60,11 +63,13 @@ mod worker;
 pub use sqlx;
 
 pub use self::{
+    backend::Dialect,
+    erasure::{Erased, Export},
     error::{Error, ErrorKind},
     handlers::{FromEvent, Handlers, WithState},
-    inbox::{Counts, Entry, Inbox, JobId, JobState, ListFilter, Pushed},
+    inbox::{Counts, Entry, Inbox, JobId, JobState, ListFilter, LoggedEvent, Pushed, ReplayFilter},
     ledger::{Ledger, LedgerReader},
     pool::Pool,
     store::SqlStore,
-    worker::{Job, JobError, JobTransaction, Worker},
+    worker::{Job, JobError, JobOutcome, JobResult, JobTransaction, Worker},
 };

@@ -74,7 +74,7 @@ pub(crate) async fn install(executor: &Executor, extension: Extension) -> Result
     {
         Err(error) if error.fault() == Fault::Permanent => {
             let script = executor.run(Operation::READ, |db| {
-                Box::pin(std::future::ready(Ok(db.script(extension))))
+                Box::pin(std::future::ready(Ok(db.dialect().script(extension))))
             });
             let script = script.await?;
             // On one line, so that it can be copied from any log.
@@ -91,6 +91,11 @@ pub(crate) async fn install(executor: &Executor, extension: Extension) -> Result
         }
         installed => installed,
     }
+}
+
+pub(crate) async fn is_installed(executor: &Executor, extension: Extension) -> Result<bool, Error> {
+    let installed = executor.run(Operation::READ, |db| db.installed(extension));
+    Ok(installed.await?.is_some())
 }
 
 /// Adds one batch of the rows from before an extension to its backlog. Returns whether more may

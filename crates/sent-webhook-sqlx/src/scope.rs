@@ -12,6 +12,18 @@ impl Scope {
         self.0.as_ref().map(|[namespace, ..]| namespace.as_str())
     }
 
+    /// The form in which the records of pruning and erasure keep it.
+    pub(crate) fn to_stored(&self) -> Vec<u8> {
+        self.namespace()
+            .map_or(Vec::new(), |name| format!("={name}").into_bytes())
+    }
+
+    pub(crate) fn from_stored(bytes: &[u8]) -> Self {
+        bytes.strip_prefix(b"=").map_or_else(Self::default, |name| {
+            Self::of(&String::from_utf8_lossy(name))
+        })
+    }
+
     pub(crate) fn covers(&self, namespace: &str) -> bool {
         self.0
             .as_ref()

@@ -81,8 +81,11 @@ pub(crate) async fn closed() {
     // A pipe tells at once when its reader leaves. Anything else tells at the next write.
     #[cfg(unix)]
     {
-        use tokio::io::{Interest, unix::AsyncFd};
-        if let Ok(pipe) = AsyncFd::with_interest(io::stdout(), Interest::ERROR) {
+        use std::os::fd::AsFd;
+        use tokio::{io::Interest, net::unix::pipe::Sender};
+        // Unchecked, so that it does not make our output non-blocking. Nothing is written to it.
+        let copy = io::stdout().as_fd().try_clone_to_owned();
+        if let Ok(pipe) = copy.and_then(Sender::from_owned_fd_unchecked) {
             tokio::select! {
                 _ = pipe.ready(Interest::ERROR) => return,
                 () = CLOSED.notified() => return,

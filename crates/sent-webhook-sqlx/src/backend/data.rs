@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sent_webhook::Delivery;
+use bytes::Bytes;
+use sent_webhook::{Delivery, Event};
 
 use crate::{
     JobId, JobState,
@@ -22,35 +23,54 @@ pub(crate) type EntryRow = (
     Option<String>,
     String,
     Vec<u8>,
+    Vec<u8>,
 );
+
+/// Subtracted from the `state_at` of a pending replay, which makes it negative. Replays then have
+/// a range of their own in format 1's indexes, so a claim reaches the live jobs without passing them.
+pub(crate) const REPLAY_OFFSET: i64 = 10_000_000_000_000;
+
+/// The first byte of a replay's `last_error`, in every state. No UTF-8 text has it.
+pub(crate) const REPLAY_MARK: u8 = 0xff;
+
+/// The pending, running and dead rows, and how many milliseconds ago the first live job was due.
+pub(crate) type Depth = (i64, i64, i64, Option<i64>);
 
 pub(crate) type KeyBytes = [u8; 16];
 
 pub(crate) struct NewRow {
-    pub(crate) delivery: Delivery,
     pub(crate) event_key: KeyBytes,
     pub(crate) signed_key: KeyBytes,
+    pub(crate) namespace: String,
+    pub(crate) event_id: Option<String>,
+    pub(crate) signed_id: String,
+    pub(crate) body: Bytes,
+    /// The body, if it is an event.
+    pub(crate) event: Option<Event>,
 }
 
 impl NewRow {
-    pub(crate) fn new(delivery: Delivery) -> Self {
+    pub(crate) fn new(delivery: &Delivery) -> Self {
         let keys = delivery.keys();
         Self {
-            delivery,
             event_key: *keys.event().as_bytes(),
             signed_key: *keys.signed().as_bytes(),
+            namespace: delivery.namespace().to_owned(),
+            event_id: delivery.event_id().map(str::to_owned),
+            signed_id: delivery.signed_id().to_owned(),
+            body: delivery.body().clone(),
+            event: delivery.event().ok().cloned(),
         }
     }
 
     /// `event_key`, `signed_key`, `namespace`, `consumer` and `body`.
     pub(super) fn byte_columns(&self) -> [&[u8]; 5] {
-        let namespace = self.delivery.namespace();
         [
             &self.event_key,
             &self.signed_key,
-            namespace.as_bytes(),
-            consumer(namespace).as_bytes(),
-            self.delivery.body(),
+            self.namespace.as_bytes(),
+            consumer(&self.namespace).as_bytes(),
+            &self.body,
         ]
     }
 }
@@ -77,7 +97,7 @@ pub(crate) type Position = (i64, i64);
 /// The pending jobs that a claim may take.
 pub(crate) struct Due {
     pub(crate) scope: Scope,
-    /// Jobs that were due before this time are passed over.
+    /// Live jobs that were due before this time are passed over. It is never negative.
     pub(crate) from: i64,
     pub(crate) limit: i64,
 }

@@ -1,34 +1,26 @@
 /// Tables that a feature adds beside format 1, when it is first used.
 ///
-/// Each has a trigger on the inbox, which notes in a backlog the rows that it has yet to see.
+/// `Ledger` and `Order` each have a trigger on the inbox, which notes in a backlog the rows that it has yet to see.
 /// That covers rows from any writer, older releases included, in whatever order they commit.
 /// Rows from before the trigger are added to the backlog in batches, from the newest down.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Extension {
+    Prunes,
+    Erasures,
     Ledger,
     Order,
 }
 
 impl Extension {
+    pub(super) const ALL: [Self; 4] = [Self::Prunes, Self::Erasures, Self::Ledger, Self::Order];
+
     pub(crate) fn name(self) -> &'static str {
         match self {
+            Self::Prunes => "prunes",
+            Self::Erasures => "erasures",
             Self::Ledger => "ledger",
             Self::Order => "order",
         }
-    }
-
-    /// The whole SQL that installs it, given the dialect's own part.
-    pub(super) fn script(self, tables: &str) -> String {
-        format!(
-            "CREATE TABLE IF NOT EXISTS sent_webhook_extensions
-    (name TEXT PRIMARY KEY, version BIGINT NOT NULL, backfill_before BIGINT NOT NULL);
-
-{tables}
-INSERT INTO sent_webhook_extensions
-SELECT '{}', 1, coalesce(max(id) + 1, 0) FROM sent_webhook_inbox;
-",
-            self.name()
-        )
     }
 }
 
@@ -84,6 +76,7 @@ macro_rules! extensions {
                         )
                         WHERE name = $1 AND backfill_before = $2";
                     let add = match extension {
+                        Extension::Prunes | Extension::Erasures => return Ok(()),
                         Extension::Ledger => {
                             "INSERT INTO sent_webhook_ledger_backlog SELECT id FROM sent_webhook_inbox
                              WHERE id < $1 AND id >= $1 - $2 ON CONFLICT DO NOTHING"

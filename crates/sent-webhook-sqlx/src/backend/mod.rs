@@ -10,7 +10,13 @@ mod sql;
 #[macro_use]
 mod extension;
 
+#[macro_use]
+mod erasure;
+#[macro_use]
+mod survey;
+
 mod data;
+mod dialect;
 mod driver;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
@@ -22,10 +28,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use sent_webhook::dedupe::{Claim, Key};
 
+pub use self::dialect::Dialect;
 pub(crate) use self::{
     data::{
-        Change, Due, EntryRow, Fact, FactKind, FactRow, Finished, KeyBytes, Lease, NewRow, Page,
-        Place, Position, SourceRow, Transition, UnplacedRow,
+        Change, Depth, Due, EntryRow, Fact, FactKind, FactRow, Finished, KeyBytes, Lease, NewRow,
+        Page, Place, Position, REPLAY_MARK, REPLAY_OFFSET, SourceRow, Transition, UnplacedRow,
     },
     driver::{Connection, Driver, Fault, classify},
     extension::{Extension, Installed},
@@ -44,6 +51,8 @@ pub(crate) trait Backend:
     + LedgerTable
     + LedgerSettings
     + OrderTables
+    + Survey
+    + ErasureTables
     + Send
 {
 }
@@ -62,10 +71,9 @@ pub(crate) trait Schema {
     /// transaction.
     async fn create_tables(&mut self) -> Result<i64>;
 
-    /// The SQL that installs an extension.
-    fn script(&self, extension: Extension) -> String;
+    fn dialect(&self) -> Dialect;
 
-    /// Runs that SQL, unless another process just has. Needs a transaction.
+    /// Creates an extension's tables, unless another process just has. Needs a transaction.
     async fn install(&mut self, extension: Extension) -> Result<()>;
 
     /// The database's clock.
@@ -106,14 +114,15 @@ pub(crate) trait InboxTable {
     /// Deletes those of `ids` that still match `rows`.
     async fn delete(&mut self, ids: &[i64], rows: Finished) -> Result<u64>;
 
-    /// Makes rows due with no attempts: those of `ids` that match `only`, or all of them.
+    /// Makes rows due with no attempts: those of `ids` that match `only`, or all of them. A row that
+    /// had finished becomes a replay.
     async fn requeue(&mut self, ids: &[i64], only: Option<Finished>) -> Result<u64>;
 }
 
 /// None of these waits for a row that another transaction has locked.
 #[async_trait]
 pub(crate) trait JobQueue {
-    /// Leases pending jobs, oldest first, and returns each with a `from` for the next claim.
+    /// Leases pending jobs, oldest first and replays last, and returns each with a `from` for the next claim.
     async fn claim(
         &mut self,
         due: &Due,
@@ -252,4 +261,61 @@ pub(crate) trait OrderTables {
         token: i64,
         lease: Duration,
     ) -> Result<Vec<EntryRow>>;
+}
+
+/// Looks over the whole inbox, and keeps the record of pruning.
+#[async_trait]
+pub(crate) trait Survey {
+    /// The next rows, by id.
+    async fn scan(&mut self, scope: &Scope, after: i64, limit: i64) -> Result<Vec<EntryRow>>;
+
+    /// Counts no further than `limit` in each state.
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    async fn depth(&mut self, limit: i64) -> Result<Depth>;
+
+    /// Takes the locks and needs the rights that a push does, and stores nothing.
+    async fn probe_insert(&mut self) -> Result<()>;
+
+    async fn record_prune(&mut self, scope: &Scope, until: i64) -> Result<()>;
+
+    /// Each [stored scope](Scope::to_stored) that was pruned, and how far.
+    async fn prunes(&mut self) -> Result<Vec<(Vec<u8>, i64)>>;
+}
+
+#[async_trait]
+pub(crate) trait ErasureTables {
+    async fn record_erasure(
+        &mut self,
+        scope: &Scope,
+        person: KeyBytes,
+        keys: &[KeyBytes],
+        at: i64,
+    ) -> Result<()>;
+
+    /// The key, [stored scope](Scope::to_stored) and time of each erasure of one of `keys`.
+    async fn erasures(&mut self, keys: &[KeyBytes]) -> Result<Vec<(Vec<u8>, Vec<u8>, i64)>>;
+
+    /// Every key that was erased with this person.
+    async fn erased_keys(&mut self, person: KeyBytes) -> Result<Vec<Vec<u8>>>;
+
+    async fn erased_opt_outs(&mut self, scope: &Scope, person: KeyBytes) -> Result<Vec<FactRow>>;
+
+    /// Needs a transaction.
+    async fn replace_erased_opt_outs(
+        &mut self,
+        scope: &Scope,
+        person: KeyBytes,
+        facts: &[(i64, Fact)],
+    ) -> Result<()>;
+
+    /// Adds to the ledger the erased opt-outs that it lacks.
+    async fn copy_erased_opt_outs(&mut self) -> Result<()>;
+
+    /// Makes a row done, with the body `{}`, no error and no lease.
+    async fn erase_row(&mut self, id: i64) -> Result<()>;
+
+    /// Leaves the row's state as it is.
+    async fn rewrite_row(&mut self, id: i64, body: &[u8], error: Option<&[u8]>) -> Result<()>;
+
+    async fn delete_facts(&mut self, scope: &Scope, keys: &[KeyBytes], until: i64) -> Result<u64>;
 }

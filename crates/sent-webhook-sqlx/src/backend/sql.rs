@@ -5,7 +5,88 @@ use sent_webhook::dedupe::Claim;
 /// The columns of an [`EntryRow`](super::EntryRow).
 macro_rules! entry_columns {
     () => {
-        "id, state, state_at, attempts, last_error, received_at, namespace, event_id, signed_id, body"
+        "id, state, state_at, attempts, last_error, received_at, namespace, event_id, signed_id, body, event_key"
+    };
+}
+
+/// [`REPLAY_OFFSET`](super::REPLAY_OFFSET), in SQL.
+macro_rules! replay_offset {
+    () => {
+        "10000000000000"
+    };
+}
+
+/// Whether a row's error starts with the [`REPLAY_MARK`](super::REPLAY_MARK).
+macro_rules! is_replay {
+    () => {
+        concat!(
+            "((substr(last_error, 1, 1) = ",
+            replay_mark!(),
+            ") IS TRUE)"
+        )
+    };
+}
+
+/// A row's new error, which keeps the mark of a replay.
+macro_rules! with_mark {
+    ($error:expr) => {
+        concat!(
+            "CASE WHEN ",
+            is_replay!(),
+            " THEN ",
+            marked!($error),
+            " ELSE ",
+            $error,
+            " END"
+        )
+    };
+}
+
+/// The assignments that make a row due again.
+macro_rules! requeued {
+    () => {
+        concat!(
+            "state = 'pending', attempts = 0, token = NULL,
+             state_at = ",
+            now!(),
+            " - CASE WHEN state IN ('done', 'dead') OR ",
+            is_replay!(),
+            "
+                 THEN ",
+            replay_offset!(),
+            " ELSE 0 END,
+             last_error = CASE WHEN state IN ('done', 'dead') AND NOT ",
+            is_replay!(),
+            "
+                 THEN coalesce(",
+            marked!("last_error"),
+            ", ",
+            replay_mark!(),
+            ") ELSE last_error END"
+        )
+    };
+}
+
+/// The back of the queue that a pending row is in: that of live jobs, or that of replays.
+macro_rules! turn {
+    () => {
+        concat!(
+            now!(),
+            " - CASE WHEN state_at < 0 THEN ",
+            replay_offset!(),
+            " ELSE 0 END"
+        )
+    };
+}
+
+/// The earliest `state_at` of a group, with replays at their real times.
+macro_rules! earliest {
+    () => {
+        concat!(
+            "min(state_at + CASE WHEN state_at < 0 THEN ",
+            replay_offset!(),
+            " ELSE 0 END)"
+        )
     };
 }
 
@@ -27,7 +108,6 @@ macro_rules! scoped {
 pub(super) const CREATE_VERSIONS: &str =
     "CREATE TABLE IF NOT EXISTS sent_webhook_schema (version BIGINT PRIMARY KEY)";
 pub(super) const READ_VERSION: &str = "SELECT coalesce(max(version), 0) FROM sent_webhook_schema";
-pub(super) const RECORD_VERSION: &str = "INSERT INTO sent_webhook_schema (version) VALUES (1)";
 
 /// In one order everywhere, so that two transactions cannot deadlock over them.
 pub(super) fn sorted_keys(claim: &Claim) -> [[u8; 16]; 2] {

@@ -111,6 +111,15 @@ impl Operation {
         }
     }
 
+    /// A readiness check, on the connections that pushes use.
+    pub(crate) fn probe(timeout: Duration) -> Self {
+        Self {
+            try_timeout: timeout / 2,
+            timeout,
+            ..Self::DEDUPE
+        }
+    }
+
     /// A third of the lease, which leaves time for another try before it expires.
     pub(crate) fn renewal(lease: Duration) -> Self {
         Self {

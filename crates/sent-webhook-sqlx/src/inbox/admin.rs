@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Rows changed by one statement, so that it never holds SQLite's one lock for long.
-const BATCH_SIZE: i64 = 250;
+pub(super) const BATCH_SIZE: i64 = 250;
 
 /// How many rows are in each state. [`Entry`] has an example.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -137,6 +137,15 @@ impl Inbox {
         Ok(entry.filter(|entry| self.scope.covers(entry.namespace())))
     }
 
+    /// The rows after the last of `previous`, oldest first, until there are none.
+    pub(crate) async fn scan(&self, previous: &[Entry]) -> Result<Vec<Entry>, Error> {
+        let after = previous.last().map_or(i64::MIN, |entry| entry.id().0);
+        let rows = self.executor.run(Operation::SCAN, |db| {
+            db.scan(&self.scope, after, BATCH_SIZE)
+        });
+        rows.await?.into_iter().map(Entry::read).collect()
+    }
+
     pub(crate) async fn entries(&self, ids: &[i64]) -> Result<Vec<Entry>, Error> {
         let operation = if ids.len() > 1000 {
             Operation::SCAN
@@ -150,7 +159,8 @@ impl Inbox {
     /// Makes a row due now, with all its attempts ahead of it, whatever its state. Returns
     /// whether it exists.
     ///
-    /// A done job repeats its effects. An attempt that is running can no longer complete it.
+    /// A done or dead job becomes a [replay](Self::replay), and a done one repeats its effects. An
+    /// attempt that is running can no longer complete it.
     pub async fn retry(&self, id: JobId) -> Result<bool, Error> {
         Ok(self.get(id).await?.is_some() && self.requeue(&[id.0], None).await? > 0)
     }
@@ -162,7 +172,7 @@ impl Inbox {
         self.in_batches(rows, Action::Requeue).await
     }
 
-    async fn requeue(&self, ids: &[i64], only: Option<Finished>) -> Result<u64, Error> {
+    pub(super) async fn requeue(&self, ids: &[i64], only: Option<Finished>) -> Result<u64, Error> {
         let requeued = self
             .executor
             .run(Operation::WRITE, |db| db.requeue(ids, only));
@@ -210,6 +220,9 @@ impl Inbox {
             });
             let next = next.await?;
             let ids = &Vec::from_iter(next.iter().filter(|row| row.2).map(|row| row.1));
+            if let (Action::Delete, Some(newest)) = (action, next.iter().rfind(|row| row.2)) {
+                self.record_prune(newest.0).await;
+            }
             let started = Instant::now();
             total += match action {
                 _ if ids.is_empty() => 0,

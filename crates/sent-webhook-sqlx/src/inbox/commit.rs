@@ -197,7 +197,7 @@ impl Committer {
         }
         let events = &Vec::from_iter(
             rows.iter()
-                .filter_map(|row| Some((*row, row.delivery.event().ok()?))),
+                .filter_map(|row| Some((*row, row.event.as_ref()?))),
         );
         let inserted = self.executor.run(operation.access(Access::Atomic), |db| {
             Box::pin(async move {
@@ -208,8 +208,8 @@ impl Committer {
                 let facts = events.iter().filter_map(|(row, event)| {
                     let source = Source {
                         event_key: &row.event_key,
-                        namespace: row.delivery.namespace(),
-                        event_id: row.delivery.event_id(),
+                        namespace: &row.namespace,
+                        event_id: row.event_id.as_deref(),
                     };
                     let fact =
                         facts::of_event(event, &source, &settings.keywords(source.namespace))?;

@@ -2,9 +2,19 @@ use std::{fmt, num::ParseIntError, str::FromStr, sync::OnceLock};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use sent_webhook::{Delivery, Event, event::InvalidJson};
+use sent_webhook::{Delivery, Event, dedupe::Key, event::InvalidJson};
 
-use crate::{Error, ErrorKind, backend::EntryRow, time::timestamp};
+use crate::{
+    Error, ErrorKind,
+    backend::{EntryRow, REPLAY_MARK, REPLAY_OFFSET},
+    time::timestamp,
+};
+
+/// The body of a row whose contact was erased.
+pub(crate) const ERASED_BODY: &[u8] = b"{}";
+
+/// How the signed id of a recovered row starts.
+pub(super) const RECOVERED: &str = "recovered:";
 
 /// A row's number in its inbox. It is never used again. [`Entry`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -103,6 +113,8 @@ pub struct Entry {
     event_id: Option<String>,
     signed_id: String,
     body: Bytes,
+    event_key: Key,
+    is_replay: bool,
     event: OnceLock<Result<Event, InvalidJson>>,
 }
 
@@ -119,12 +131,26 @@ impl Entry {
             event_id,
             signed_id,
             body,
+            event_key,
         ) = row;
+        let is_replay = error
+            .as_ref()
+            .is_some_and(|error| error.first() == Some(&REPLAY_MARK));
+        let error = match is_replay {
+            true => error
+                .map(|error| error[1..].to_vec())
+                .filter(|error| !error.is_empty()),
+            false => error,
+        };
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         Ok(Self {
             id: JobId(id),
             state: JobState::read(&state)?,
-            state_at: timestamp(state_at),
+            state_at: timestamp(if state_at < 0 {
+                state_at + REPLAY_OFFSET
+            } else {
+                state_at
+            }),
             attempts: attempts.try_into().unwrap_or(u32::MAX),
             last_error: error.map(text),
             received_at: timestamp(received_at),
@@ -132,6 +158,8 @@ impl Entry {
             event_id,
             signed_id,
             body: body.into(),
+            event_key: Key::from_bytes(event_key.try_into().unwrap_or_default()),
+            is_replay,
             event: OnceLock::new(),
         })
     }
@@ -150,6 +178,8 @@ impl Entry {
             event_id: delivery.event_id().map(str::to_owned),
             signed_id: delivery.signed_id().to_owned(),
             body: delivery.body().clone(),
+            event_key: delivery.keys().event(),
+            is_replay: false,
             event: delivery.event().cloned().into(),
         }
     }
@@ -192,6 +222,22 @@ impl Entry {
     /// When it was stored, by the database's clock.
     pub fn received_at(&self) -> Timestamp {
         self.received_at
+    }
+
+    /// Whether it came from Sent's delivery log, through [`Inbox::recover`](crate::Inbox::recover).
+    /// Its event id is then the log row's id, which may not be the one that Sent delivered it with.
+    pub fn is_recovered(&self) -> bool {
+        self.signed_id.starts_with(RECOVERED)
+    }
+
+    /// Whether it had finished, as done or dead, and was then made to run again. Its effects may
+    /// have happened already.
+    pub fn is_replay(&self) -> bool {
+        self.is_replay
+    }
+
+    pub(crate) fn event_key(&self) -> Key {
+        self.event_key
     }
 
     /// Where the work stands.

@@ -1,6 +1,9 @@
 mod admin;
 mod commit;
 mod entry;
+mod ready;
+mod recover;
+mod replay;
 mod writer;
 
 use std::{sync::Arc, time::Duration};
@@ -9,17 +12,20 @@ use sent_webhook::{BoxError, Delivery, Outcome, Receiver, receiver::Endpoint};
 use sent_webhook_tower::SentEndpoint;
 use tokio::sync::watch;
 
+pub(crate) use self::entry::ERASED_BODY;
 pub use self::{
     admin::{Counts, ListFilter},
     entry::{Entry, JobId, JobState},
+    recover::LoggedEvent,
+    replay::ReplayFilter,
     writer::Pushed,
 };
-use self::{commit::Committer, writer::Writer};
+use self::{commit::Committer, ready::Health, writer::Writer};
 use crate::{
     Error, Job, Pool, Worker,
     backend::NewRow,
     executor::{Executor, Operation},
-    ledger,
+    ledger, metrics,
     schema::{self, IfMissing},
     scope::Scope,
     time::CENTURY,
@@ -37,6 +43,7 @@ pub struct Inbox {
     pub(crate) scope: Scope,
     pub(crate) ledger: Arc<ledger::Switch>,
     writer: Writer,
+    health: Arc<Health>,
     push_timeout: Duration,
     /// Wakes this process's workers, which would otherwise wait for their next poll.
     pub(crate) arrivals: watch::Sender<()>,
@@ -80,6 +87,7 @@ impl Inbox {
     }
 
     fn new(executor: Executor) -> Self {
+        metrics::register_pushes();
         let arrivals = watch::Sender::new(());
         let ledger = Arc::<ledger::Switch>::default();
         Self {
@@ -90,6 +98,7 @@ impl Inbox {
             )),
             ledger,
             executor,
+            health: Arc::default(),
             scope: Scope::default(),
             push_timeout: Duration::from_secs(4),
             arrivals,
@@ -162,12 +171,17 @@ impl Inbox {
     /// It may not be stored, so answer with a 5xx: the database failed or is slow, or about 4,000
     /// pushes or 64 MiB are already waiting. The cause is logged.
     pub async fn push(&self, delivery: &Delivery) -> Result<Pushed, Error> {
-        let row = NewRow::new(delivery.clone());
-        let pushed = self.writer.push(row, self.push_timeout).await;
+        let pushed = self.push_row(NewRow::new(delivery)).await;
         pushed.inspect_err(|error| {
             let event_id = delivery.event_id();
             tracing::error!(%error, event_id, "the inbox failed to store a delivery");
         })
+    }
+
+    async fn push_row(&self, row: NewRow) -> Result<Pushed, Error> {
+        let pushed = metrics::measure_push(self.writer.push(row, self.push_timeout)).await;
+        self.health.note(&pushed);
+        pushed
     }
 
     /// The whole receiving side: a service that verifies each request, pushes it and answers.

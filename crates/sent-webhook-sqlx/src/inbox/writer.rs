@@ -3,9 +3,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use sent_webhook::Delivery;
 use tokio::{
-    sync::{Semaphore, TryAcquireError, mpsc},
+    sync::{OwnedSemaphorePermit, Semaphore, TryAcquireError, mpsc},
     time::{Instant, timeout, timeout_at},
 };
 
@@ -62,11 +61,7 @@ impl Writer {
     }
 
     pub(super) async fn push(&self, row: NewRow, limit: Duration) -> Result<Pushed, Error> {
-        let room = Arc::clone(&self.room).try_acquire_many_owned(size(&row.delivery));
-        let room = room.map_err(|error| match error {
-            TryAcquireError::Closed => Error::closed(),
-            _ => Error::new(ErrorKind::Overloaded, "too many pushes are waiting"),
-        })?;
+        let room = self.reserve(size(&row))?;
         let deadline = Instant::now() + limit;
         let (push, mut progress) = Push::new(row, deadline, room);
         self.queue.send(push).map_err(|_| Error::runtime_gone())?;
@@ -82,6 +77,20 @@ impl Writer {
         }
     }
 
+    /// Fails as a push of an ordinary size would, if too many are waiting.
+    pub(super) fn check_room(&self) -> Result<(), Error> {
+        self.reserve(2 * PUSH_BYTES as u32).map(drop)
+    }
+
+    fn reserve(&self, bytes: u32) -> Result<OwnedSemaphorePermit, Error> {
+        Arc::clone(&self.room)
+            .try_acquire_many_owned(bytes)
+            .map_err(|error| match error {
+                TryAcquireError::Closed => Error::closed(),
+                _ => Error::new(ErrorKind::Overloaded, "too many pushes are waiting"),
+            })
+    }
+
     /// Refuses new pushes, once those that are waiting have ended or `patience` has run out.
     pub(super) async fn close(&self, patience: Duration) {
         let _all = timeout(patience, self.room.acquire_many(QUEUE_BYTES)).await;
@@ -89,7 +98,7 @@ impl Writer {
     }
 }
 
-fn size(delivery: &Delivery) -> u32 {
-    let bytes = u32::try_from(delivery.body().len() + PUSH_BYTES);
+fn size(row: &NewRow) -> u32 {
+    let bytes = u32::try_from(row.body.len() + PUSH_BYTES);
     bytes.unwrap_or(u32::MAX).min(QUEUE_BYTES)
 }

@@ -17,7 +17,7 @@ fn key(kind: &str, text: &str) -> KeyBytes {
     *Key::of_event_key(kind, text).as_bytes()
 }
 
-pub(super) fn message_key(id: &str) -> KeyBytes {
+pub(crate) fn message_key(id: &str) -> KeyBytes {
     let id = id.trim();
     let is_uuid = id.len() == 36
         && id
@@ -29,11 +29,11 @@ pub(super) fn message_key(id: &str) -> KeyBytes {
     }
 }
 
-pub(super) fn number_key(number: &PhoneNumber) -> KeyBytes {
+pub(crate) fn number_key(number: &PhoneNumber) -> KeyBytes {
     key("number", number.as_str())
 }
 
-pub(super) fn contact_key(contact_id: &str) -> KeyBytes {
+pub(crate) fn contact_key(contact_id: &str) -> KeyBytes {
     key("contact", contact_id)
 }
 
@@ -74,7 +74,7 @@ pub(crate) fn of_event(event: &Event, source: &Source, keywords: &Keywords) -> O
     fact
 }
 
-pub(super) fn of_consent(consent: &ConsentEvent, event_key: &[u8]) -> Option<Fact> {
+pub(crate) fn of_consent(consent: &ConsentEvent, event_key: &[u8]) -> Option<Fact> {
     let key = consent
         .number()
         .map(number_key)
@@ -85,6 +85,35 @@ pub(super) fn of_consent(consent: &ConsentEvent, event_key: &[u8]) -> Option<Fac
         event_id: None,
     };
     fact(key, FactKind::Consent, &source, consent)
+}
+
+/// An opt-out that only the hash of the number leads to.
+pub(crate) fn of_erased_opt_out(consent: &ConsentEvent, number: &PhoneNumber) -> Option<Fact> {
+    let mut value = serde_json::to_value(consent).ok()?;
+    for field in ["number", "contact_id", "event_id"] {
+        value[field].take();
+    }
+    value["source"] = "ERASED".into();
+    let source = Source {
+        event_key: &key("erased", &value.to_string()),
+        namespace: consent.namespace(),
+        event_id: None,
+    };
+    fact(number_key(number), FactKind::Consent, &source, &value)
+}
+
+/// Gives an erased opt-out back the number that it was looked up by.
+pub(crate) fn read_consent(
+    json: &[u8],
+    number: Option<&PhoneNumber>,
+) -> Result<ConsentEvent, Error> {
+    let event: ConsentEvent = read(json)?;
+    if event.number().is_some() || event.contact_id().is_some() {
+        return Ok(event);
+    }
+    let mut fields: serde_json::Map<_, _> = read(json)?;
+    fields.insert("number".to_owned(), number.map(PhoneNumber::as_str).into());
+    read(serde_json::Value::from(fields).to_string().as_bytes())
 }
 
 fn fact(key: KeyBytes, kind: FactKind, source: &Source, value: &impl Serialize) -> Option<Fact> {
@@ -98,7 +127,7 @@ fn fact(key: KeyBytes, kind: FactKind, source: &Source, value: &impl Serialize) 
 }
 
 /// An unreadable row is an error, since passing over it could hide an opt-out.
-pub(super) fn read<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
+pub(crate) fn read<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
     serde_json::from_slice(json)
         .map_err(|_| Error::new(ErrorKind::Database, "a row of the ledger cannot be read"))
 }

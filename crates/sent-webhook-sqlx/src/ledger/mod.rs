@@ -14,7 +14,7 @@ use self::settings::Setting;
 pub(crate) use self::{settings::Settings, upkeep::catch_up};
 use crate::{
     Error, Inbox, JobTransaction,
-    backend::Extension,
+    backend::{Extension, Fault},
     executor::Operation,
     schema,
     time::{millis, timestamp},
@@ -82,6 +82,7 @@ impl Inbox {
     /// The database failed. If the role may not create the tables, the error has the SQL to run.
     pub async fn ledger(&self) -> Result<Ledger, Error> {
         schema::install(&self.executor, Extension::Ledger).await?;
+        self.copy_erased_opt_outs().await?;
         catch_up(&self.executor).await?;
         let upkeep = || tokio::spawn(upkeep::run(self.executor.clone())).abort_handle();
         self.ledger.0.get_or_init(upkeep);
@@ -89,6 +90,25 @@ impl Inbox {
             inbox: self.clone(),
             account_id: None,
         })
+    }
+
+    /// For a ledger that is newer than an erasure.
+    async fn copy_erased_opt_outs(&self) -> Result<(), Error> {
+        if !schema::is_installed(&self.executor, Extension::Erasures).await? {
+            return Ok(());
+        }
+        match self
+            .executor
+            .run(Operation::WRITE, |db| db.copy_erased_opt_outs())
+            .await
+        {
+            // A role that only reads must still be able to open the ledger.
+            Err(error) if error.fault() == Fault::Permanent => {
+                tracing::warn!(%error, "could not check that the ledger has the opt-outs of erased contacts");
+                Ok(())
+            }
+            copied => copied,
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use sent_webhook::ledger::{Consent, ConsentEvent, ConsentState, MessageState, PhoneNumber};
+use sent_webhook::ledger::{Consent, ConsentState, MessageState, PhoneNumber};
 
 use super::{Ledger, facts};
 use crate::{
@@ -65,11 +65,12 @@ impl Ledger {
     ) -> Result<Vec<Consent>, Error> {
         let mut state = ConsentState::default();
         let mut keys = Vec::from_iter(numbers.iter().map(facts::number_key));
+        let by_key = HashMap::<_, _>::from_iter(keys.iter().copied().zip(numbers));
         // First by number, and then by the contacts that those events name.
         while !keys.is_empty() {
             let mut contacts = HashSet::new();
-            for (_, _, received_at, json) in db.facts(&self.inbox.scope, &keys).await? {
-                let event: ConsentEvent = facts::read(&json)?;
+            for (key, _, received_at, json) in db.facts(&self.inbox.scope, &keys).await? {
+                let event = facts::read_consent(&json, by_key.get(&key[..]).copied())?;
                 contacts.extend(
                     event
                         .number()

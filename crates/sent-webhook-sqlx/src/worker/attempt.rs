@@ -23,7 +23,7 @@ pub(super) enum Commit {
 
 pub(super) struct Attempt {
     pub(super) lease: Lease,
-    pub(super) number: u32,
+    pub(super) entry: Arc<Entry>,
     pub(super) span: Span,
     /// The earliest that the lease can expire, or `None` once the row is known to be another's.
     expires: watch::Sender<Option<Instant>>,
@@ -31,12 +31,15 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn new(entry: &Entry, token: i64, expires: Instant) -> Self {
-        let (id, attempt) = (entry.id(), entry.attempts());
+    pub(super) fn new(entry: Entry, token: i64, expires: Instant) -> Self {
         Self {
-            lease: Lease { id, token },
-            number: attempt,
-            span: tracing::info_span!("job", job = id.0, attempt, event_id = entry.event_id()),
+            lease: Lease {
+                id: entry.id(),
+                token,
+            },
+
+            span: span(&entry),
+            entry: Arc::new(entry),
             expires: watch::Sender::new(Some(expires)),
             commit: Mutex::new(Commit::NotAsked),
         }
@@ -69,6 +72,21 @@ impl Attempt {
     pub(super) fn set_commit(&self, commit: Commit) {
         *self.commit.lock().unwrap_or_else(PoisonError::into_inner) = commit;
     }
+}
+
+/// The request's log line has the same `event_id`, or the same `event_key` if there is no id.
+pub(super) fn span(entry: &Entry) -> Span {
+    tracing::info_span!(
+        "job",
+        job = entry.id().0,
+        attempt = entry.attempts(),
+        event_id = entry.event_id(),
+        event_key = entry
+            .event_id()
+            .is_none()
+            .then(|| tracing::field::display(entry.event_key())),
+        replay = entry.is_replay().then_some(true),
+    )
 }
 
 /// An attempt takes up one of the worker's slots until its result is in the database, so a crash

@@ -9,7 +9,13 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{Ordering, attempt::Attempt, handler, order, record::Ended, run::Run};
+use super::{
+    Ordering,
+    attempt::{self, Attempt},
+    handler, order,
+    record::Ended,
+    run::Run,
+};
 use crate::{
     Entry, Error, ErrorKind, JobId,
     backend::{Change, Due, EntryRow, Extension, Fault, Lease, Transition},
@@ -26,6 +32,9 @@ const LINGER: Duration = Duration::from_millis(3);
 const ERROR_PAUSE: Duration = Duration::from_secs(1);
 /// How long a stop waits for a claim that is under way, and then for its jobs to be handed back.
 const STOP_PATIENCE: Duration = Duration::from_millis(750);
+/// The front of the queue of live jobs.
+const FRONT: i64 = 0;
+
 const EXPIRED: &str = "the lease ended with no result: the worker died, or lost the database";
 
 pub(super) struct Claimer {
@@ -59,7 +68,7 @@ impl Claimer {
             unconfirmed: Vec::new(),
             recovered: None,
             next_recovery: Instant::now(),
-            from: i64::MIN,
+            from: FRONT,
             max_batch_size: MAX_BATCH_SIZE,
             is_prepared: false,
             has_backlog: false,
@@ -150,7 +159,7 @@ impl Claimer {
             .take_if(|id| !self.run.attempts.contains(*id));
         // Expired leases are rare, so a busy worker looks for them only once in each interval.
         if self.recovery_is_due() && self.room() > 0 {
-            self.from = i64::MIN;
+            self.from = FRONT;
             if self.recovered.is_none() {
                 self.recover().await?;
             }
@@ -184,12 +193,12 @@ impl Claimer {
         self.from = claimed
             .last()
             .filter(|_| is_full)
-            .map_or(i64::MIN, |(_, from)| *from);
+            .map_or(FRONT, |(_, from)| *from);
         claimed.sort_unstable_by_key(|(row, _)| row.0);
         for (row, _) in claimed {
             self.start(row, token, started)?;
         }
-        Ok(match is_full || due.from != i64::MIN {
+        Ok(match is_full || due.from != FRONT {
             true => Queue::MayHaveMore,
             false => Queue::Empty,
         })
@@ -205,7 +214,7 @@ impl Claimer {
         }
         let due = &Due {
             scope: inbox.scope.clone(),
-            from: i64::MIN,
+            from: FRONT,
             limit: limit as i64,
         };
         let ((token, started), batch_size) = (self.new_token(), self.max_batch_size);
@@ -250,8 +259,13 @@ impl Claimer {
                 let ended = inbox
                     .executor
                     .run(Operation::JOBS, |db| db.dead_letter(expired, EXPIRED));
-                if ended.await? {
-                    tracing::error!(job = id, error = EXPIRED, "a job is dead");
+                if ended.await?
+                    && let Some(entry) = inbox.get(expired.id).await?
+                {
+                    let dead = Transition::DeadLetter {
+                        error: EXPIRED.into(),
+                    };
+                    attempt::span(&entry).in_scope(|| worker.report(&entry, Some(&dead), None));
                 }
                 continue;
             }
@@ -306,7 +320,7 @@ impl Claimer {
             .run(Operation::JOBS, |db| db.apply(changes))
             .await?;
         self.unconfirmed.clear();
-        self.from = i64::MIN;
+        self.from = FRONT;
         Ok(())
     }
 
@@ -316,19 +330,27 @@ impl Claimer {
             self.results.clone(),
             Entry::read(row)?,
         );
-        let attempt = Arc::new(Attempt::new(&entry, token, claimed_at + run.worker.lease));
+        let attempt = Arc::new(Attempt::new(entry, token, claimed_at + run.worker.lease));
         run.attempts.insert(&attempt);
         self.attempts_started += 1;
         let span = attempt.span.clone();
         let task = async move {
-            match handler::run(&run.worker, entry, &attempt, run.cancelled()).await {
-                None => run.attempts.remove(attempt.lease),
+            let started = Instant::now();
+            let transition = handler::run(&run.worker, &attempt, run.cancelled()).await;
+            let duration = started.elapsed();
+            match transition {
+                None => {
+                    run.worker
+                        .report(&attempt.entry, Some(&Transition::Complete), Some(duration));
+                    run.attempts.remove(attempt.lease);
+                }
                 Some(transition) => {
                     let give_up_at = Instant::now() + run.worker.lease;
                     results
                         .send(Ended {
                             attempt,
                             transition,
+                            duration,
                             give_up_at,
                         })
                         .ok();

@@ -9,21 +9,21 @@ use super::{
     Job, Worker,
     attempt::{Attempt, Commit},
     error::{Failure, Next},
+    result::masked,
 };
-use crate::{Entry, backend::Transition};
+use crate::backend::Transition;
 
 const MAX_ERROR_BYTES: usize = 64 * 1024;
 
 /// Returns the change to record, or `None` if the handler has committed the job itself.
 pub(super) async fn run(
     worker: &Worker,
-    entry: Entry,
     attempt: &Arc<Attempt>,
     cancelled: impl Future,
 ) -> Option<Transition> {
-    let received_at = entry.received_at();
+    let received_at = attempt.entry.received_at();
     let handled = async {
-        let work = (worker.handler)(Job::new(entry, Arc::clone(attempt)));
+        let work = (worker.handler)(Job::new(Arc::clone(attempt)));
         tokio::select! {
             biased;
             handled = timeout(worker.job_timeout, work) => Some(match handled {
@@ -39,15 +39,12 @@ pub(super) async fn run(
     let Failure { mut text, next } = match (attempt.commit(), handled) {
         (Commit::Succeeded, Some(Err(failure))) => {
             tracing::warn!(
-                error = failure.text,
+                error = masked(&failure.text, &attempt.entry),
                 "a job failed after its commit, and stays done"
             );
             return None;
         }
-        (Commit::Succeeded, _) => {
-            tracing::debug!("completed a job");
-            return None;
-        }
+        (Commit::Succeeded, _) => return None,
         (_, None) => return Some(Transition::Release),
         (Commit::NotAsked, Some(Ok(()))) => return Some(Transition::Complete),
         // Completing it now would lose the effects that were rolled back.
@@ -57,7 +54,7 @@ pub(super) async fn run(
     text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES));
     let (error, limit) = (text.into(), worker.retry_after_limit);
     let age = jiff::Timestamp::now().duration_since(received_at);
-    Some(match (next, worker.delay_after(attempt.number)) {
+    Some(match (next, worker.delay_after(attempt.entry.attempts())) {
         (Next::RetryAfter(delay), _) if age.try_into().unwrap_or(Duration::ZERO) < limit => {
             let delay = delay.min(limit);
             Transition::Postpone { delay, error }

@@ -12,15 +12,17 @@ use crate::{
 /// One attempt at a row. It derefs to the [`Entry`], which has the event, bytes, ids and
 /// namespace. [`Worker`](crate::Worker) has an example.
 pub struct Job {
-    entry: Entry,
+    entry: Arc<Entry>,
     /// `None` for a job that is in no inbox.
     attempt: Option<Arc<Attempt>>,
 }
 
 impl Job {
-    pub(super) fn new(entry: Entry, attempt: Arc<Attempt>) -> Self {
-        let attempt = Some(attempt);
-        Self { entry, attempt }
+    pub(super) fn new(attempt: Arc<Attempt>) -> Self {
+        Self {
+            entry: Arc::clone(&attempt.entry),
+            attempt: Some(attempt),
+        }
     }
 
     /// Ends once another attempt has the job, or may have: the worker could not renew the lease
@@ -90,7 +92,7 @@ impl Job {
 impl From<Delivery> for Job {
     fn from(delivery: Delivery) -> Self {
         Self {
-            entry: Entry::unstored(&delivery),
+            entry: Arc::new(Entry::unstored(&delivery)),
             attempt: None,
         }
     }

@@ -9,6 +9,7 @@ mod handler;
 mod job;
 mod order;
 mod record;
+mod result;
 mod run;
 
 use std::{fmt, future::pending, pin::Pin, time::Duration};
@@ -18,9 +19,11 @@ use sent_webhook::BoxError;
 pub use self::{
     error::JobError,
     job::{Job, JobTransaction},
+    result::{JobOutcome, JobResult},
 };
 use crate::{Error, Inbox, backend::Extension, schema, time::CENTURY};
 
+type Hook = dyn Fn(&JobResult<'_>) + Send + Sync;
 type Work = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
 
 /// Runs an inbox's jobs, oldest first. Any number of workers can share an inbox.
@@ -52,6 +55,7 @@ type Work = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
 pub struct Worker {
     inbox: Inbox,
     handler: Box<dyn Fn(Job) -> Work + Send + Sync>,
+    on_result: Option<Box<Hook>>,
     concurrency: usize,
     max_attempts: u32,
     first_delay: Duration,
@@ -75,6 +79,7 @@ impl Worker {
         Self {
             inbox,
             handler: Box::new(handler),
+            on_result: None,
             concurrency: 4,
             max_attempts: 12,
             first_delay: Duration::from_secs(5),
@@ -100,7 +105,7 @@ impl Worker {
     ///
     /// This holds across processes, if all of the namespace's workers ask for it. A job that waits
     /// for a retry holds back its contact's later jobs, and a dead one does not. An event that
-    /// arrives late runs late, a done job that is run again goes after the live ones, and an event
+    /// arrives late runs late, a replay goes after the live jobs, and an event
     /// with no contact is not ordered.
     ///
     /// The first such worker creates three tables. If its role may not, its error has the SQL to run.
@@ -113,6 +118,25 @@ impl Worker {
     /// (default: 24 hours). It is also the longest delay that a job can ask for.
     pub fn retry_after_limit(mut self, limit: Duration) -> Self {
         self.retry_after_limit = limit.min(CENTURY);
+        self
+    }
+
+    /// Calls `hook` after each attempt, once its result is recorded. It must not block.
+    ///
+    /// ```no_run
+    /// use sent_webhook_sqlx::{JobOutcome, Worker};
+    ///
+    /// # fn page(_: String) {}
+    /// fn with_alerts(worker: Worker) -> Worker {
+    ///     worker.on_result(|result| {
+    ///         if result.outcome == JobOutcome::Dead {
+    ///             page(format!("job {} is dead", result.entry.id()));
+    ///         }
+    ///     })
+    /// }
+    /// ```
+    pub fn on_result(mut self, hook: impl Fn(&JobResult<'_>) + Send + Sync + 'static) -> Self {
+        self.on_result = Some(Box::new(hook));
         self
     }
 

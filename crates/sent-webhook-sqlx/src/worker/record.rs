@@ -21,6 +21,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub(super) struct Ended {
     pub(super) attempt: Arc<Attempt>,
     pub(super) transition: Transition,
+    pub(super) duration: Duration,
     /// A short outage need not repeat a job. After a lease's time it is repeated anyway.
     pub(super) give_up_at: Instant,
 }
@@ -75,22 +76,38 @@ impl Run {
             match applied {
                 Applied::Locked => batch.push(ended),
                 _ => {
-                    log(&ended, applied);
-                    self.attempts.remove(ended.attempt.lease);
+                    self.finish(
+                        &ended,
+                        (applied == Applied::Yes).then_some(&ended.transition),
+                    );
                 }
             }
         }
         Ok(())
     }
 
+    fn finish(
+        &self,
+        Ended {
+            attempt, duration, ..
+        }: &Ended,
+        recorded: Option<&Transition>,
+    ) {
+        attempt.span.in_scope(|| {
+            self.worker
+                .report(&attempt.entry, recorded, Some(*duration))
+        });
+        self.attempts.remove(attempt.lease);
+    }
+
     fn still_worth_trying(&self, mut batch: Vec<Ended>, error: Option<Error>) -> Vec<Ended> {
         let now = Instant::now();
-        for Ended { attempt, .. } in batch.extract_if(.., |ended| ended.give_up_at <= now) {
+        for ended in batch.extract_if(.., |ended| ended.give_up_at <= now) {
             let error = error
                 .as_ref()
                 .map_or("its row is locked".to_owned(), Error::to_string);
-            tracing::warn!(parent: &attempt.span, error, "the worker failed to record a result");
-            self.attempts.remove(attempt.lease);
+            tracing::warn!(parent: &ended.attempt.span, error, "the worker failed to record a result");
+            self.finish(&ended, None);
         }
         batch
     }
@@ -166,22 +183,5 @@ impl Run {
             false => Applied::LeaseLost,
         });
         Ok(applied.collect())
-    }
-}
-
-fn log(ended: &Ended, applied: Applied) {
-    let _span = ended.attempt.span.enter();
-    // As a string, the error is escaped: it may quote the event.
-    match &ended.transition {
-        _ if applied != Applied::Yes => tracing::warn!("a job ended after its lease was lost"),
-        Transition::Retry { delay, error } => {
-            tracing::warn!(error = &**error, ?delay, "a job failed")
-        }
-        Transition::Postpone { delay, error } => {
-            tracing::info!(error = &**error, ?delay, "a job asked to run later")
-        }
-        Transition::DeadLetter { error } => tracing::error!(error = &**error, "a job is dead"),
-        Transition::Release => tracing::info!("handed back a job that had not finished"),
-        Transition::Complete | Transition::Renew(_) => tracing::debug!("completed a job"),
     }
 }

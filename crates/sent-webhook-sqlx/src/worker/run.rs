@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use super::{Worker, attempt::Attempts, claim::Claimer};
-use crate::{Error, time::PRUNE_INTERVAL};
+use crate::{Error, metrics, time::PRUNE_INTERVAL};
 
 /// How long a worker may take to hand its jobs back, once the grace period is over.
 const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -23,6 +23,7 @@ pub(super) struct Run {
 
 impl Run {
     fn new(worker: Worker) -> Arc<Self> {
+        metrics::register_jobs();
         Arc::new(Self {
             worker,
             attempts: Attempts::default(),
@@ -80,6 +81,7 @@ impl Worker {
                 tracing::warn!(jobs, "could not hand back some jobs, which run again when their leases expire");
             }
             never = run.prune() => match never {},
+            never = metrics::keep_gauges(&run.worker.inbox) => match never {},
         }
     }
 

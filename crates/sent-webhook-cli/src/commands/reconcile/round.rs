@@ -155,6 +155,10 @@ impl Round<'_> {
         let assumed = Timestamp::now().saturating_sub(retention)?;
         let recorded = self.inbox.in_namespace(&self.args.namespace);
         Ok(match recorded.pruned_until().await? {
+            // An older release prunes without a record, and `--retention` allows for one.
+            Some(time) if self.args.retention.is_some() => {
+                assumed.max(time.saturating_add(LOG_LAG)?)
+            }
             Some(time) => time.saturating_add(LOG_LAG)?,
             None => {
                 if warn && self.args.retention.is_none() {
@@ -250,14 +254,15 @@ impl Round<'_> {
             for event in &events {
                 report.add_missing(&event.id, event.event.name(), event.created_at);
             }
+            let missing = events.len() as u64;
+            progress.inc(missing);
             if !self.args.dry_run {
                 let recovered = report.recovered;
-                inbox.recover(&events).await.with_context(|| {
+                inbox.recover(events).await.with_context(|| {
                     format!("stopped after recovering {recovered}, and it is safe to run again")
                 })?;
-                report.recovered += events.len() as u64;
+                report.recovered += missing;
             }
-            progress.inc(events.len() as u64);
         }
         Ok(())
     }

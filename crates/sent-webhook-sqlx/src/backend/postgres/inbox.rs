@@ -16,10 +16,10 @@ pub(super) fn bind_rows<'q, T>(query: QueryAs<'q, T>, rows: &[&'q NewRow]) -> Qu
     (0..5)
         .fold(query, |query, index| query.bind(byte_column(rows, index)))
         .bind(Vec::from_iter(
-            rows.iter().map(|row| row.delivery.signed_id()),
+            rows.iter().map(|row| row.signed_id.as_str()),
         ))
         .bind(Vec::from_iter(
-            rows.iter().map(|row| row.delivery.event_id()),
+            rows.iter().map(|row| row.event_id.as_deref()),
         ))
 }
 
@@ -64,10 +64,15 @@ impl InboxTable for PgConnection {
 
     async fn counts(&mut self, scope: &Scope) -> Result<Vec<(String, i64, i64)>> {
         // Without the namespace, the index alone answers.
-        const ALL: &str =
-            "SELECT state, count(*), min(state_at) FROM sent_webhook_inbox GROUP BY state";
+        const ALL: &str = concat!(
+            "SELECT state, count(*), ",
+            earliest!(),
+            " FROM sent_webhook_inbox GROUP BY state"
+        );
         const SCOPED: &str = concat!(
-            "SELECT state, count(*), min(state_at) FROM sent_webhook_inbox
+            "SELECT state, count(*), ",
+            earliest!(),
+            " FROM sent_webhook_inbox
              WHERE ",
             in_scope!(),
             " GROUP BY state"
@@ -174,9 +179,9 @@ impl InboxTable for PgConnection {
     async fn requeue(&mut self, ids: &[i64], only: Option<Finished>) -> Result<u64> {
         const SQL: &str = concat!(
             "UPDATE sent_webhook_inbox
-             SET state = 'pending', state_at = ",
-            now!(),
-            ", attempts = 0, token = NULL
+             SET ",
+            requeued!(),
+            "
              WHERE id = ANY ($1) AND ($2 IS NULL OR (state = $2 AND state_at <= $3))"
         );
         let requeue = query(SQL)

@@ -20,27 +20,20 @@ impl JobQueue for PgConnection {
         macro_rules! claim {
             ($condition:expr, $order:literal) => {
                 concat!(
-                    "WITH due AS MATERIALIZED (
+                    "WITH live AS MATERIALIZED (
                          SELECT id, state_at FROM sent_webhook_inbox
-                         WHERE ",
-                    $condition,
-                    " AND state = 'pending'
-                           AND state_at >= $5 AND state_at <= ",
-                    now!(),
-                    "
-                         ORDER BY ",
-                    $order,
-                    " LIMIT $6 FOR UPDATE SKIP LOCKED
+                         WHERE ", $condition, " AND state = 'pending' AND state_at >= $5 AND state_at <= ", now!(), "
+                         ORDER BY ", $order, " LIMIT $6 FOR UPDATE SKIP LOCKED
+                     ), replays AS MATERIALIZED (
+                         SELECT id FROM sent_webhook_inbox
+                         WHERE ", $condition, " AND state = 'pending' AND state_at <= ", now!(), " - ", replay_offset!(), "
+                         ORDER BY ", $order, " LIMIT $6 - (SELECT count(*) FROM live) FOR UPDATE SKIP LOCKED
                      )
                      UPDATE sent_webhook_inbox
-                     SET state = 'running', state_at = ",
-                    now!(),
-                    " + $8,
-                         attempts = attempts + 1, token = $7
-                     WHERE id = ANY (ARRAY(SELECT id FROM due))
-                     RETURNING ",
-                    entry_columns!(),
-                    ", (SELECT max(state_at) FROM due) AS due_at"
+                     SET state = 'running', state_at = ", now!(), " + $8, attempts = attempts + 1, token = $7
+                     WHERE id = ANY (ARRAY(SELECT id FROM live UNION ALL SELECT id FROM replays))
+                     RETURNING ", entry_columns!(), ",
+                         (SELECT CASE count(*) WHEN $6 THEN max(state_at) ELSE 0 END FROM live) AS next_from"
                 )
             };
         }
@@ -58,7 +51,7 @@ impl JobQueue for PgConnection {
             .bind(due.limit)
             .bind(token)
             .bind(millis(lease));
-        let read = |row: PgRow| Ok((EntryRow::from_row(&row)?, row.try_get(10)?));
+        let read = |row: PgRow| Ok((EntryRow::from_row(&row)?, row.try_get(11)?));
         Ok(claim.try_map(read).fetch_all(self).await?)
     }
 
@@ -93,7 +86,9 @@ impl JobQueue for PgConnection {
             "UPDATE sent_webhook_inbox
              SET state_at = ",
             now!(),
-            " + $4, attempts = attempts + 1, token = $3, last_error = $5
+            " + $4, attempts = attempts + 1, token = $3, last_error = ",
+            with_mark!("$5"),
+            "
              WHERE id = (
                  SELECT id FROM sent_webhook_inbox
                  WHERE id = $1 AND state || '' = 'running' AND coalesce(token, 0) = $2
@@ -117,7 +112,9 @@ impl JobQueue for PgConnection {
             "UPDATE sent_webhook_inbox
              SET state = 'dead', state_at = ",
             now!(),
-            ", token = NULL, last_error = $3
+            ", token = NULL, last_error = ",
+            with_mark!("$3"),
+            "
              WHERE id = (
                  SELECT id FROM sent_webhook_inbox
                  WHERE id = $1 AND state || '' = 'running' AND coalesce(token, 0) = $2
@@ -139,8 +136,15 @@ impl JobQueue for PgConnection {
             "UPDATE sent_webhook_inbox SET (state, state_at, attempts, token, last_error) = (
                  SELECT $3[n], coalesce(",
             now!(),
-            " + $4[n], received_at), attempts - $5[n],
-                        CASE $3[n] WHEN 'running' THEN token END, coalesce($6[n], last_error)
+            " + $4[n], received_at) - CASE WHEN $3[n] = 'pending' AND ",
+            is_replay!(),
+            " THEN ",
+            replay_offset!(),
+            " ELSE 0 END,
+                     attempts - $5[n],
+                        CASE $3[n] WHEN 'running' THEN token END, coalesce(",
+            with_mark!("$6[n]"),
+            ", last_error)
                  FROM array_position($1, id) AS n
              )
              WHERE id = ANY (ARRAY(

@@ -32,3 +32,7 @@ CREATE TRIGGER sent_webhook_ledger_note AFTER INSERT ON sent_webhook_inbox
     REFERENCING NEW TABLE AS added FOR EACH STATEMENT
     WHEN (current_setting('sent_webhook.has_facts', true) IS DISTINCT FROM 'on')
     EXECUTE FUNCTION sent_webhook_ledger_note();
+
+CREATE TABLE IF NOT EXISTS sent_webhook_extensions
+    (name TEXT PRIMARY KEY, version BIGINT NOT NULL, backfill_before BIGINT NOT NULL);
+INSERT INTO sent_webhook_extensions SELECT 'ledger', 1, coalesce(max(id) + 1, 0) FROM sent_webhook_inbox;

@@ -10,6 +10,25 @@ macro_rules! now {
     };
 }
 
+macro_rules! replay_mark {
+    () => {
+        "decode('ff', 'hex')"
+    };
+}
+
+macro_rules! marked {
+    ($error:expr) => {
+        concat!("(", replay_mark!(), " || ", $error, ")")
+    };
+}
+
+/// Whether a key is in a parameter that [`key_list`] has made.
+macro_rules! in_keys {
+    ($parameter:literal) => {
+        concat!("= ANY (", $parameter, ")")
+    };
+}
+
 /// Inserts the rows that [`inbox::bind_rows`] has bound. Its first condition makes this one commit
 /// durable on a server whose commits are not.
 macro_rules! insert_rows {
@@ -38,6 +57,13 @@ pub(crate) use self::driver::PostgresDriver;
 pub(super) use self::fault::classify;
 
 type QueryAs<'q, T> = sqlx::query::QueryAs<'q, sqlx::Postgres, T, sqlx::postgres::PgArguments>;
+
+fn key_list(keys: &[super::KeyBytes]) -> &[super::KeyBytes] {
+    keys
+}
+
+survey!(sqlx::PgConnection);
+erasure_tables!(sqlx::PgConnection);
 
 extensions! {
     sqlx::PgConnection,

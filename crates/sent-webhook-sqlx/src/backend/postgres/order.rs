@@ -25,8 +25,8 @@ impl OrderTables for PgConnection {
                 WHERE id = ANY (ARRAY(SELECT id FROM sent_webhook_order_backlog ORDER BY id LIMIT $1))
                 RETURNING id, is_replay
             )
-            SELECT id, is_replay, state, received_at, namespace, body FROM taken LEFT JOIN LATERAL (
-                SELECT state, received_at, namespace, body FROM sent_webhook_inbox
+            SELECT id, is_replay OR (state_at < 0) IS TRUE, state, received_at, namespace, body FROM taken LEFT JOIN LATERAL (
+                SELECT state, state_at, received_at, namespace, body FROM sent_webhook_inbox
                 WHERE id = taken.id AND state || '' IN ('pending', 'running') OFFSET 0
             ) AS job ON true";
         Ok(query_as(SQL).bind(limit).fetch_all(self).await?)
@@ -91,7 +91,7 @@ impl OrderTables for PgConnection {
              )
              INSERT INTO sent_webhook_order_contacts
              SELECT contact, namespace, consumer, id,
-                    CASE state WHEN 'pending' THEN greatest(state_at, ", now!(), ") END
+                    CASE state WHEN 'pending' THEN greatest(state_at, ", turn!(), ") END
              FROM free WHERE id IS NOT NULL
              ON CONFLICT (contact) DO UPDATE SET job = excluded.job, due_at = excluded.due_at"
         );
@@ -109,8 +109,12 @@ impl OrderTables for PgConnection {
                 concat!(
                     "WITH chosen AS (
                          UPDATE sent_webhook_order_contacts SET due_at = NULL WHERE contact = ANY (ARRAY(
-                             SELECT contact FROM sent_webhook_order_contacts
-                             WHERE ", $condition, " AND due_at <= ", now!(), " ORDER BY ", $order, " LIMIT $5
+                             (SELECT contact FROM sent_webhook_order_contacts
+                              WHERE ", $condition, " AND due_at >= 0 AND due_at <= ", now!(), " ORDER BY ", $order, " LIMIT $5)
+                             UNION ALL
+                             (SELECT contact FROM sent_webhook_order_contacts
+                              WHERE ", $condition, " AND due_at <= ", now!(), " - ", replay_offset!(), " ORDER BY ", $order, " LIMIT $5)
+                             LIMIT $5
                          ))
                          RETURNING job
                      )

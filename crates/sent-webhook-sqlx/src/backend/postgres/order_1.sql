@@ -49,3 +49,7 @@ CREATE TRIGGER sent_webhook_order_requeued AFTER UPDATE ON sent_webhook_inbox FO
 
 CREATE TRIGGER sent_webhook_order_removed AFTER DELETE ON sent_webhook_inbox
     REFERENCING OLD TABLE AS removed FOR EACH STATEMENT EXECUTE FUNCTION sent_webhook_order_note();
+
+CREATE TABLE IF NOT EXISTS sent_webhook_extensions
+    (name TEXT PRIMARY KEY, version BIGINT NOT NULL, backfill_before BIGINT NOT NULL);
+INSERT INTO sent_webhook_extensions SELECT 'order', 1, coalesce(max(id) + 1, 0) FROM sent_webhook_inbox;

@@ -1,9 +1,10 @@
 use async_trait::async_trait;
-use sqlx::{AssertSqlSafe, Executor, PgConnection, query_scalar};
+use sqlx::{Executor, PgConnection, query_scalar};
 
+use crate::Dialect;
 use crate::backend::{
     Extension, Extensions, Result, Schema,
-    sql::{CREATE_VERSIONS, READ_VERSION, RECORD_VERSION},
+    sql::{CREATE_VERSIONS, READ_VERSION},
 };
 
 /// Keeps out a second process that is changing the schema. The number is "sent-web" in ASCII.
@@ -23,17 +24,13 @@ impl Schema for PgConnection {
         self.execute(LOCK).await?;
         self.execute(CREATE_VERSIONS).await?;
         if self.format_version().await? == 0 {
-            self.execute(include_str!("format_1.sql")).await?;
-            self.execute(RECORD_VERSION).await?;
+            self.execute(Dialect::Postgres.format_1()).await?;
         }
         self.format_version().await
     }
 
-    fn script(&self, extension: Extension) -> String {
-        extension.script(match extension {
-            Extension::Ledger => include_str!("ledger_1.sql"),
-            Extension::Order => include_str!("order_1.sql"),
-        })
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
     }
 
     async fn install(&mut self, extension: Extension) -> Result<()> {
@@ -42,8 +39,7 @@ impl Schema for PgConnection {
         self.execute("LOCK sent_webhook_schema IN ACCESS SHARE MODE")
             .await?;
         if self.installed(extension).await?.is_none() {
-            let script = self.script(extension);
-            self.execute(AssertSqlSafe(script)).await?;
+            self.execute(Dialect::Postgres.script(extension)).await?;
         }
         Ok(())
     }

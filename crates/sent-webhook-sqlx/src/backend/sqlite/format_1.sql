@@ -1,6 +1,6 @@
 -- Times are Unix milliseconds. Text that may hold a NUL is kept as UTF-8 bytes.
 
-CREATE TABLE sent_webhook_inbox (
+CREATE TABLE IF NOT EXISTS sent_webhook_inbox (
     id          INTEGER PRIMARY KEY AUTOINCREMENT,
     state       TEXT NOT NULL CHECK (state IN ('pending', 'running', 'done', 'dead')),
     -- Pending: when it is due. Running: when its lease ends. Otherwise: when it finished.
@@ -19,13 +19,13 @@ CREATE TABLE sent_webhook_inbox (
     body        BLOB NOT NULL
 ) STRICT;
 
-CREATE INDEX sent_webhook_inbox_by_state ON sent_webhook_inbox (state, state_at);
+CREATE INDEX IF NOT EXISTS sent_webhook_inbox_by_state ON sent_webhook_inbox (state, state_at);
 
-CREATE INDEX sent_webhook_inbox_by_consumer ON sent_webhook_inbox (consumer, state, state_at)
+CREATE INDEX IF NOT EXISTS sent_webhook_inbox_by_consumer ON sent_webhook_inbox (consumer, state, state_at)
     WHERE state = 'pending' OR state = 'running';
 
 -- Two rows for a delivery: one for each of its keys.
-CREATE TABLE sent_webhook_dedupe (
+CREATE TABLE IF NOT EXISTS sent_webhook_dedupe (
     key        BLOB PRIMARY KEY,
     other_key  BLOB NOT NULL,
     -- The claim that holds the key, or NULL once it is completed.
@@ -33,4 +33,7 @@ CREATE TABLE sent_webhook_dedupe (
     expires_at INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
-CREATE INDEX sent_webhook_dedupe_by_expiry ON sent_webhook_dedupe (expires_at);
+CREATE INDEX IF NOT EXISTS sent_webhook_dedupe_by_expiry ON sent_webhook_dedupe (expires_at);
+
+CREATE TABLE IF NOT EXISTS sent_webhook_schema (version BIGINT PRIMARY KEY);
+INSERT INTO sent_webhook_schema (version) VALUES (1) ON CONFLICT DO NOTHING;

@@ -25,8 +25,8 @@ impl InboxTable for SqliteConnection {
                 values.push_bind(bytes);
             }
             values
-                .push_bind(row.delivery.signed_id())
-                .push_bind(row.delivery.event_id());
+                .push_bind(row.signed_id.as_str())
+                .push_bind(row.event_id.as_deref());
         });
         insert.push(") WHERE true ON CONFLICT DO NOTHING RETURNING event_key, signed_key");
         let inserted: Vec<(Vec<u8>, Vec<u8>)> = insert.build_query_as().fetch_all(self).await?;
@@ -60,7 +60,9 @@ impl InboxTable for SqliteConnection {
 
     async fn counts(&mut self, scope: &Scope) -> Result<Vec<(String, i64, i64)>> {
         const SQL: &str = concat!(
-            "SELECT state, count(*), min(state_at)
+            "SELECT state, count(*), ",
+            earliest!(),
+            "
              FROM sent_webhook_inbox INDEXED BY sent_webhook_inbox_by_state
              WHERE ",
             in_scope!(),
@@ -150,9 +152,9 @@ impl InboxTable for SqliteConnection {
     async fn requeue(&mut self, ids: &[i64], only: Option<Finished>) -> Result<u64> {
         const SQL: &str = concat!(
             "UPDATE sent_webhook_inbox NOT INDEXED
-             SET state = 'pending', state_at = ",
-            now!(),
-            ", attempts = 0, token = NULL
+             SET ",
+            requeued!(),
+            "
              WHERE id IN (SELECT value FROM json_each($1))
                AND ($2 IS NULL OR (state = $2 AND state_at <= $3))"
         );

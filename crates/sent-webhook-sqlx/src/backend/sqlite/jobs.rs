@@ -26,19 +26,31 @@ impl JobQueue for SqliteConnection {
                     "UPDATE sent_webhook_inbox
                      SET state = 'running', state_at = ",
                     now!(),
-                    " + $8,
-                         attempts = attempts + 1, token = $7
+                    " + $8, attempts = attempts + 1, token = $7
                      WHERE id IN (
-                         SELECT id FROM sent_webhook_inbox INDEXED BY ",
+                         SELECT id FROM (
+                             SELECT id FROM sent_webhook_inbox INDEXED BY ",
                     $index,
                     "
-                         WHERE ",
+                             WHERE ",
                     $condition,
-                    " AND state = 'pending'
-                           AND state_at >= $5 AND state_at <= ",
+                    " AND state = 'pending' AND state_at >= $5 AND state_at <= ",
                     now!(),
                     "
-                         ORDER BY state_at, id LIMIT $6
+                             ORDER BY state_at, id LIMIT $6
+                         ) UNION ALL SELECT id FROM (
+                             SELECT id FROM sent_webhook_inbox INDEXED BY ",
+                    $index,
+                    "
+                             WHERE ",
+                    $condition,
+                    " AND state = 'pending' AND state_at <= ",
+                    now!(),
+                    " - ",
+                    replay_offset!(),
+                    "
+                             ORDER BY state_at, id LIMIT $6
+                         ) LIMIT $6
                      )
                      RETURNING ",
                     entry_columns!()
@@ -96,7 +108,9 @@ impl JobQueue for SqliteConnection {
             "UPDATE sent_webhook_inbox
              SET state_at = ",
             now!(),
-            " + $4, attempts = attempts + 1, token = $3, last_error = $5
+            " + $4, attempts = attempts + 1, token = $3, last_error = ",
+            with_mark!("$5"),
+            "
              WHERE id = $1 AND state = 'running' AND coalesce(token, 0) = $2
                AND state_at <= ",
             now!(),
@@ -118,7 +132,9 @@ impl JobQueue for SqliteConnection {
             "UPDATE sent_webhook_inbox
              SET state = 'dead', state_at = ",
             now!(),
-            ", token = NULL, last_error = $3
+            ", token = NULL, last_error = ",
+            with_mark!("$3"),
+            "
              WHERE id = $1 AND state = 'running' AND coalesce(token, 0) = $2
                AND state_at <= ",
             now!()
@@ -135,10 +151,19 @@ impl JobQueue for SqliteConnection {
         const SQL: &str = concat!(
             "UPDATE sent_webhook_inbox AS job NOT INDEXED
              SET state = change.value ->> 2,
-                 state_at = coalesce(", now!(), " + (change.value ->> 3), received_at),
+                 state_at = coalesce(",
+            now!(),
+            " + (change.value ->> 3), received_at)
+                     - CASE WHEN change.value ->> 2 = 'pending' AND ",
+            is_replay!(),
+            " THEN ",
+            replay_offset!(),
+            " ELSE 0 END,
                  attempts = attempts - (change.value ->> 4),
                  token = CASE change.value ->> 2 WHEN 'running' THEN token END,
-                 last_error = coalesce(substr($2, change.value ->> 5, change.value ->> 6), last_error)
+                 last_error = coalesce(",
+            with_mark!("substr($2, change.value ->> 5, change.value ->> 6)"),
+            ", last_error)
              FROM json_each($1) AS change
              WHERE job.id = change.value ->> 0 AND job.token = change.value ->> 1
              RETURNING id"

@@ -1,7 +1,7 @@
 use async_trait::async_trait;
 use sqlx::{QueryBuilder, SqliteConnection, query, query_as, query_scalar};
 
-use super::hex_array;
+use super::key_list;
 use crate::{
     backend::{Fact, FactRow, InboxTable, KeyBytes, LedgerTable, NewRow, Result, SourceRow},
     scope::Scope,
@@ -63,7 +63,7 @@ impl LedgerTable for SqliteConnection {
             in_scope!()
         );
         Ok(scoped!(query_as(SQL), scope)
-            .bind(hex_array(keys))
+            .bind(key_list(keys))
             .fetch_all(self)
             .await?)
     }
@@ -109,7 +109,7 @@ impl LedgerTable for SqliteConnection {
                 GROUP BY key HAVING max(received_at) <= $2
             )";
         Ok(query(SQL)
-            .bind(hex_array(keys))
+            .bind(key_list(keys))
             .bind(until)
             .execute(self)
             .await?

@@ -23,3 +23,7 @@ CREATE TABLE sent_webhook_ledger_backlog (id INTEGER PRIMARY KEY) STRICT;
 CREATE TRIGGER sent_webhook_ledger_note AFTER INSERT ON sent_webhook_inbox BEGIN
     INSERT INTO sent_webhook_ledger_backlog VALUES (NEW.id) ON CONFLICT DO NOTHING;
 END;
+
+CREATE TABLE IF NOT EXISTS sent_webhook_extensions
+    (name TEXT PRIMARY KEY, version BIGINT NOT NULL, backfill_before BIGINT NOT NULL);
+INSERT INTO sent_webhook_extensions SELECT 'ledger', 1, coalesce(max(id) + 1, 0) FROM sent_webhook_inbox;

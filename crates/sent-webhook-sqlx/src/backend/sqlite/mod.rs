@@ -10,6 +10,25 @@ macro_rules! now {
     };
 }
 
+macro_rules! replay_mark {
+    () => {
+        "x'ff'"
+    };
+}
+
+macro_rules! marked {
+    ($error:expr) => {
+        concat!("CAST(", replay_mark!(), " || ", $error, " AS BLOB)")
+    };
+}
+
+/// Whether a key is in a parameter that [`key_list`] has made.
+macro_rules! in_keys {
+    ($parameter:literal) => {
+        concat!("IN (SELECT unhex(value) FROM json_each(", $parameter, "))")
+    };
+}
+
 mod driver;
 mod files;
 mod inbox;
@@ -20,6 +39,9 @@ mod schema;
 
 pub(crate) use self::driver::SqliteDriver;
 pub(super) use self::driver::classify;
+
+survey!(sqlx::SqliteConnection);
+erasure_tables!(sqlx::SqliteConnection);
 
 extensions! {
     sqlx::SqliteConnection,
@@ -42,7 +64,7 @@ fn json_array(numbers: &[i64]) -> String {
 }
 
 /// A list for `json_each` and `unhex`.
-fn hex_array(keys: &[super::KeyBytes]) -> String {
+fn key_list(keys: &[super::KeyBytes]) -> String {
     let hex = keys
         .iter()
         .map(|key| sent_webhook::dedupe::Key::from_bytes(*key).to_string());

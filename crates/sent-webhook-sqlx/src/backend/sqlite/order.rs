@@ -36,7 +36,7 @@ impl OrderTables for SqliteConnection {
 
     async fn take_order_backlog(&mut self, limit: i64) -> Result<Vec<UnplacedRow>> {
         const SQL: &str = "
-            SELECT taken.id, is_replay, state, received_at, namespace, body
+            SELECT taken.id, is_replay OR (state_at < 0) IS TRUE, state, received_at, namespace, body
             FROM sent_webhook_order_backlog AS taken LEFT JOIN sent_webhook_inbox AS job NOT INDEXED
                 ON job.id = taken.id AND state IN ('pending', 'running')
             ORDER BY taken.id LIMIT $1;
@@ -85,7 +85,7 @@ impl OrderTables for SqliteConnection {
              WHERE due_at IS NULL AND NOT EXISTS (SELECT 1 FROM sent_webhook_order WHERE contact = busy.contact);
              UPDATE sent_webhook_order_contacts AS busy INDEXED BY sent_webhook_order_contacts_by_due
              SET (job, due_at) = (
-                 SELECT job.id, CASE state WHEN 'pending' THEN max(state_at, ", now!(), ") END ", next_job!(), "
+                 SELECT job.id, CASE state WHEN 'pending' THEN max(state_at, ", turn!(), ") END ", next_job!(), "
              )
              WHERE ", is_free!(), ";
              SELECT changes()"
@@ -104,14 +104,13 @@ impl OrderTables for SqliteConnection {
             ($index:literal, $condition:expr) => {
                 concat!(
                     "UPDATE sent_webhook_order_contacts SET due_at = NULL WHERE contact IN (
-                         SELECT contact FROM sent_webhook_order_contacts INDEXED BY ",
-                    $index,
-                    "
-                         WHERE ",
-                    $condition,
-                    " AND due_at <= ",
-                    now!(),
-                    " ORDER BY due_at, job LIMIT $5
+                         SELECT contact FROM (
+                             SELECT contact FROM sent_webhook_order_contacts INDEXED BY ", $index, "
+                             WHERE ", $condition, " AND due_at >= 0 AND due_at <= ", now!(), " ORDER BY due_at, job LIMIT $5
+                         ) UNION ALL SELECT contact FROM (
+                             SELECT contact FROM sent_webhook_order_contacts INDEXED BY ", $index, "
+                             WHERE ", $condition, " AND due_at <= ", now!(), " - ", replay_offset!(), " ORDER BY due_at, job LIMIT $5
+                         ) LIMIT $5
                      )
                      RETURNING job"
                 )

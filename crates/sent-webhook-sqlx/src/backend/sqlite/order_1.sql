@@ -44,3 +44,7 @@ CREATE TRIGGER sent_webhook_order_removed AFTER DELETE ON sent_webhook_inbox BEG
     WHERE contact = (SELECT contact FROM sent_webhook_order WHERE id = OLD.id);
     DELETE FROM sent_webhook_order WHERE id = OLD.id;
 END;
+
+CREATE TABLE IF NOT EXISTS sent_webhook_extensions
+    (name TEXT PRIMARY KEY, version BIGINT NOT NULL, backfill_before BIGINT NOT NULL);
+INSERT INTO sent_webhook_extensions SELECT 'order', 1, coalesce(max(id) + 1, 0) FROM sent_webhook_inbox;

@@ -1,9 +1,10 @@
 use async_trait::async_trait;
-use sqlx::{AssertSqlSafe, Executor, SqliteConnection, query_scalar};
+use sqlx::{Executor, SqliteConnection, query_scalar};
 
+use crate::Dialect;
 use crate::backend::{
     Extension, Extensions, Result, Schema,
-    sql::{CREATE_VERSIONS, READ_VERSION, RECORD_VERSION},
+    sql::{CREATE_VERSIONS, READ_VERSION},
 };
 
 #[async_trait]
@@ -20,23 +21,18 @@ impl Schema for SqliteConnection {
     async fn create_tables(&mut self) -> Result<i64> {
         self.execute(CREATE_VERSIONS).await?;
         if self.format_version().await? == 0 {
-            self.execute(include_str!("format_1.sql")).await?;
-            self.execute(RECORD_VERSION).await?;
+            self.execute(Dialect::Sqlite.format_1()).await?;
         }
         self.format_version().await
     }
 
-    fn script(&self, extension: Extension) -> String {
-        extension.script(match extension {
-            Extension::Ledger => include_str!("ledger_1.sql"),
-            Extension::Order => include_str!("order_1.sql"),
-        })
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
     }
 
     async fn install(&mut self, extension: Extension) -> Result<()> {
         if self.installed(extension).await?.is_none() {
-            let script = self.script(extension);
-            self.execute(AssertSqlSafe(script)).await?;
+            self.execute(Dialect::Sqlite.script(extension)).await?;
         }
         Ok(())
     }

@@ -1,15 +1,20 @@
+mod person;
+mod replay;
+mod schema;
+mod view;
+
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
-use jiff::Timestamp;
 use sent_webhook_sqlx::{Entry, Inbox, JobId, JobState, ListFilter};
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::view::{list, show, stats};
 use crate::{
     Exit, args,
     database::DatabaseArgs,
-    output::{self, Cell, Format, Tone, count, excerpt, or_dash, time},
+    output::{self, Format, count},
 };
 
 /// Inspect and repair a durable inbox, on SQLite or PostgreSQL
@@ -48,7 +53,9 @@ enum Command {
 
     /// Show a job and its event
     #[command(after_help = "Example:\n  sent-webhook inbox show 42")]
-    Show { id: JobId },
+    Show {
+        id: JobId,
+    },
 
     /// Run jobs again, whatever their state. A done job repeats its effects
     #[command(
@@ -66,6 +73,7 @@ enum Command {
         dead: bool,
     },
 
+    Replay(replay::Args),
     /// Delete old done jobs. A later copy of a deleted event counts as new
     #[command(
         after_help = "Examples:\n  sent-webhook inbox prune\n  sent-webhook inbox prune --dead --older-than 30d"
@@ -81,6 +89,9 @@ enum Command {
         #[arg(long, short)]
         yes: bool,
     },
+    Erase(person::Erase),
+    Export(person::Export),
+    Schema(schema::Args),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -93,12 +104,19 @@ enum State {
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
+        if let Command::Schema(args) = &self.command {
+            return args.run(format);
+        }
         let all = self.database.open().await?;
         let inbox = self
             .namespace
             .as_ref()
             .map_or_else(|| all.clone(), |name| all.in_namespace(name));
         match self.command {
+            Command::Schema(args) => return args.run(format),
+            Command::Replay(args) => args.run(&inbox, format).await?,
+            Command::Erase(args) => args.run(&inbox, format).await?,
+            Command::Export(args) => args.run(&inbox, format).await?,
             Command::Stats => stats(&inbox, format).await?,
             Command::List {
                 state,
@@ -162,109 +180,4 @@ async fn find(inbox: &Inbox, id: JobId) -> Result<Entry> {
         Some(entry) => Ok(entry),
         None => bail!("the inbox has no job {id}"),
     }
-}
-
-async fn stats(inbox: &Inbox, format: Format) -> Result<()> {
-    let counts = inbox.counts().await?;
-    let result = json!({
-        "pending": counts.pending, "running": counts.running, "done": counts.done, "dead": counts.dead,
-        "next_due_at": exact(counts.next_due_at),
-    });
-    format.print(result, || {
-        let dead = if counts.dead > 0 {
-            Tone::Bad
-        } else {
-            Tone::Plain
-        };
-        output::fields([
-            ("pending", counts.pending.into()),
-            ("running", counts.running.into()),
-            ("done", counts.done.into()),
-            ("dead", Cell::toned(dead, counts.dead)),
-            ("next due", time(counts.next_due_at).into()),
-        ]);
-    })
-}
-
-fn exact(time: Option<Timestamp>) -> Option<String> {
-    time.map(|time| time.to_string())
-}
-
-fn name(entry: &Entry) -> Option<&str> {
-    entry.event().ok().map(|event| event.name())
-}
-
-fn state(entry: &Entry) -> Cell {
-    let tone = match entry.state() {
-        JobState::Done => Tone::Good,
-        JobState::Dead => Tone::Bad,
-        _ => Tone::Plain,
-    };
-    Cell::toned(tone, entry.state())
-}
-
-fn summary(entry: &Entry) -> Value {
-    json!({
-        "id": i64::from(entry.id()), "state": entry.state().as_str(), "name": name(entry),
-        "event_id": entry.event_id(), "namespace": entry.namespace(), "attempts": entry.attempts(),
-        "received_at": exact(Some(entry.received_at())), "due_at": exact(entry.due_at()),
-        "finished_at": exact(entry.finished_at()), "last_error": entry.last_error(),
-        "recovered": entry.is_recovered(),
-    })
-}
-
-fn list(entries: &[Entry], limit: u32, format: Format) -> Result<()> {
-    format.print(Value::from_iter(entries.iter().map(summary)), || {
-        let rows = entries.iter().map(|entry| {
-            [
-                entry.id().into(),
-                time(Some(entry.received_at())).into(),
-                or_dash(name(entry).map(excerpt)).into(),
-                state(entry),
-                entry.attempts().into(),
-                or_dash(entry.last_error().map(excerpt)).into(),
-            ]
-        });
-        output::table(
-            ["ID", "RECEIVED", "EVENT", "STATE", "ATTEMPTS", "LAST ERROR"],
-            rows,
-        );
-        if let Some(last) = entries.get(limit as usize - 1) {
-            output::note(format_args!(
-                "There may be more: add --before {}.",
-                last.id()
-            ));
-        }
-    })
-}
-
-fn show(entry: &Entry, format: Format) -> Result<()> {
-    let body = String::from_utf8_lossy(entry.body());
-    let event: Option<Value> = entry
-        .event()
-        .ok()
-        .and_then(|event| crate::json::lossy(event.json()));
-    let mut result = summary(entry);
-    (result["event"], result["body"]) = (json!(event), json!(body));
-    format.print(result, || {
-        output::fields([
-            ("id", entry.id().into()),
-            ("event", or_dash(name(entry)).into()),
-            ("event id", or_dash(entry.event_id()).into()),
-            (
-                "namespace",
-                or_dash(Some(entry.namespace()).filter(|name| !name.is_empty())).into(),
-            ),
-            ("state", state(entry)),
-            ("recovered", entry.is_recovered().into()),
-            ("attempts", entry.attempts().into()),
-            ("received", time(Some(entry.received_at())).into()),
-            ("due", time(entry.due_at()).into()),
-            ("finished", time(entry.finished_at()).into()),
-            ("last error", or_dash(entry.last_error()).into()),
-        ]);
-        event
-            .as_ref()
-            .map_or_else(|| output::line(&body), output::pretty);
-    })
 }

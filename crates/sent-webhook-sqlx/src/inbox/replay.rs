@@ -1,0 +1,141 @@
+//! Runs finished jobs again.
+
+use jiff::Timestamp;
+use sent_webhook::{Event, ledger::PhoneNumber};
+use tokio::time::Instant;
+
+use super::{ERASED_BODY, Entry, Inbox, JobId, JobState, admin::BATCH_SIZE};
+use crate::{Error, backend::Finished, executor::Operation, time::share_the_lock};
+
+/// The jobs for [`Inbox::replay`], which has an example: by default, all that are done or dead.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ReplayFilter {
+    names: Vec<String>,
+    state: Option<JobState>,
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+    contact: Option<PhoneNumber>,
+}
+
+impl ReplayFilter {
+    /// Only events with this name, such as `message.failed`, or of this family, such as `message`.
+    /// Call it again for more names.
+    pub fn name(mut self, name: &str) -> Self {
+        self.names
+            .push(name.trim().trim_end_matches(".*").to_owned());
+        self
+    }
+
+    /// Only jobs in this state. A job that has not finished is never replayed.
+    pub fn state(mut self, state: JobState) -> Self {
+        self.state = Some(state);
+        self
+    }
+
+    /// Only events that were stored at or after this time.
+    pub fn since(mut self, time: Timestamp) -> Self {
+        self.since = Some(time);
+        self
+    }
+
+    /// Only events that were stored before this time.
+    pub fn until(mut self, time: Timestamp) -> Self {
+        self.until = Some(time);
+        self
+    }
+
+    /// Only events of this [contact](Event::contact).
+    pub fn contact(mut self, number: PhoneNumber) -> Self {
+        self.contact = Some(number);
+        self
+    }
+
+    fn matches(&self, entry: &Entry) -> bool {
+        let is_named = |event: &Event| {
+            let family = event.name().split('.').next().unwrap_or_default();
+            let is_it = |name: &String| {
+                name.eq_ignore_ascii_case(event.name()) || name.eq_ignore_ascii_case(family)
+            };
+            self.names.iter().any(is_it)
+        };
+        let contact = || PhoneNumber::from_payload(entry.event().ok()?.contact()?);
+        entry.finished_at().is_some()
+            && entry.body() != ERASED_BODY
+            && self.state.is_none_or(|state| entry.state() == state)
+            && self.since.is_none_or(|since| entry.received_at() >= since)
+            && self.until.is_none_or(|until| entry.received_at() < until)
+            && (self.names.is_empty() || entry.event().is_ok_and(is_named))
+            && (self.contact.is_none() || contact() == self.contact)
+    }
+}
+
+impl Inbox {
+    /// Runs finished jobs again, as after you have fixed a handler, and returns how many.
+    ///
+    /// A worker takes a replay only when no live job is due, and [`Entry::is_replay`] tells the
+    /// handler. Erased rows are left out. For one namespace, use [`in_namespace`](Self::in_namespace).
+    ///
+    /// ```no_run
+    /// use sent_webhook_sqlx::{Inbox, ReplayFilter};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), sent_webhook::BoxError> {
+    /// let inbox = Inbox::open("sqlite:inbox.db").await?;
+    /// let filter = ReplayFilter::default().name("message.failed").since("2026-05-04T08:30Z".parse()?);
+    /// println!("{} match", inbox.replay_dry_run(&filter).await?.len());
+    /// inbox.replay(&filter).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The database failed. The jobs that were already made due stay so.
+    pub async fn replay(&self, filter: &ReplayFilter) -> Result<u64, Error> {
+        // A job that finishes from here on has had the fixed handler.
+        let until = self.executor.run(Operation::READ, |db| db.now()).await?;
+        let mut replayed = 0;
+        for jobs in self.matching(filter).await?.chunk_by(|a, b| a.1 == b.1) {
+            for batch in jobs.chunks(BATCH_SIZE as usize) {
+                let (ids, started) = (
+                    Vec::from_iter(batch.iter().map(|(id, _)| id.0)),
+                    Instant::now(),
+                );
+                replayed += self
+                    .requeue(
+                        &ids,
+                        Some(Finished {
+                            state: batch[0].1,
+                            until,
+                        }),
+                    )
+                    .await?;
+                share_the_lock(started).await;
+            }
+        }
+        Ok(replayed)
+    }
+
+    /// The jobs that [`replay`](Self::replay) would run again, oldest first.
+    ///
+    /// # Errors
+    ///
+    /// The database failed.
+    pub async fn replay_dry_run(&self, filter: &ReplayFilter) -> Result<Vec<JobId>, Error> {
+        Ok(self
+            .matching(filter)
+            .await?
+            .into_iter()
+            .map(|(id, _)| id)
+            .collect())
+    }
+
+    async fn matching(&self, filter: &ReplayFilter) -> Result<Vec<(JobId, JobState)>, Error> {
+        let (mut page, mut found) = (self.scan(&[]).await?, Vec::new());
+        while !page.is_empty() {
+            let matching = page.iter().filter(|entry| filter.matches(entry));
+            found.extend(matching.map(|entry| (entry.id(), entry.state())));
+            page = self.scan(&page).await?;
+        }
+        Ok(found)
+    }
+}

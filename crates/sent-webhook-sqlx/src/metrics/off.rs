@@ -1,0 +1,17 @@
+use std::{convert::Infallible, time::Duration};
+
+use crate::{Inbox, JobOutcome};
+
+pub(crate) fn register_pushes() {}
+
+pub(crate) fn register_jobs() {}
+
+pub(crate) fn measure_push<F>(push: F) -> F {
+    push
+}
+
+pub(crate) fn count_job(_: JobOutcome, _: Option<Duration>) {}
+
+pub(crate) async fn keep_gauges(_: &Inbox) -> Infallible {
+    std::future::pending().await
+}

@@ -1,0 +1,153 @@
+//! Reports what became of an attempt: to the log, the metrics and the user's hook.
+
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
+};
+
+use sent_webhook::{Payload, ledger::PhoneNumber};
+
+use super::Worker;
+use crate::{Entry, backend::Transition, erasure::numbers, metrics};
+
+/// What became of an attempt at a job. [`Worker::on_result`] has an example.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum JobOutcome {
+    /// It succeeded.
+    Done,
+    /// It failed, and will be tried again.
+    Retrying,
+    /// It asked to run later, and used up no attempt.
+    Postponed,
+    /// It failed for the last time.
+    Dead,
+    /// The worker stopped first, and gave the job back.
+    HandedBack,
+    /// Its result was not recorded: the row had become another attempt's or was erased, or the
+    /// database was down for longer than the lease.
+    LeaseLost,
+}
+
+impl JobOutcome {
+    /// `done`, `retrying`, `postponed`, `dead`, `handed_back` or `lease_lost`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Retrying => "retrying",
+            Self::Postponed => "postponed",
+            Self::Dead => "dead",
+            Self::HandedBack => "handed_back",
+            Self::LeaseLost => "lease_lost",
+        }
+    }
+}
+
+/// An attempt that has ended. [`Worker::on_result`] has an example.
+#[non_exhaustive]
+pub struct JobResult<'a> {
+    /// The row, as it was when the attempt began.
+    pub entry: &'a Entry,
+    /// What became of the attempt.
+    pub outcome: JobOutcome,
+    /// How long the handler ran, or `None` if that was in a worker that died.
+    pub duration: Option<Duration>,
+    /// The handler's error, whole. It may quote a phone number or a message.
+    pub error: Option<&'a str>,
+}
+
+impl fmt::Debug for JobResult<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JobResult")
+            .field("entry", self.entry)
+            .field("outcome", &self.outcome)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Worker {
+    /// `recorded` is the change that the database took, if it took one.
+    pub(super) fn report(
+        &self,
+        entry: &Entry,
+        recorded: Option<&Transition>,
+        duration: Option<Duration>,
+    ) {
+        let (outcome, error, delay) = match recorded {
+            None => (JobOutcome::LeaseLost, None, None),
+            Some(Transition::Retry { delay, error }) => {
+                (JobOutcome::Retrying, Some(&**error), Some(delay))
+            }
+            Some(Transition::Postpone { delay, error }) => {
+                (JobOutcome::Postponed, Some(&**error), Some(delay))
+            }
+            Some(Transition::DeadLetter { error }) => (JobOutcome::Dead, Some(&**error), None),
+            Some(Transition::Release) => (JobOutcome::HandedBack, None, None),
+            Some(Transition::Complete | Transition::Renew(_)) => (JobOutcome::Done, None, None),
+        };
+        // As a string, the error is escaped.
+        let (logged, delay) = (
+            error.map(|error| masked(error, entry)),
+            delay.map(tracing::field::debug),
+        );
+        match outcome {
+            JobOutcome::Done => tracing::debug!("completed a job"),
+            JobOutcome::Retrying => tracing::warn!(error = logged, delay, "a job failed"),
+            JobOutcome::Postponed => {
+                tracing::info!(error = logged, delay, "a job asked to run later")
+            }
+            JobOutcome::Dead => tracing::error!(error = logged, "a job is dead"),
+            JobOutcome::HandedBack => tracing::info!("handed back a job that had not finished"),
+            JobOutcome::LeaseLost => tracing::warn!("a job ended after its lease was lost"),
+        }
+        metrics::count_job(outcome, duration);
+        let result = JobResult {
+            entry,
+            outcome,
+            duration,
+            error,
+        };
+        if let Some(hook) = &self.on_result
+            && catch_unwind(AssertUnwindSafe(|| hook(&result))).is_err()
+        {
+            tracing::error!("the worker's `on_result` hook panicked");
+        }
+    }
+}
+
+/// An error as the log shows it: without the event's text, its contact's number, or anything
+/// else that is written as an international number. The row keeps the whole error.
+pub(super) fn masked(error: &str, entry: &Entry) -> String {
+    let event = entry.event().ok();
+    let text = event.and_then(|event| match event.payload() {
+        Payload::Message(message) => message.body.as_deref(),
+        Payload::Inbound(inbound) => inbound.text.as_deref(),
+        Payload::Contact(contact) => contact.text.as_deref(),
+        _ => None,
+    });
+    let mut error = match event {
+        Some(event) => error.replace(event.json(), "[event]"),
+        None => error.to_owned(),
+    };
+    if let Some(text) = text.filter(|text| !text.is_empty()) {
+        for quoted in [
+            format!("{text:?}"),
+            serde_json::Value::from(text).to_string(),
+        ] {
+            error = error.replace(&quoted, "[text]");
+        }
+        // Without its quotes, a letter or two would match all over the error.
+        if text.len() > 2 {
+            error = error.replace(text, "[text]");
+        }
+    }
+    let contact = event.and_then(|event| PhoneNumber::from_payload(event.contact()?));
+    let without_numbers = numbers::replace(&error, "[number]", |place, digits| {
+        error[..place.start].ends_with('+')
+            || contact
+                .as_ref()
+                .is_some_and(|contact| contact.as_str().ends_with(digits))
+    });
+    without_numbers.unwrap_or(error)
+}
