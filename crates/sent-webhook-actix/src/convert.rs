@@ -3,8 +3,9 @@
 use actix_web::{
     HttpResponse,
     http::{StatusCode, header::HeaderMap},
+    web::Bytes,
 };
-use sent_webhook::{Headers, receiver::Reply};
+use sent_webhook::{Headers, Outcome, receiver::Reply};
 
 pub(crate) struct ActixHeaders<'a>(pub(crate) &'a HeaderMap);
 
@@ -26,12 +27,17 @@ pub(crate) fn core_status(status: StatusCode) -> http::StatusCode {
 }
 
 pub(crate) fn response(reply: Reply) -> HttpResponse {
-    let outcome = reply.outcome().clone();
-    let (parts, body) = reply.into_response().into_parts();
+    actix_response(reply.into_response())
+}
+
+pub(crate) fn actix_response(response: http::Response<Bytes>) -> HttpResponse {
+    let (mut parts, body) = response.into_parts();
     let mut response = HttpResponse::build(actix_status(parts.status));
     for line in parts.headers.lines() {
         response.append_header(line);
     }
-    response.extensions_mut().insert(outcome);
+    if let Some(outcome) = parts.extensions.remove::<Outcome>() {
+        response.extensions_mut().insert(outcome);
+    }
     response.body(body)
 }

@@ -1,5 +1,5 @@
 use actix_web::{HttpRequest, Route, web};
-use sent_webhook::receiver::Endpoint;
+use sent_webhook::{receiver::Endpoint, voice::Responder};
 
 use crate::convert::{self, ActixHeaders};
 
@@ -21,6 +21,30 @@ pub fn endpoint(endpoint: impl Into<Endpoint>) -> Route {
         async move {
             let headers = ActixHeaders(request.headers());
             convert::response(endpoint.answer(request.path(), &headers, body).await)
+        }
+    })
+}
+
+/// A `POST` route that serves a voice [`Responder`]. Keep it outside any
+/// [`SentWebhook`](crate::SentWebhook), which would drop a repeated question.
+///
+/// ```
+/// use actix_web::App;
+/// use sent_webhook_actix::{voice::Responder, voice_endpoint};
+///
+/// # fn app(responder: Responder) {
+/// let app = App::new().route("/voice/sent", voice_endpoint(responder.clone()));
+/// # }
+/// ```
+pub fn voice_endpoint(responder: Responder) -> Route {
+    web::post().to(move |request: HttpRequest, body: web::Payload| {
+        let responder = responder.clone();
+        async move {
+            convert::actix_response(
+                responder
+                    .answer(&ActixHeaders(request.headers()), body)
+                    .await,
+            )
         }
     })
 }

@@ -36,7 +36,7 @@ mod middleware;
 pub use sent_webhook::*;
 
 pub use self::{
-    endpoint::endpoint,
+    endpoint::{endpoint, voice_endpoint},
     extract::{SentEvent, SentEventRejection},
     middleware::SentWebhook,
 };

@@ -10,7 +10,7 @@ use actix_web::{
     http::StatusCode,
 };
 use futures_core::future::LocalBoxFuture;
-use sent_webhook::{Receiver, receiver::PathFilter};
+use sent_webhook::{Delivery, Receiver, receiver::PathFilter};
 
 use crate::convert::{self, ActixHeaders};
 
@@ -41,6 +41,13 @@ impl SentWebhook {
         self
     }
 
+    /// Lets each `only_path` match behind a prefix too, such as the name of a gateway's stage.
+    #[must_use]
+    pub fn allow_path_prefix(mut self) -> Self {
+        self.paths = self.paths.allow_prefix();
+        self
+    }
+
     fn must_verify(&self, request: &ServiceRequest) -> bool {
         let routing = request.match_info();
         let (path, rest) = (routing.as_str(), routing.unprocessed());
@@ -50,6 +57,10 @@ impl SentWebhook {
             .take_while(|tail| tail.len() > rest.len())
             .chain([rest]);
         let covered = tails.any(|tail| self.paths.covers(tail));
+        if !covered && !request.extensions().contains::<Delivery>() {
+            self.paths
+                .warn_if_signed(request.path(), &ActixHeaders(request.headers()));
+        }
         let admitted = |delivery| self.receiver.has_admitted(delivery);
         covered && !request.extensions().get().is_some_and(admitted)
     }

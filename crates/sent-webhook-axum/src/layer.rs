@@ -26,6 +26,12 @@ impl SentWebhookLayer {
     pub fn only_path(self, pattern: &str) -> Self {
         Self(self.0.only_path(pattern))
     }
+
+    /// Lets each `only_path` match behind a prefix too, such as the name of a gateway's stage.
+    #[must_use]
+    pub fn allow_path_prefix(self) -> Self {
+        Self(self.0.allow_path_prefix())
+    }
 }
 
 impl<S> Layer<S> for SentWebhookLayer {

@@ -36,6 +36,7 @@ mod layer;
 
 #[doc(no_inline)]
 pub use sent_webhook::*;
+pub use sent_webhook_tower::SentVoice;
 
 pub use self::{
     extract::{SentEvent, SentEventRejection},

@@ -67,6 +67,14 @@ impl SecretSource {
         )
     }
 
+    /// A voice number's secret is never the webhook's.
+    pub(crate) fn or_voice_default(&self) -> Result<Secrets> {
+        match self.named()? {
+            Some(secrets) => Ok(secrets),
+            None => Ok(concealed(Secrets::from_env_var("SENT_DM_VOICE_SECRET")?)),
+        }
+    }
+
     pub(crate) fn optional(&self) -> Result<Option<Secrets>> {
         match self.named()?.map_or_else(Secrets::from_env, Ok) {
             Err(error) if error.kind() == SecretErrorKind::Unset => Ok(None),

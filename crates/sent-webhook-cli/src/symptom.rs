@@ -93,12 +93,16 @@ impl Symptom {
                 "Bodies break off on their way to the receiver.",
                 "Look at the limits and timeouts of its proxy.",
             ],
+            Self::Refused(Overloaded | BodyTooSlow) => [
+                "Bodies over 64 KiB are past the receiver's budget or deadline, which strangers may be using up.",
+                "Limit bodies at its proxy, or raise large_body_budget and large_body_timeout.",
+            ],
             Self::Refused(InvalidJson) => [
                 "Signed bodies are not JSON objects.",
                 "Sent sends JSON in UTF-8, so look at what else signs with this secret.",
             ],
             Self::Refused(StoreUnavailable) => [
-                "The receiver's dedupe store is down, and it is set to refuse then.",
+                "The receiver's inbox is down, or its dedupe store is and it is set to refuse then.",
                 "Bring the store back.",
             ],
             Self::Refused(UnknownTenant) => [

@@ -42,15 +42,19 @@ impl<B: http_body::Body + Send + 'static> Service<Request<B>> for SentEndpoint {
         let (endpoint, (parts, body)) = (self.0.clone(), request.into_parts());
         Box::pin(async move {
             if parts.method != Method::POST {
-                let mut response = Response::default();
-                *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
-                response
-                    .headers_mut()
-                    .insert(ALLOW, HeaderValue::from_static("POST"));
-                return Ok(response);
+                return Ok(only_post());
             }
             let reply = endpoint.answer(parts.uri.path(), &parts.headers, body.into_data_stream());
             Ok(reply.await.into_response().map(Full::new))
         })
     }
+}
+
+pub(crate) fn only_post() -> Response<Full<Bytes>> {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
+    response
+        .headers_mut()
+        .insert(ALLOW, HeaderValue::from_static("POST"));
+    response
 }

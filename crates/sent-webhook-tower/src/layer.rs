@@ -29,6 +29,13 @@ impl SentWebhookLayer {
         self.paths = self.paths.only(pattern);
         self
     }
+
+    /// Lets each `only_path` match behind a prefix too, such as the name of a gateway's stage.
+    #[must_use]
+    pub fn allow_path_prefix(mut self) -> Self {
+        self.paths = self.paths.allow_prefix();
+        self
+    }
 }
 
 impl<S> Layer<S> for SentWebhookLayer {

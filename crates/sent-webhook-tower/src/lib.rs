@@ -34,11 +34,12 @@ mod endpoint;
 mod future;
 mod layer;
 mod service;
+mod voice_service;
 
 #[doc(no_inline)]
 pub use sent_webhook::*;
 
 pub use self::{
     body::Body, endpoint::SentEndpoint, future::ResponseFuture, layer::SentWebhookLayer,
-    service::SentWebhook,
+    service::SentWebhook, voice_service::SentVoice,
 };

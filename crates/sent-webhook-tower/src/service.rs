@@ -37,9 +37,12 @@ where
 
     fn call(&mut self, request: Request<ReqBody>) -> Self::Future {
         let admitted = request.extensions().get();
-        if !self.paths.covers(request.uri().path())
-            || admitted.is_some_and(|delivery| self.receiver.has_admitted(delivery))
-        {
+        let is_covered = self.paths.covers(request.uri().path());
+        if !is_covered && admitted.is_none() {
+            self.paths
+                .warn_if_signed(request.uri().path(), request.headers());
+        }
+        if !is_covered || admitted.is_some_and(|delivery| self.receiver.has_admitted(delivery)) {
             return ResponseFuture::passed(self.inner.call(request.map(Body::streaming)));
         }
 

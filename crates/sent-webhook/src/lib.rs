@@ -29,6 +29,7 @@
 //! | read what happened | [`Event`] and the [`event`] module |
 //! | know what became of a message, and who has opted out | the [`ledger`] module |
 //! | keep duplicates out across processes | the [`dedupe`] module |
+//! | answer a voice callback | the [`voice`] module |
 //! | test a handler | [`Signer`], and the `testing` feature |
 
 #![warn(clippy::unwrap_used, clippy::exhaustive_structs)]
@@ -37,6 +38,7 @@ pub mod dedupe;
 mod delivery;
 pub mod event;
 mod headers;
+mod json;
 pub mod ledger;
 pub mod receiver;
 mod rejection;
@@ -47,6 +49,7 @@ mod signer;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod verifier;
+pub mod voice;
 
 #[cfg(feature = "shutdown")]
 pub use self::shutdown::Shutdown;

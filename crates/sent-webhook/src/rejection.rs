@@ -56,6 +56,9 @@ macro_rules! kinds {
         }
 
         impl RejectionKind {
+            #[cfg(feature = "metrics")]
+            pub(crate) const ALL: &[Self] = &[$(Self::$kind,)*];
+
             /// The `error` field of the answer, such as `signature_mismatch`.
             pub fn code(self) -> &'static str {
                 match self {
@@ -108,4 +111,8 @@ kinds! {
     InvalidJson = BAD_REQUEST "invalid_json",
     /// A handler asked for the event on a route that the layer does not cover.
     LayerMissing = INTERNAL_SERVER_ERROR "layer_missing",
+    /// The body is large, and the budget for large bodies is used up.
+    Overloaded = SERVICE_UNAVAILABLE "overloaded",
+    /// The body is large, and did not arrive in time.
+    BodyTooSlow = SERVICE_UNAVAILABLE "body_too_slow",
 }

@@ -50,7 +50,7 @@ impl Signer {
         Self { version, ..self }
     }
 
-    /// The id that version 1 signs: the nil UUID unless set.
+    /// The id that version 1 signs (default: the nil UUID).
     #[must_use]
     pub fn endpoint_id(self, id: impl Into<String>) -> Self {
         Self {

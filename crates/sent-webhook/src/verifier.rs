@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -8,6 +8,7 @@ use crate::{
     Delivery, Headers, Rejection, RejectionKind, Secret, SecretError, Secrets,
     delivery::{Origin, Proof},
     headers::SignedHeaders,
+    secret,
 };
 
 /// Checks a request's signature and its signing time, for both webhook versions.
@@ -57,7 +58,30 @@ impl Verifier {
         Secrets::from_env().map(Self::new)
     }
 
-    /// How far the signing time may be from now, either way, in whole seconds: 300 unless set.
+    /// A verifier whose secrets follow a file, so that a rotation needs no restart.
+    ///
+    /// A change takes effect within a second, whether the file is renamed over, written in place, or
+    /// behind a link that is swapped. If it goes missing, or is empty or half-written, the last good
+    /// secrets stay in use and a warning is logged. The thread that polls ends with the last clone.
+    ///
+    /// ```no_run
+    /// use sent_webhook::{Receiver, Verifier};
+    ///
+    /// let receiver = Receiver::new(Verifier::follow_file("/run/secrets/sent-webhook")?);
+    /// # Ok::<(), sent_webhook::SecretError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`Secrets::from_file`]: at the start, there are no good secrets to keep.
+    pub fn follow_file(path: impl Into<PathBuf>) -> Result<Self, SecretError> {
+        let path = path.into();
+        let verifier = Self::new(Secrets::from_file(&path)?);
+        secret::follow(path, &verifier.secrets)?;
+        Ok(verifier)
+    }
+
+    /// How far the signing time may be from now, either way, in whole seconds (default: 300).
     #[must_use]
     pub fn tolerance(self, tolerance: Duration) -> Self {
         Self { tolerance, ..self }
@@ -94,20 +118,13 @@ impl Verifier {
         Ok(Delivery::new(proof, &headers, body, Origin::default()))
     }
 
-    #[inline]
     pub(crate) fn check(&self, headers: &SignedHeaders, body: &[u8]) -> Result<Proof, Rejection> {
         let secrets = self.secrets.load();
         let matched = secrets.iter().enumerate().find(|(_, secret)| {
             let expected = secret.sign(headers.id, headers.timestamp, body);
             headers.signatures.contains(&expected)
         });
-        let Some((secret_index, secret)) = matched else {
-            return Err(Rejection::new(
-                RejectionKind::SignatureMismatch,
-                "No signature matches: the secret is wrong, or the body changed before it was \
-                 verified.",
-            ));
-        };
+        let (secret_index, secret) = matched.ok_or_else(signature_mismatch)?;
         // After the signature, so that a refusal for the time vouches for the secret and body.
         Ok(Proof {
             signed_at: self.check_time(headers.unix_seconds)?,
@@ -142,6 +159,13 @@ impl Verifier {
         };
         Err(Rejection::new(kind, message))
     }
+}
+
+pub(crate) fn signature_mismatch() -> Rejection {
+    Rejection::new(
+        RejectionKind::SignatureMismatch,
+        "No signature matches: the secret is wrong, or the body changed before it was verified.",
+    )
 }
 
 impl From<Secret> for Verifier {

@@ -25,7 +25,7 @@ async fn each_request_leaves_one_event_with_its_outcome_and_nothing_private() {
     drop(receiver.admit("/", &HeaderMap::new(), body.clone()).await);
     Sample::new("contact.opt_out")
         .unwrap()
-        .with("from", 12_025_550_143_i64)
+        .with("to", 12_025_550_143_i64)
         .event();
 
     let log = fs::read_to_string(file.path()).unwrap();
@@ -35,7 +35,7 @@ async fn each_request_leaves_one_event_with_its_outcome_and_nothing_private() {
         r#"outcome="handled" status=200 event="message.received" event_id="evt_1""#,
         r#"outcome="duplicate""#,
         r#"outcome="missing_header" status=401"#,
-        r#"unexpected type field="from""#,
+        r#"unexpected type field="to""#,
     ];
     assert_eq!(log.lines().count(), expected.len(), "{log}");
     for (line, expected) in log.lines().zip(expected) {

@@ -4,6 +4,8 @@
 //! SENT_DM_WEBHOOK_SECRET=whsec_... DATABASE_URL=sqlite:inbox.db cargo run -p example-app
 //! ```
 
+mod operations;
+
 use std::{
     env,
     io::{self, Write},
@@ -19,6 +21,7 @@ async fn main() -> Result<(), BoxError> {
     // With internal errors on, a log that cannot be written would panic the request.
     let log = tracing_subscriber::fmt().log_internal_errors(false);
     log.with_writer(io::stderr).init();
+    let metrics = operations::install_recorder()?;
     let receiver = Receiver::from_env()?;
     let url = env::var("DATABASE_URL").unwrap_or_else(|_| "sqlite:inbox.db".to_owned());
     let inbox = Inbox::connect(&url).await?;
@@ -28,7 +31,9 @@ async fn main() -> Result<(), BoxError> {
         .on_inbound(answer)
         .fallback(note);
     let worker = inbox.worker_with(handlers).ordered_by_contact();
-    let app = Router::new().route_service("/webhooks/sent", inbox.endpoint(receiver));
+    let app = Router::new()
+        .route_service("/webhooks/sent", inbox.endpoint(receiver))
+        .merge(operations::routes(inbox.clone(), metrics));
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;

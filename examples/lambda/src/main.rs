@@ -1,7 +1,7 @@
 //! A Sent webhook on AWS Lambda, behind API Gateway or a function URL.
 //!
 //! Each instance of a function has its own memory, and loses it when it is recycled. So in
-//! production, give the receiver a PostgreSQL store from `sent-webhook-sqlx`.
+//! production, give the receiver a store from `sent-webhook-sqlx` or `sent-webhook-redis`.
 
 use std::convert::Infallible;
 
@@ -18,8 +18,15 @@ async fn main() -> Result<(), Error> {
         .with_ansi(false)
         .without_time()
         .init();
-    let layer = SentWebhookLayer::new(Receiver::from_env()?);
+    let layer = layer(Receiver::from_env()?);
     lambda_http::run(ServiceBuilder::new().layer(layer).service_fn(handle)).await
+}
+
+/// A named stage puts its name before the path, as in `/live/webhooks/sent`.
+fn layer(receiver: Receiver) -> SentWebhookLayer {
+    SentWebhookLayer::new(receiver)
+        .only_path("/webhooks/sent")
+        .allow_path_prefix()
 }
 
 async fn handle<B>(request: Request<B>) -> Result<Response<String>, Infallible> {
@@ -27,7 +34,9 @@ async fn handle<B>(request: Request<B>) -> Result<Response<String>, Infallible> 
     match request.extensions().get().map(Delivery::event) {
         // Finish the work here: Lambda freezes the process once it has answered.
         Some(Ok(event)) => println!("received {:?}", event.name()),
-        _ => *response.status_mut() = StatusCode::BAD_REQUEST,
+        Some(Err(_)) => *response.status_mut() = StatusCode::BAD_REQUEST,
+        // Any other path passes the layer unverified, and has no delivery.
+        None => *response.status_mut() = StatusCode::NOT_FOUND,
     }
     Ok(response)
 }
@@ -57,7 +66,7 @@ mod tests {
     #[tokio::test]
     async fn gateway_events_verify_in_base64_or_not() -> Result<(), Error> {
         let secret = Secret::generate()?;
-        let layer = SentWebhookLayer::new(Receiver::new(secret.clone()));
+        let layer = layer(Receiver::new(secret.clone()));
         let service = ServiceBuilder::new().layer(layer).service_fn(handle);
 
         for (mut event, encoded) in gateways()

@@ -6,12 +6,10 @@
 //!
 //! The file holds one secret a line, the newest first, as `sent-webhook endpoints rotate` writes it.
 
-use std::{env, io, path::PathBuf, thread, time::Duration};
+use std::{env, io};
 
 use axum::{Router, routing::post};
-use sent_webhook_axum::{
-    BoxError, Receiver, Secrets, SentEvent, SentWebhookLayer, Shutdown, Verifier,
-};
+use sent_webhook_axum::{BoxError, Receiver, SentEvent, SentWebhookLayer, Shutdown, Verifier};
 use tokio::net::TcpListener;
 
 #[tokio::main]
@@ -19,13 +17,9 @@ async fn main() -> Result<(), BoxError> {
     // With internal errors on, a log that cannot be written would panic the request.
     let log = tracing_subscriber::fmt().log_internal_errors(false);
     log.with_writer(io::stderr).init();
-    let path = PathBuf::from(env::var_os("SECRET_FILE").unwrap_or("webhook.secret".into()));
-    // At start-up there are no good secrets to keep, so a bad file is an error.
-    let verifier = Verifier::new(Secrets::from_file(&path)?);
-
-    let layer = SentWebhookLayer::new(Receiver::new(verifier.clone()));
+    let path = env::var_os("SECRET_FILE").unwrap_or("webhook.secret".into());
+    let layer = SentWebhookLayer::new(Receiver::new(Verifier::follow_file(path)?));
     let router = Router::new().route("/webhooks/sent", post(on_event).route_layer(layer));
-    thread::spawn(move || follow(path, verifier));
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;
@@ -36,27 +30,6 @@ async fn main() -> Result<(), BoxError> {
     );
     let server = axum::serve(listener, router).with_graceful_shutdown(shutdown.requested());
     Ok(shutdown.serve(server).await?)
-}
-
-/// Polls, since a file watcher misses the link that Kubernetes swaps to update a secret.
-fn follow(path: PathBuf, verifier: Verifier) {
-    let mut reported = String::new();
-    loop {
-        let read = Secrets::from_file(&path);
-        // Debug output holds fingerprints, and none of a secret.
-        let state = format!("{read:?}");
-        if state != reported {
-            match read {
-                Ok(secrets) => {
-                    verifier.set_secrets(secrets.clone());
-                    tracing::info!(?secrets, "using the file's secrets");
-                }
-                Err(error) => tracing::warn!(%error, "keeping the last good secrets"),
-            }
-            reported = state;
-        }
-        thread::sleep(Duration::from_secs(1));
-    }
 }
 
 async fn on_event(event: SentEvent) {

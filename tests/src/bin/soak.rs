@@ -122,7 +122,7 @@ impl Soak {
                     "freeze"
                 }
                 (10..19, Some(relay)) => {
-                    let statements = ["INSERT INTO sent_webhook_inbox", "WITH due AS"];
+                    let statements = ["INSERT INTO sent_webhook_inbox", "WITH live AS"];
                     let faults = [Fault::StallRequest, Fault::StallAnswer, Fault::CutAnswer];
                     relay.plan(statements[rng.usize(..2)], faults[rng.usize(..3)]);
                     "stalled or cut connection"
@@ -216,7 +216,13 @@ async fn main() -> Result<ExitCode, BoxError> {
         }
         Ok::<_, BoxError>(())
     };
-    tokio::try_join!(async { Ok(senders.await) }, chaos)?;
+    tokio::try_join!(
+        async {
+            senders.await;
+            Ok(())
+        },
+        chaos
+    )?;
 
     // The log holds only this run's ids, so as many distinct ones as events is all of them.
     let effects = database.count("event_log").await;

@@ -56,7 +56,8 @@ async fn the_applications_own_file_is_watched_too() {
     let inbox = Inbox::from_pool(pool.unwrap()).await.unwrap();
     fs::remove_file(path(&database)).unwrap();
     let error = inbox.push(&sample().delivery()).await.unwrap_err();
-    assert!(error.to_string().contains("was deleted"), "{error}");
+    // The pool may have made a new file by now, and it is then reported as replaced.
+    assert!(error.to_string().contains("while it was open"), "{error}");
 
     let pool = sqlx::sqlite::SqlitePoolOptions::new().max_connections(1);
     let in_memory = Inbox::from_pool(pool.connect("sqlite::memory:").await.unwrap()).await;

@@ -32,7 +32,7 @@ sent_webhook_tests::on_postgres! {
 }
 
 const INSERT: &str = "INSERT INTO sent_webhook_inbox";
-const CLAIM: &str = "WITH due AS";
+const CLAIM: &str = "WITH live AS";
 const APPLY: &str = "array_position";
 const FAULTS: [Fault; 3] = [Fault::StallRequest, Fault::StallAnswer, Fault::CutAnswer];
 
@@ -141,7 +141,10 @@ async fn jobs_whose_commits_hang_hold_up_nothing_else(database: Database) {
             match i64::from(job.id()) {
                 ..=10 => commit_effect(pool, job).await,
                 // Long enough to need renewals, which share a statement with the locked rows.
-                _ => Ok(tokio::time::sleep(Duration::from_secs(4)).await),
+                _ => {
+                    tokio::time::sleep(Duration::from_secs(4)).await;
+                    Ok(())
+                }
             }
         }
     });

@@ -6,6 +6,7 @@
 
 mod log;
 mod transport;
+mod voice;
 mod webhook;
 
 use std::{collections::HashSet, ops::ControlFlow};
@@ -241,7 +242,11 @@ impl Api {
 
 /// Takes the secret out of an answer, and keeps it out of all later output.
 pub(crate) fn signing_secret(data: &Value) -> Option<String> {
-    let secret = data["signing_secret"]
+    secret_in(data, "signing_secret")
+}
+
+fn secret_in(data: &Value, field: &str) -> Option<String> {
+    let secret = data[field]
         .as_str()
         .map(str::trim)
         .filter(|text| !text.is_empty())?;

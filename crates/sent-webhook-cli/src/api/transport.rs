@@ -16,6 +16,9 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(130);
 const UNCLEAR: &str = "the call may have taken effect: see `sent-webhook endpoints list`";
+const UNCLEAR_VOICE: &str = "the call may have taken effect: see `sent-webhook voice show`";
+const UNCLEAR_VOICE_SECRET: &str = "the call may have taken effect, so the number may have a secret \
+    that was never shown, and its calls then fail: run `sent-webhook voice rotate` to get one that you have";
 const UNCLEAR_SECRET: &str = "the call may have taken effect, so a secret may have been made that \
     was never shown: rotate again to get one that you have. After a create, first look for the \
     webhook in `sent-webhook endpoints list`";
@@ -147,7 +150,10 @@ impl Api {
                 _ => break error,
             }
         };
+        let is_voice = path.starts_with(super::voice::PATH);
         Err(match effect {
+            Effect::Changes if is_uncertain && is_voice => error.context(UNCLEAR_VOICE),
+            Effect::MakesSecret if is_uncertain && is_voice => error.context(UNCLEAR_VOICE_SECRET),
             Effect::Changes if is_uncertain => error.context(UNCLEAR),
             Effect::MakesSecret if is_uncertain => error.context(UNCLEAR_SECRET),
             _ => error,

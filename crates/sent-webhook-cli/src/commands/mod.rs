@@ -11,6 +11,7 @@ mod secret;
 mod sign;
 mod trigger;
 mod verify;
+mod voice;
 
 use anyhow::Result;
 use clap::CommandFactory;
@@ -35,6 +36,7 @@ pub(crate) enum Command {
     Doctor(doctor::Args),
     Reconcile(reconcile::Args),
     Backfill(backfill::Args),
+    Voice(voice::Args),
     /// Print a completion script for a shell
     #[command(after_help = "\
 Example:
@@ -60,6 +62,7 @@ impl Command {
             Self::Endpoints(args) => args.run(format).await,
             Self::Doctor(args) => args.run(format).await,
             Self::Backfill(args) => args.run(format).await,
+            Self::Voice(args) => args.run(format).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "sent-webhook", &mut script);

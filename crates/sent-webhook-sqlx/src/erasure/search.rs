@@ -37,6 +37,7 @@ pub(super) fn id_keys(event: &Event) -> impl Iterator<Item = KeyBytes> {
         Payload::Inbound(inbound) => (inbound.message_id.as_ref(), None),
         Payload::Contact(contact) => (contact.message_id.as_ref(), contact.contact_id.as_ref()),
         Payload::Link(link) => (link.message_id.as_ref(), None),
+        Payload::Agent(agent) => (None, agent.contact_id.as_ref()),
         _ => (None, None),
     };
     let is_filled = |id: &&String| !id.is_empty();

@@ -1,6 +1,6 @@
 use sent_webhook::{
     Event, Payload,
-    event::{Call, ChannelChange, Contact, Inbound, Link, Message, Template},
+    event::{Agent, Call, ChannelChange, Contact, Inbound, Link, Message, Template},
 };
 
 /// What a handler can take as its first argument: a typed payload, or the whole [`Event`].
@@ -42,4 +42,5 @@ payloads! {
     Channel(ChannelChange),
     Link(Link),
     Call(Call),
+    Agent(Agent),
 }

@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 
 use sent_webhook::{
     BoxError, Event,
-    event::{Call, ChannelChange, Contact, Inbound, Link, Message, Template},
+    event::{Agent, Call, ChannelChange, Contact, Inbound, Link, Message, Template},
 };
 
 pub use self::argument::FromEvent;
@@ -131,6 +131,8 @@ macro_rules! methods {
             on_link(Link, Route::Typed("link"))
             /// Handles call events.
             on_call(Call, Route::Typed("call"))
+            /// Handles the events of Sent Agents.
+            on_agent(Agent, Route::Typed("agent"))
             /// Handles events that are [incomplete](Event::is_incomplete), such as a reply with no
             /// number.
             on_incomplete(Event, Route::Incomplete)

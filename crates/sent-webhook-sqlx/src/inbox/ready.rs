@@ -62,8 +62,14 @@ impl Inbox {
     ///
     /// The database is unreachable, read-only or locked, the role may not insert, or too many
     /// pushes are waiting. A fault that only a real row meets, such as a full disk, is reported
-    /// for 5 seconds after a push has failed on it.
+    /// for 5 seconds after a push has failed on it. The cause is logged.
     pub async fn ready(&self) -> Result<(), Error> {
+        self.probe()
+            .await
+            .inspect_err(|error| tracing::warn!(%error, "the inbox is not ready"))
+    }
+
+    async fn probe(&self) -> Result<(), Error> {
         self.writer.check_room()?;
         self.health.check()?;
         let limit = self.push_timeout / 2;

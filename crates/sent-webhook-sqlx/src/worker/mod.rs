@@ -106,7 +106,8 @@ impl Worker {
     /// This holds across processes, if all of the namespace's workers ask for it. A job that waits
     /// for a retry holds back its contact's later jobs, and a dead one does not. An event that
     /// arrives late runs late, a replay goes after the live jobs, and an event
-    /// with no contact is not ordered.
+    /// with no contact is not ordered. Agent events run by their `sequence`, after the contact's
+    /// other jobs.
     ///
     /// The first such worker creates three tables. If its role may not, its error has the SQL to run.
     pub fn ordered_by_contact(mut self) -> Self {
@@ -148,48 +149,48 @@ impl Worker {
         }
     }
 
-    /// How many jobs run at once: 4 unless set, and at least 1. If each holds a connection, keep
+    /// How many jobs run at once (default: 4, minimum: 1). If each holds a connection, keep
     /// it under the pool's size, which is 10 for [`Inbox::connect`].
     pub fn concurrency(mut self, jobs: usize) -> Self {
         self.concurrency = jobs.max(1);
         self
     }
 
-    /// How many attempts a job gets before it is dead: 12 unless set, and at least 1. An attempt
+    /// How many attempts a job gets before it is dead (default: 12, minimum: 1). An attempt
     /// counts from its start, so one that a crash cuts short counts too.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.max_attempts = attempts.max(1);
         self
     }
 
-    /// The wait after a first failure, which doubles up to `longest`: 5 seconds and an hour unless
-    /// set. Each wait is cut by up to half, at random.
+    /// The wait after a first failure, which doubles up to `longest` (default: 5 s and
+    /// 1 hour). Each wait is cut by up to half, at random.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         (self.first_delay, self.longest_delay) = (first, longest.min(CENTURY));
         self
     }
 
-    /// How long the jobs of a worker that has died stay claimed: 30 seconds unless set, and at
-    /// least 30 milliseconds. A live worker renews its leases, so a job may take longer.
+    /// How long the jobs of a worker that has died stay claimed (default: 30 s, minimum:
+    /// 30 ms). A live worker renews its leases, so a job may take longer.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.lease = lease.clamp(Duration::from_millis(30), CENTURY);
         self
     }
 
-    /// How long an attempt may take before it is cancelled and fails: 15 minutes unless set.
+    /// How long an attempt may take before it is cancelled and fails (default: 15 minutes).
     pub fn job_timeout(mut self, timeout: Duration) -> Self {
         self.job_timeout = timeout.min(CENTURY);
         self
     }
 
-    /// How often an idle worker looks for jobs: every second unless set. A push to the same
+    /// How often an idle worker looks for jobs (default: every second). A push to the same
     /// [`Inbox`], or a clone, wakes it at once.
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.poll_interval = interval.min(CENTURY);
         self
     }
 
-    /// How long done rows are kept, and so how long a copy is recognised: 7 days unless set.
+    /// How long done rows are kept, and so how long a copy is recognised (default: 7 days).
     /// Less than twice the verifier's tolerance lets a replay in.
     pub fn retention(mut self, retention: Duration) -> Self {
         self.retention = retention;

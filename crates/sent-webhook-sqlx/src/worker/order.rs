@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use sent_webhook::{Event, dedupe::Key, ledger::PhoneNumber};
+use sent_webhook::{Event, Payload, dedupe::Key, ledger::PhoneNumber};
 
 use crate::{
     Error, JobState,
@@ -45,18 +45,31 @@ pub(super) async fn claim(
 fn place((id, is_replay, state, received_at, namespace, body): UnplacedRow) -> Option<Place> {
     let namespace = String::from_utf8_lossy(&namespace?).into_owned();
     let event = Event::from_slice(&body?).ok();
-    let contact = match event.as_ref().and_then(Event::contact) {
+    let agent = event.as_ref().and_then(|event| match event.payload() {
+        Payload::Agent(agent) => Some(agent),
+        _ => None,
+    });
+    let conversation =
+        agent.and_then(|agent| agent.instance_id.as_deref().or(agent.agent_id.as_deref()));
+    let contact = match event.as_ref().and_then(Event::contact).or(conversation) {
         Some(number) => contact_key(&namespace, number),
         None => *Key::of_event_id("order", &id.to_string()).as_bytes(),
     };
-    let time = event.and_then(|event| event.occurred_at());
-    let nanoseconds = time.unwrap_or(timestamp(received_at?)).as_nanosecond();
+    let time = event
+        .as_ref()
+        .and_then(Event::occurred_at)
+        .unwrap_or(timestamp(received_at?));
+    // A sequence cannot be compared with a time, so such events follow the contact's others.
+    let (class, rank) = match agent.and_then(|agent| agent.sequence) {
+        Some(sequence) => (1, sequence.into()),
+        None => (0, time.as_nanosecond()),
+    };
     // With the sign bit flipped, big-endian bytes sort as the numbers do.
-    let time = (nanoseconds ^ i128::MIN).to_be_bytes();
+    let rank = (rank ^ i128::MIN).to_be_bytes();
     Some(Place {
         id,
         contact,
-        position: [&[u8::from(is_replay)][..], &time, &id.to_be_bytes()].concat(),
+        position: [&[u8::from(is_replay), class][..], &rank, &id.to_be_bytes()].concat(),
         is_running: state? == JobState::Running.as_str(),
         namespace,
     })

@@ -1,6 +1,6 @@
-use std::{collections::VecDeque, hash::BuildHasher, iter};
+use std::{collections::VecDeque, hash::BuildHasher};
 
-use hashbrown::DefaultHashBuilder;
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::{Key, Keys};
 
@@ -11,114 +11,126 @@ pub(super) type Tick = u64;
 type Serial = u32;
 
 /// Completed keys, oldest first, in bounded memory.
-///
-/// Each pair is held once, in a queue, and linked to the previous entry whose key has the same
-/// hash. A chain ends where it points outside the queue, so dropping the oldest entry touches no
-/// table. Against a hash table with deletions, that saves most of the cache misses.
 pub(super) struct Completed {
-    entries: VecDeque<Entry>,
-    first_serial: Serial,
-    /// The newest entry of each chain: by event key, and by signed key. The length is a power of two.
-    heads: [Vec<Serial>; 2],
+    queue: Queue,
+    /// The newest entry for each key: by event key, and by signed key. The tables hold only serial
+    /// numbers, so each key is in memory once.
+    indexes: [HashTable<Serial>; 2],
     hasher: DefaultHashBuilder,
     capacity: usize,
 }
 
+#[derive(Default)]
+struct Queue {
+    entries: VecDeque<Entry>,
+    first_serial: Serial,
+}
+
 struct Entry {
     keys: [Key; 2],
-    previous: [Serial; 2],
     expires: Tick,
+}
+
+impl Queue {
+    fn position(&self, serial: Serial) -> usize {
+        serial.wrapping_sub(self.first_serial) as usize
+    }
+
+    fn key(&self, serial: Serial, side: usize) -> Key {
+        self.entries[self.position(serial)].keys[side]
+    }
 }
 
 impl Completed {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
-            entries: VecDeque::new(),
-            first_serial: 0,
-            heads: [vec![0], vec![0]],
+            queue: Queue::default(),
+            indexes: Default::default(),
             hasher: DefaultHashBuilder::default(),
             capacity: capacity.clamp(1, Serial::MAX as usize),
         }
     }
 
-    fn slot(&self, key: Key) -> usize {
-        self.hasher.hash_one(key) as usize & (self.heads[0].len() - 1)
-    }
-
-    fn head(&self, side: usize, key: Key) -> Serial {
-        self.heads[side][self.slot(key)]
-    }
-
-    /// The index of a live entry that has `key` on this side.
+    /// The position of the entry that has `key` on this side, unless it has expired.
     fn find(&self, side: usize, key: Key, now: Tick) -> Option<usize> {
-        self.follow(self.head(side, key), side, key, now)
-    }
-
-    fn follow(&self, head: Serial, side: usize, key: Key, now: Tick) -> Option<usize> {
-        // Each link must lead backwards, so that one which has wrapped cannot make a loop.
-        let before = |serial: Serial, limit| {
-            Some(serial.wrapping_sub(self.first_serial) as usize).filter(|&index| index < limit)
-        };
-        let newest = before(head, self.entries.len());
-        iter::successors(newest, |&index| {
-            before(self.entries[index].previous[side], index)
-        })
-        .find(|&index| {
-            let entry = &self.entries[index];
-            entry.keys[side] == key && now < entry.expires
-        })
+        let has_key = |&serial: &Serial| self.queue.key(serial, side) == key;
+        let position = self
+            .queue
+            .position(*self.indexes[side].find(self.hasher.hash_one(key), has_key)?);
+        (now < self.queue.entries[position].expires).then_some(position)
     }
 
     pub(super) fn contains(&self, keys: Keys, now: Tick) -> bool {
-        // Both heads first, so that their cache misses overlap.
-        let keys = keys.both();
-        let heads = [self.head(0, keys[0]), self.head(1, keys[1])];
-        (0..2).any(|side| self.follow(heads[side], side, keys[side], now).is_some())
+        (0..2).any(|side| self.find(side, keys.both()[side], now).is_some())
     }
 
     pub(super) fn insert(&mut self, keys: Keys, now: Tick, expires: Tick) {
         // Two at most, which outpaces inserts and never holds the lock for long.
         for _ in 0..2 {
-            let expired = self
-                .entries
-                .front()
-                .is_some_and(|entry| entry.expires <= now);
-            if expired || self.entries.len() == self.capacity {
-                self.entries.pop_front();
-                self.first_serial = self.first_serial.wrapping_add(1);
+            let entries = &self.queue.entries;
+            if entries.len() == self.capacity
+                || entries.front().is_some_and(|entry| entry.expires <= now)
+            {
+                self.remove_oldest();
             }
         }
-        if self.entries.len() == self.entries.capacity() {
+        if self.queue.entries.len() == self.queue.entries.capacity() {
             self.grow();
         }
-        self.entries.push_back(Entry {
+        let Self {
+            queue,
+            indexes,
+            hasher,
+            ..
+        } = self;
+        let serial = queue
+            .first_serial
+            .wrapping_add(queue.entries.len() as Serial);
+        queue.entries.push_back(Entry {
             keys: keys.both(),
-            previous: [0; 2],
             expires,
         });
-        self.link(self.entries.len() - 1);
+        for (side, (index, key)) in indexes.iter_mut().zip(keys.both()).enumerate() {
+            let key_of = |&serial: &Serial| queue.key(serial, side);
+            index
+                .entry(
+                    hasher.hash_one(key),
+                    |other| key_of(other) == key,
+                    |other| hasher.hash_one(key_of(other)),
+                )
+                .insert(serial);
+        }
     }
 
-    fn link(&mut self, index: usize) {
-        let serial = self.first_serial.wrapping_add(index as Serial);
-        for side in 0..2 {
-            let slot = self.slot(self.entries[index].keys[side]);
-            self.entries[index].previous[side] =
-                std::mem::replace(&mut self.heads[side][slot], serial);
+    fn remove_oldest(&mut self) {
+        let (Some(oldest), serial) = (self.queue.entries.pop_front(), self.queue.first_serial)
+        else {
+            return;
+        };
+        self.queue.first_serial = serial.wrapping_add(1);
+        for (index, key) in self.indexes.iter_mut().zip(oldest.keys) {
+            if let Ok(entry) = index.find_entry(self.hasher.hash_one(key), |&other| other == serial)
+            {
+                entry.remove();
+            }
         }
     }
 
     /// Doubles, as `VecDeque` would, but never past the capacity.
-    #[cold]
     fn grow(&mut self) {
-        let len = self.entries.len();
-        self.entries
-            .reserve_exact(len.max(1).min(self.capacity - len));
-        let slots = (3 * self.entries.capacity()).next_power_of_two();
-        for heads in &mut self.heads {
-            *heads = vec![self.first_serial.wrapping_sub(1); slots];
+        let Self {
+            queue,
+            indexes,
+            hasher,
+            capacity,
+        } = self;
+        let len = queue.entries.len();
+        queue.entries.reserve_exact(len.max(1).min(*capacity - len));
+        // A table that is at most half full clears its deleted slots in place, and never grows.
+        for (side, index) in indexes.iter_mut().enumerate() {
+            let room = 2 * queue.entries.capacity() - index.len();
+            index.reserve(room, |&serial| hasher.hash_one(queue.key(serial, side)));
         }
-        (0..len).for_each(|index| self.link(index));
     }
 
     /// The entries stay in the queue, as expired, until their turn to go.
@@ -126,9 +138,9 @@ impl Completed {
         let Some(found) = self.find(0, key, now).or_else(|| self.find(1, key, now)) else {
             return false;
         };
-        for (side, key) in self.entries[found].keys.into_iter().enumerate() {
-            while let Some(index) = self.find(side, key, now) {
-                self.entries[index].expires = 0;
+        for (side, key) in self.queue.entries[found].keys.into_iter().enumerate() {
+            if let Some(position) = self.find(side, key, now) {
+                self.queue.entries[position].expires = 0;
             }
         }
         true
@@ -146,7 +158,7 @@ mod tests {
     #[test]
     fn serial_numbers_wrap() {
         let mut completed = Completed::new(3);
-        completed.first_serial = u32::MAX - 4;
+        completed.queue.first_serial = u32::MAX - 4;
         for n in 0..10 {
             completed.insert(keys(n), 0, 1);
         }
@@ -155,11 +167,11 @@ mod tests {
     }
 
     #[test]
-    fn the_queue_stops_at_its_capacity_and_its_chains_stay_short() {
+    fn the_queue_stops_at_its_capacity() {
         let mut completed = Completed::new(100);
         (0..150).for_each(|n| completed.insert(keys(n), 0, 1));
-        assert_eq!(completed.entries.capacity(), 100);
-        assert_eq!(completed.heads.each_ref().map(Vec::len), [512; 2]);
+        assert_eq!(completed.queue.entries.capacity(), 100);
+        assert_eq!(completed.indexes.each_ref().map(HashTable::len), [100; 2]);
     }
 
     #[test]
@@ -173,7 +185,7 @@ mod tests {
         assert!(!completed.forget(keys(0).event(), 5));
         completed.insert(keys(4), 5, 9);
         completed.insert(keys(5), 5, 9);
-        assert_eq!(completed.entries.len(), 2);
+        assert_eq!(completed.queue.entries.len(), 2);
     }
 
     #[test]

@@ -30,10 +30,7 @@ mod erased;
 mod key;
 mod memory;
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    time::Duration,
-};
+use std::time::Duration;
 
 pub(crate) use self::erased::ErasedStore;
 pub use self::{
@@ -87,7 +84,7 @@ impl Claim {
     pub fn new(keys: Keys, lease: Duration, retention: Duration) -> Self {
         Self {
             keys,
-            token: unique(),
+            token: rand::random(),
             lease: lease.min(CENTURY),
             retention: retention.min(CENTURY),
         }
@@ -112,11 +109,6 @@ impl Claim {
     pub fn retention(&self) -> Duration {
         self.retention
     }
-}
-
-/// Each `RandomState` has its own key, seeded by the operating system.
-pub(crate) fn unique() -> u64 {
-    RandomState::new().hash_one(())
 }
 
 /// A store's answer to a [`Claim`]. The [module](self) has an example.

@@ -1,74 +1,67 @@
-//! Reads every form of envelope, and its payload's fields, in one pass.
+//! Reads every form of envelope, and decides the event's name.
+
+use std::borrow::Cow;
 
 use jiff::Timestamp;
 
-use super::{
-    fields::{Field, Fields},
-    members::{Cursor, Json},
-};
+use super::{Payload, family::Body};
+use crate::json::Object;
 
-#[derive(Default)]
-pub(super) struct Envelope<'a> {
-    field: Option<Json<'a>>,
-    event: Option<Json<'a>>,
-    sub_type: Option<Json<'a>>,
-    callback_type: Option<Json<'a>>,
-    timestamp: Option<Json<'a>>,
-    request_id: Option<Json<'a>>,
-    fields: Fields<'a>,
+pub(super) struct Envelope {
+    pub(super) name: String,
+    pub(super) timestamp: Option<Timestamp>,
+    pub(super) request_id: Option<String>,
+    /// `None` if the family is known, and its required field is missing.
+    pub(super) payload: Option<Payload>,
 }
 
-impl<'a> Envelope<'a> {
-    /// Gives `None` if `json` is anything but one object.
-    pub(super) fn read(&mut self, json: &'a str) -> Option<()> {
-        let (mut cursor, mut has_payload, mut has_value) = (Cursor::new(json), false, false);
-        cursor.object(|key, cursor| {
-            let slot = match key {
-                "field" => &mut self.field,
-                "event" => &mut self.event,
-                "sub_type" => &mut self.sub_type,
-                "type" => &mut self.callback_type,
-                "timestamp" => &mut self.timestamp,
-                "request_id" => &mut self.request_id,
-                // An object under `payload` wins over one under `value`, whichever comes first.
-                "payload" | "value" if !has_payload && cursor.peek()? == b'{' => {
-                    if has_value {
-                        self.fields = Fields::default();
-                    }
-                    (has_payload, has_value) = (key == "payload", key == "value");
-                    return self.fields.read(cursor);
-                }
-                _ => &mut None,
-            };
-            *slot = Some(cursor.value()?);
-            Some(())
-        })?;
-        cursor.peek().is_none().then_some(())
-    }
+impl Envelope {
+    pub(super) fn read(object: &Object) -> Self {
+        let word = |name| object.field(name).text().filter(|word| !word.is_empty());
+        // `sub_type` is an older form, and `type` is a voice callback's.
+        let given = ["event", "sub_type", "type"].into_iter().find_map(word);
+        let (prefix, action) = match given.as_deref().map(|name| (name, name.split_once('.'))) {
+            Some((_, Some((prefix, action)))) => (Some(prefix), Some(action)),
+            Some((bare, None)) => (None, Some(bare)),
+            None => (None, None),
+        };
+        let timestamp = object.field("timestamp").get();
+        let fields = object
+            .objects("payload")
+            .next()
+            .or_else(|| object.objects("value").next_back());
+        let body = Body {
+            fields: fields.unwrap_or_default(),
+            action,
+            emitted_at: timestamp,
+        };
 
-    pub(super) fn family(&self) -> Field<'a> {
-        Field::new("field", self.field)
-    }
+        let stated = word("field");
+        let (family, payload) = match stated
+            .as_deref()
+            .or(prefix)
+            .map(|family| Payload::read(family, &body))
+        {
+            Some((family, payload)) => (Some(family), payload),
+            None => (None, Some(Payload::Unknown)),
+        };
+        // A voice callback is no call event, though its type starts with `call.`.
+        let is_callback = stated.is_none() && object.field("type").is_present();
+        let payload = payload.or(is_callback.then_some(Payload::Unknown));
 
-    /// The places where a name may be, best first. `type` is a voice callback's.
-    pub(super) fn names(&self) -> [Field<'a>; 3] {
-        [
-            Field::new("event", self.event),
-            Field::new("sub_type", self.sub_type),
-            Field::new("type", self.callback_type),
-        ]
-    }
-
-    pub(super) fn timestamp(&self) -> Option<Timestamp> {
-        Field::new("timestamp", self.timestamp).time()
-    }
-
-    pub(super) fn request_id(&self) -> Option<String> {
-        Field::new("request_id", self.request_id).string()
-    }
-
-    /// The payload's fields: all absent, if there is no payload.
-    pub(super) fn fields(&self) -> &Fields<'a> {
-        &self.fields
+        let name = match (family, prefix, action) {
+            (Some(family), None, Some(action)) => format!("{family}.{action}"),
+            (Some(family), _, None) => match payload.as_ref().and_then(Payload::implied_action) {
+                Some(action) => format!("{family}.{}", action.to_ascii_lowercase()),
+                None => family.to_owned(),
+            },
+            _ => given.as_ref().map_or("unknown", Cow::as_ref).to_owned(),
+        };
+        Self {
+            name,
+            timestamp,
+            request_id: object.field("request_id").get(),
+            payload,
+        }
     }
 }

@@ -2,10 +2,10 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::{Event, Payload};
+use super::Event;
 
 impl Event {
     /// A text that is the same for every copy of this event, whichever webhook delivered it.
@@ -18,7 +18,7 @@ impl Event {
     /// | contact | `contact_id`, `message_id`, the envelope's time |
     /// | channel | `account_id`, `country`, `channel`, `number_type`, `updated_at` |
     /// | call | `call_id`, `recording_id`, `updated_at` |
-    /// | link, unknown, or the first field missing | the JSON, byte for byte |
+    /// | link, agent, unknown, or the first field missing | the JSON, byte for byte |
     ///
     /// The envelope's time stands in for a missing `updated_at`. A key stays the same in later
     /// releases, and holds no NUL.
@@ -32,7 +32,7 @@ impl Event {
     /// # Ok::<(), sent_webhook::event::InvalidJson>(())
     /// ```
     pub fn key(&self) -> String {
-        match self.identity() {
+        match self.payload().identity(self.timestamp()) {
             Some(fields) => json!([self.name(), fields]).to_string(),
             // A family that a later release types must keep this key.
             None => format!(
@@ -41,47 +41,13 @@ impl Event {
             ),
         }
     }
-
-    fn identity(&self) -> Option<Value> {
-        let time = |time: Option<Timestamp>| time.map(|time| time.as_nanosecond().to_string());
-        let updated = |updated_at: Option<Timestamp>| time(updated_at.or(self.timestamp()));
-        Some(match self.payload() {
-            Payload::Message(message) => json!([
-                message.message_id,
-                folded(message.channel.as_ref()),
-                updated(message.updated_at),
-                message.reason_code,
-                time(message.scheduled_at),
-            ]),
-            Payload::Inbound(inbound) => json!([filled(&inbound.message_id)?]),
-            Payload::Template(template) => json!([
-                template.template_id,
-                folded(template.channel.as_ref()),
-                template.language,
-                folded(template.status.as_ref()),
-                time(self.timestamp()),
-            ]),
-            Payload::Contact(contact) => json!([
-                filled(&contact.contact_id)?,
-                contact.message_id,
-                time(self.timestamp()),
-            ]),
-            Payload::Channel(change) => json!([
-                filled(&change.account_id)?,
-                change.country,
-                folded(Some(&change.channel)),
-                change.number_type,
-                updated(change.updated_at),
-            ]),
-            Payload::Call(call) => {
-                json!([call.call_id, call.recording_id, updated(call.updated_at)])
-            }
-            Payload::Link(_) | Payload::Unknown => return None,
-        })
-    }
 }
 
-fn filled(id: &Option<String>) -> Option<&str> {
+pub(super) fn nanoseconds(time: Option<Timestamp>) -> Option<String> {
+    time.map(|time| time.as_nanosecond().to_string())
+}
+
+pub(super) fn filled(id: &Option<String>) -> Option<&str> {
     id.as_deref().filter(|id| !id.is_empty())
 }
 

@@ -4,14 +4,22 @@
 //! An optional field of the wrong type becomes `None`, with a warning in the log. Every value is
 //! untrusted input. [`Event`] has an example.
 
+#[macro_use]
+mod family;
+
+mod agent;
+mod call;
+mod channel;
+mod contact;
 mod envelope;
-mod fields;
+mod inbound;
 mod key;
-mod members;
+mod link;
+mod message;
 mod open_sets;
 mod order;
 mod payload;
-mod typing;
+mod template;
 
 use std::{error::Error, fmt, sync::Arc};
 
@@ -23,9 +31,18 @@ use serde_json::value::RawValue;
 
 use self::envelope::Envelope;
 pub use self::{
+    agent::Agent,
+    call::Call,
+    channel::ChannelChange,
+    contact::Contact,
+    inbound::{Inbound, Media},
+    link::Link,
+    message::Message,
     open_sets::{Channel, ChannelStatus, MessageStatus, TemplateStatus},
-    payload::{Call, ChannelChange, Contact, Inbound, Link, Media, Message, Payload, Template},
+    payload::Payload,
+    template::Template,
 };
+use crate::json::Object;
 
 /// Something that happened at Sent.
 ///
@@ -71,23 +88,21 @@ impl Event {
         Self::from_bytes(Bytes::copy_from_slice(body))
     }
 
-    pub(crate) fn from_bytes(mut body: Bytes) -> Result<Self, InvalidJson> {
-        const BOM: &[u8] = "\u{feff}".as_bytes();
-        if body.starts_with(BOM) {
-            body = body.split_off(BOM.len());
-        }
-        let json = ByteString::try_from(body).map_err(|_| InvalidJson(Fault::NotUtf8))?;
-        let mut envelope = Envelope::default();
-        envelope.read(&json).ok_or_else(|| InvalidJson::of(&json))?;
-        let timestamp = envelope.timestamp();
-        let (name, payload) = typing::name_and_payload(&envelope, timestamp);
+    pub(crate) fn from_bytes(body: Bytes) -> Result<Self, InvalidJson> {
+        let json = text_of(body)?;
+        let Envelope {
+            name,
+            timestamp,
+            request_id,
+            payload,
+        } = Envelope::read(&object_of(&json)?);
         if payload.is_none() {
             tracing::warn!(
                 event = name,
                 "a known event lacks a required field, so it is not typed"
             );
         }
-        let request_id = envelope.request_id();
+
         Ok(Self(Arc::new(Inner {
             json,
             name,
@@ -117,28 +132,15 @@ impl Event {
         self.0.is_incomplete
     }
 
-    /// The other party's number: a message's recipient, or whoever wrote or opted out.
+    /// The other party's number: a message's recipient, whoever wrote or opted out, or the
+    /// contact that an agent is talking to.
     pub fn contact(&self) -> Option<&str> {
-        let number = match self.payload() {
-            Payload::Message(message) => message.outbound_number.as_deref(),
-            Payload::Inbound(inbound) => Some(&*inbound.inbound_number),
-            Payload::Contact(contact) => contact.from.as_deref(),
-            _ => None,
-        };
-        number.filter(|number| !number.is_empty())
+        self.payload().contact().filter(|number| !number.is_empty())
     }
 
     /// When it happened, with any fraction of a second: the payload's own time, else the envelope's.
     pub fn occurred_at(&self) -> Option<Timestamp> {
-        let own = match self.payload() {
-            Payload::Message(message) => message.updated_at,
-            Payload::Inbound(inbound) => inbound.received_at.or(inbound.updated_at),
-            Payload::Channel(change) => change.updated_at,
-            Payload::Link(link) => link.occurred_at,
-            Payload::Call(call) => call.updated_at,
-            _ => None,
-        };
-        own.or(self.timestamp())
+        self.payload().occurred_at().or(self.timestamp())
     }
 
     /// When Sent emitted the event, to the second. One form of envelope has no time.
@@ -196,8 +198,20 @@ enum Fault {
     Syntax { line: usize, column: usize },
 }
 
+/// A body as text, without a byte order mark.
+pub(crate) fn text_of(mut body: Bytes) -> Result<ByteString, InvalidJson> {
+    const BOM: &[u8] = "\u{feff}".as_bytes();
+    if body.starts_with(BOM) {
+        body = body.split_off(BOM.len());
+    }
+    ByteString::try_from(body).map_err(|_| InvalidJson(Fault::NotUtf8))
+}
+
+pub(crate) fn object_of(json: &str) -> Result<Object<'_>, InvalidJson> {
+    Object::parse(json).ok_or_else(|| InvalidJson::of(json))
+}
+
 impl InvalidJson {
-    #[cold]
     fn of(json: &str) -> Self {
         Self(match serde_json::from_str::<de::IgnoredAny>(json) {
             Ok(_) => Fault::NotAnObject,

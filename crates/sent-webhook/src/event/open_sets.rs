@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::json::{Field, FromField};
+
 macro_rules! open_set {
     (
         $(#[$doc:meta])*
@@ -43,6 +45,12 @@ macro_rules! open_set {
                     return Self::$value;
                 })*
                 Self($repr::Other(text.into()))
+            }
+        }
+
+        impl FromField for $set {
+            fn from_field(field: Field) -> Option<Self> {
+                field.text().filter(|text| !text.is_empty()).map(|text| Self::from(&*text))
             }
         }
 
@@ -206,12 +214,8 @@ open_set! {
         DISABLED = "DISABLED",
         /// Removed.
         DELETED = "DELETED",
-    }
-}
-
-impl TemplateStatus {
-    pub(super) fn is_known(&self) -> bool {
-        !matches!(self.0, TemplateRepr::Other(_))
+        /// Meta moved it to another category.
+        CATEGORY_UPDATED = "CATEGORY_UPDATED",
     }
 }
 
@@ -226,5 +230,13 @@ open_set! {
     ChannelStatus(ChannelStatusRepr) {
         /// It can send.
         ACTIVE = "ACTIVE",
+        /// It is under review.
+        PENDING_REVIEW = "PENDING_REVIEW",
+        /// You have to supply or correct something.
+        ACTION_NEEDED = "ACTION_NEEDED",
+        /// It is approved, and is being set up.
+        PROVISIONING = "PROVISIONING",
+        /// It cannot send.
+        INACTIVE = "INACTIVE",
     }
 }

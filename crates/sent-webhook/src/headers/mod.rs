@@ -107,12 +107,10 @@ pub(crate) struct SignedHeaders<'a> {
 }
 
 impl<'a> SignedHeaders<'a> {
-    #[inline]
     pub(crate) fn declared_length(&self) -> u64 {
         self.declared_length.and_then(integer).unwrap_or(0)
     }
 
-    #[inline]
     pub(crate) fn read(headers: &'a (impl Headers + ?Sized)) -> Result<Self, Rejection> {
         let mut sets = [Set::default(); SETS.len()];
         let mut event_id = Header::Absent;
@@ -190,7 +188,6 @@ struct Set<'a> {
 }
 
 impl Set<'_> {
-    #[inline]
     fn absent(&self) -> usize {
         [self.id, self.timestamp, self.signature]
             .iter()
@@ -209,7 +206,6 @@ enum Header<'a> {
 }
 
 impl<'a> Header<'a> {
-    #[inline]
     fn add(&mut self, value: &'a [u8]) {
         *self = match *self {
             Self::Absent => Self::One(value),
@@ -218,7 +214,6 @@ impl<'a> Header<'a> {
         };
     }
 
-    #[inline]
     fn required(self, name: &str) -> Result<&'a [u8], Rejection> {
         match self {
             Self::Absent => Err(missing(name)),
@@ -230,7 +225,6 @@ impl<'a> Header<'a> {
 
 /// Inlined against a constant, all but the last test are a few instructions. Frameworks keep
 /// names in lower case, so that one is rare.
-#[inline(always)]
 fn is(name: &str, lower_case: &str) -> bool {
     let initial = |name: &str| name.bytes().next().map(|byte| byte | 0x20);
     name.len() == lower_case.len()
@@ -238,7 +232,6 @@ fn is(name: &str, lower_case: &str) -> bool {
         && (name == lower_case || same_but_for_case(name, lower_case))
 }
 
-#[inline(never)]
 fn same_but_for_case(name: &str, lower_case: &str) -> bool {
     name.eq_ignore_ascii_case(lower_case)
 }
@@ -252,12 +245,10 @@ fn values<'a>(
         .filter_map(move |(name, value)| is(name, wanted).then_some(value))
 }
 
-#[inline]
 fn integer<T: str::FromStr>(value: &[u8]) -> Option<T> {
     str::from_utf8(value).ok()?.parse().ok()
 }
 
-#[inline]
 pub(crate) fn check_id(id: &[u8]) -> Result<(), &'static str> {
     match id.len() {
         0 => Err("is empty"),
@@ -268,7 +259,6 @@ pub(crate) fn check_id(id: &[u8]) -> Result<(), &'static str> {
 
 /// `{id}.{timestamp}.{body}` has no other framing. Were `.123.` allowed in an id, a captured
 /// request could be cut anew, at a number inside its body, and keep its signature.
-#[inline]
 pub(crate) fn check_signed_id(id: &[u8]) -> Result<(), &'static str> {
     check_id(id)?;
     // With no early exit, this takes many bytes at a time.
@@ -283,14 +273,21 @@ pub(crate) fn check_signed_id(id: &[u8]) -> Result<(), &'static str> {
     Ok(())
 }
 
-#[cold]
 fn missing(name: &str) -> Rejection {
     let message = format!("The {name} header is missing.");
     Rejection::new(RejectionKind::MissingHeader, message)
 }
 
-#[cold]
 fn malformed(name: &str, fault: &str) -> Rejection {
     let message = format!("The {name} header {fault}.");
     Rejection::new(RejectionKind::MalformedHeader, message)
+}
+
+/// Whether the request has a signature header, well-formed or not.
+pub(crate) fn has_signature(headers: &(impl Headers + ?Sized)) -> bool {
+    let is_signature = |name: &str| {
+        SETS.iter()
+            .any(|names| name.eq_ignore_ascii_case(names.signature))
+    };
+    headers.lines().any(|(name, _)| is_signature(name))
 }

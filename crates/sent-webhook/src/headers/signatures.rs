@@ -17,7 +17,6 @@ pub(crate) struct Signatures<'a>(ArrayVec<&'a Encoded, MAX_SIGNATURES>);
 impl<'a> Signatures<'a> {
     /// Reads space-separated lists, which a proxy may have joined with commas. Entries of other
     /// schemes and broken ones are passed over, so long as one is good.
-    #[inline]
     pub(super) fn read(
         &mut self,
         lines: impl IntoIterator<Item = &'a [u8]>,
@@ -51,7 +50,6 @@ impl<'a> Signatures<'a> {
         }
     }
 
-    #[inline]
     fn push(&mut self, signature: &'a Encoded) -> Result<(), &'static str> {
         self.0
             .try_push(signature)
@@ -62,24 +60,12 @@ impl<'a> Signatures<'a> {
     pub(crate) fn contains(&self, expected: &[u8; 32]) -> bool {
         let mut encoded = [0; ENCODED_LEN];
         BASE64_STANDARD.encode_slice(expected, &mut encoded).is_ok()
-            && self.0.iter().any(|given| equal(given, &encoded))
+            && self.0.iter().any(|given| given[..].ct_eq(&encoded).into())
     }
 }
 
 /// Goes by the length and the padding. Any other character that is out of place fails to match.
-#[inline]
 fn well_formed(text: &[u8]) -> Option<&Encoded> {
     let encoded: &Encoded = text.try_into().ok()?;
     (encoded.ends_with(b"=") && !encoded.ends_with(b"==")).then_some(encoded)
 }
-
-/// By words, because `subtle` pays for an optimisation barrier on every element.
-fn equal(a: &Encoded, b: &Encoded) -> bool {
-    let words = a.as_chunks().0.iter().zip(b.as_chunks().0);
-    let difference = words.fold(0, |bits, (a, b)| {
-        bits | (u32::from_ne_bytes(*a) ^ u32::from_ne_bytes(*b))
-    });
-    difference.ct_eq(&0).into()
-}
-
-const _: () = assert!(ENCODED_LEN.is_multiple_of(size_of::<u32>()));

@@ -2,7 +2,7 @@ use std::fmt;
 
 use http::StatusCode;
 
-use super::{Outcome, Reply, claim::ClaimGuard};
+use super::{Outcome, claim::ClaimGuard, trace::Trace};
 use crate::{Delivery, Event, Rejection, RejectionKind, dedupe::Settlement, event::InvalidJson};
 
 /// A verified delivery that the handler should now run on.
@@ -95,55 +95,7 @@ pub fn extract(delivery: Option<&Delivery>) -> Result<(Delivery, Event), Rejecti
     Ok((delivery.clone(), event.clone()))
 }
 
-fn invalid_json(error: &InvalidJson) -> Rejection {
+pub(crate) fn invalid_json(error: &InvalidJson) -> Rejection {
     let message = format!("The signature is good, but {error}.");
     Rejection::new(RejectionKind::InvalidJson, message)
-}
-
-/// Leaves one `tracing` event for a request, even one that is dropped.
-#[derive(Default)]
-pub(super) struct Trace {
-    ended: bool,
-}
-
-impl Trace {
-    pub(super) fn reply(&mut self, delivery: Option<&Delivery>, reply: Reply) -> Reply {
-        self.end(delivery, reply.outcome(), reply.status());
-        reply
-    }
-
-    fn end(&mut self, delivery: Option<&Delivery>, outcome: &Outcome, status: StatusCode) {
-        self.ended = true;
-        macro_rules! log {
-            ($level:ident, $($message:tt)*) => {
-                tracing::$level!(
-                    outcome = outcome.code(),
-                    status = status.as_u16(),
-                    event = delivery.and_then(|d| Some(d.event().ok()?.name())),
-                    event_id = delivery.and_then(Delivery::event_id),
-                    namespace = delivery.map(Delivery::namespace).filter(|n| !n.is_empty()),
-                    store_failed = delivery.is_some_and(Delivery::store_failed).then_some(true),
-                    $($message)*
-                )
-            };
-        }
-        match outcome {
-            Outcome::Handled => log!(info, "handled a delivery"),
-            Outcome::Duplicate => log!(info, "dropped a duplicate"),
-            Outcome::Failed => log!(warn, "the handler did not accept a delivery"),
-            Outcome::Rejected(rejection) => log!(warn, "{rejection}"),
-        }
-    }
-}
-
-impl Drop for Trace {
-    fn drop(&mut self) {
-        if !self.ended {
-            tracing::warn!(
-                outcome = "abandoned",
-                "a request ended with no answer: the client left, or the handler panicked, \
-                 failed or timed out"
-            );
-        }
-    }
 }

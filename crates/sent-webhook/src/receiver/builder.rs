@@ -1,12 +1,12 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use super::{
-    Inner, OnStoreFailure, Receiver, Source,
+    BodyLimits, BodyReader, Inner, OnStoreFailure, Receiver, Source, Tracer,
     claim::{Dedupe, Policy},
 };
 use crate::{
     Event,
-    dedupe::{DedupeStore, ErasedStore, MemoryStore, unique},
+    dedupe::{DedupeStore, ErasedStore, MemoryStore},
     delivery::Origin,
 };
 
@@ -28,7 +28,7 @@ use crate::{
 pub struct Builder {
     source: Source,
     origin: Origin,
-    body_limit: usize,
+    bodies: BodyLimits,
     store: Option<Box<dyn ErasedStore>>,
     policy: Policy,
 }
@@ -38,10 +38,10 @@ impl Builder {
         Self {
             source,
             origin: Origin {
-                receiver: Some(unique()),
+                receiver: Some(rand::random()),
                 ..Origin::default()
             },
-            body_limit: 1024 * 1024,
+            bodies: BodyLimits::default(),
             store: Some(Box::new(MemoryStore::default())),
             policy: Policy {
                 lease: Duration::from_secs(45),
@@ -53,9 +53,23 @@ impl Builder {
         }
     }
 
-    /// The largest body accepted, in bytes: 1 MiB unless set.
+    /// The largest body accepted, in bytes (default: 1 MiB).
     pub fn body_limit(mut self, bytes: usize) -> Self {
-        self.body_limit = bytes;
+        self.bodies.each = bytes;
+        self
+    }
+
+    /// The memory that unverified bodies over 64 KiB may take together (default: 32 MiB). Past it,
+    /// such a request gets 503 `overloaded`. Smaller bodies never count, and one body is always let in.
+    pub fn large_body_budget(mut self, bytes: usize) -> Self {
+        self.bodies.budget = bytes;
+        self
+    }
+
+    /// How long a body over 64 KiB may take to arrive (default: 10 s). A slower one gets 503
+    /// `body_too_slow`.
+    pub fn large_body_timeout(mut self, timeout: Duration) -> Self {
+        self.bodies.timeout = timeout;
         self
     }
 
@@ -67,7 +81,7 @@ impl Builder {
         self
     }
 
-    /// The dedupe store: a [`MemoryStore`] unless set.
+    /// The dedupe store (default: a [`MemoryStore`]).
     pub fn store(mut self, store: impl DedupeStore) -> Self {
         self.store = Some(Box::new(store));
         self
@@ -106,7 +120,7 @@ impl Builder {
         self
     }
 
-    /// How long a claim outlives a crash: 45 seconds unless set, which is over Sent's default
+    /// How long a claim outlives a crash (default: 45 s). That is over Sent's default
     /// timeouts and under version 1's first retry. A handler that runs longer than the lease can
     /// be joined by a copy.
     pub fn lease(mut self, lease: Duration) -> Self {
@@ -114,26 +128,26 @@ impl Builder {
         self
     }
 
-    /// How long a handled event is remembered: 7 days unless set. Less than twice the verifier's
+    /// How long a handled event is remembered (default: 7 days). Less than twice the verifier's
     /// tolerance lets a replay in.
     pub fn retention(mut self, retention: Duration) -> Self {
         self.policy.retention = retention;
         self
     }
 
-    /// How long a request waits for a copy that is being handled: 5 seconds unless set.
+    /// How long a request waits for a copy that is being handled (default: 5 seconds).
     pub fn wait_for_copy(mut self, wait: Duration) -> Self {
         self.policy.wait = wait;
         self
     }
 
-    /// How long one call to the store may take before it counts as failed: 2 seconds unless set.
+    /// How long one call to the store may take before it counts as failed (default: 2 seconds).
     pub fn store_timeout(mut self, timeout: Duration) -> Self {
         self.policy.store_timeout = timeout;
         self
     }
 
-    /// What a request gets while the store fails: it is handled, unless set.
+    /// What a request gets while the store fails (default: it is handled,).
     pub fn on_store_failure(mut self, choice: OnStoreFailure) -> Self {
         self.policy.on_store_failure = choice;
         self
@@ -145,7 +159,8 @@ impl Builder {
         Receiver(Arc::new(Inner {
             source: self.source,
             origin: self.origin,
-            body_limit: self.body_limit,
+            bodies: BodyReader::new(self.bodies),
+            tracer: Tracer::default(),
             dedupe: self.store.map(|store| Arc::new(Dedupe { store, policy })),
         }))
     }
@@ -155,7 +170,7 @@ impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
             .field("namespace", &self.origin.namespace)
-            .field("body_limit", &self.body_limit)
+            .field("body_limit", &self.bodies.each)
             .field("policy", &self.policy)
             .finish_non_exhaustive()
     }

@@ -52,7 +52,7 @@ impl Dedupe {
         let new_guard = || ClaimGuard {
             dedupe: Arc::clone(self),
             claim: Claim::new(keys, policy.lease, policy.retention),
-            owed: None,
+            pending_settlement: None,
             store_failed: false,
         };
         let mut guard = new_guard();
@@ -60,7 +60,7 @@ impl Dedupe {
         let mut pause = FIRST_PAUSE;
         loop {
             // Armed before the store is asked: it may take the claim though we never hear so.
-            guard.owed = Some(Settlement::Release);
+            guard.pending_settlement = Some(Settlement::Release);
             let status = match self.store.as_memory() {
                 Some(memory) => Ok(memory.claim_now(&guard.claim)),
                 None => within(policy.store_timeout, self.store.claim(&guard.claim)).await,
@@ -68,10 +68,10 @@ impl Dedupe {
             match status {
                 Ok(ClaimStatus::Claimed) => return Verdict::Handle(guard),
                 Ok(ClaimStatus::Duplicate) => {
-                    guard.owed = None;
+                    guard.pending_settlement = None;
                     return Verdict::Reply(Reply::duplicate());
                 }
-                Ok(ClaimStatus::InProgress) => guard.owed = None,
+                Ok(ClaimStatus::InProgress) => guard.pending_settlement = None,
                 // The store has just said that a copy is running, and one failure does not undo that.
                 Err(error) if waiting_since.is_some() => {
                     tracing::warn!(%error, "the dedupe store failed while a copy was waiting");
@@ -115,28 +115,28 @@ pub(super) struct ClaimGuard {
     dedupe: Arc<Dedupe>,
     claim: Claim,
     /// What the store must still be told.
-    owed: Option<Settlement>,
+    pending_settlement: Option<Settlement>,
     pub(super) store_failed: bool,
 }
 
 impl ClaimGuard {
     /// Records how the handler ended, so that a drop from here on cannot undo a success.
     pub(super) fn decide(&mut self, settlement: Settlement) {
-        self.owed = Some(settlement);
+        self.pending_settlement = Some(settlement);
     }
 
     pub(super) async fn settle(&mut self) {
         // A store that has just failed is told in the background, and delays the answer no more.
-        let Some(settlement) = self.owed.filter(|_| !self.store_failed) else {
+        let Some(settlement) = self.pending_settlement.filter(|_| !self.store_failed) else {
             return;
         };
         let Dedupe { store, policy } = &*self.dedupe;
         if let Some(memory) = store.as_memory() {
-            self.owed = None;
+            self.pending_settlement = None;
             return memory.settle_now(&self.claim, settlement);
         }
         match within(policy.store_timeout, store.settle(&self.claim, settlement)).await {
-            Ok(()) => self.owed = None,
+            Ok(()) => self.pending_settlement = None,
             Err(error) => {
                 tracing::warn!(%error, ?settlement, "the dedupe store failed to settle a claim");
             }
@@ -146,7 +146,7 @@ impl ClaimGuard {
 
 impl Drop for ClaimGuard {
     fn drop(&mut self) {
-        if let Some(settlement) = self.owed {
+        if let Some(settlement) = self.pending_settlement {
             self.dedupe
                 .store
                 .settle_detached(self.claim.clone(), settlement);

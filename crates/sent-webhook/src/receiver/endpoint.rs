@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use bytes::Buf;
 use futures_core::{Stream, future::BoxFuture};
 
-use super::{Outcome, Receiver, Reply, admitted::Trace};
+use super::{Outcome, Receiver, Reply};
 use crate::{Delivery, Headers};
 
 type Store = dyn Fn(Delivery) -> BoxFuture<'static, Outcome> + Send + Sync;
@@ -55,7 +55,7 @@ impl Endpoint {
         headers: &(impl Headers + ?Sized),
         body: impl Stream<Item = Result<D, E>>,
     ) -> Reply {
-        let mut trace = Trace::default();
+        let mut trace = self.receiver.trace();
         match self.receiver.verify(path, headers, body).await {
             Ok(delivery) => {
                 let outcome = (self.store)(delivery.clone()).await;

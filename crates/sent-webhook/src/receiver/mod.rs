@@ -8,19 +8,22 @@ mod builder;
 mod claim;
 mod deadline;
 mod endpoint;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod outcome;
 mod path;
 mod tenant;
+mod trace;
 
 use std::{convert::Infallible, fmt, sync::Arc};
 
 use bytes::{Buf, Bytes};
 use futures_core::Stream;
 
-use self::{
-    admitted::Trace,
-    claim::{Dedupe, Verdict},
-    tenant::Lookup,
+pub(crate) use self::{
+    admitted::invalid_json,
+    body::{BodyLimits, BodyReader},
+    deadline::within,
 };
 pub use self::{
     admitted::{Admitted, extract},
@@ -30,6 +33,11 @@ pub use self::{
     outcome::{Outcome, Reply},
     path::PathFilter,
     tenant::{Tenant, TenantRequest},
+};
+use self::{
+    claim::{Dedupe, Verdict},
+    tenant::Lookup,
+    trace::{Trace, Tracer},
 };
 use crate::{
     BoxError, Delivery, Headers, Rejection, SecretError, Verifier, dedupe::Key, delivery::Origin,
@@ -63,7 +71,8 @@ pub struct Receiver(Arc<Inner>);
 struct Inner {
     source: Source,
     origin: Origin,
-    body_limit: usize,
+    bodies: BodyReader,
+    tracer: Tracer,
     dedupe: Option<Arc<Dedupe>>,
 }
 
@@ -138,7 +147,7 @@ impl Receiver {
         headers: &(impl Headers + ?Sized),
         body: impl Stream<Item = Result<D, E>>,
     ) -> Result<Admitted, Reply> {
-        let mut trace = Trace::default();
+        let mut trace = self.trace();
         let delivery = match self.verify(path, headers, body).await {
             Ok(delivery) => delivery,
             Err(rejection) => return Err(trace.reply(None, rejection.into())),
@@ -158,6 +167,10 @@ impl Receiver {
         Ok(Admitted::new(delivery, claim, trace))
     }
 
+    fn trace(&self) -> Trace {
+        self.0.tracer.start()
+    }
+
     async fn verify<D: Buf, E>(
         &self,
         path: &str,
@@ -165,7 +178,9 @@ impl Receiver {
         body: impl Stream<Item = Result<D, E>>,
     ) -> Result<Delivery, Rejection> {
         let signed = SignedHeaders::read(headers)?;
-        body::check_declared_length(signed.declared_length(), self.0.body_limit)?;
+        self.0
+            .bodies
+            .check_declared_length(signed.declared_length())?;
 
         let mut origin = self.0.origin.clone();
         let tenant;
@@ -178,7 +193,7 @@ impl Receiver {
             }
         };
 
-        let body = body::read(body, self.0.body_limit).await?;
+        let (body, _reservation) = self.0.bodies.read(signed.declared_length(), body).await?;
         let proof = verifier.check(&signed, &body)?;
         Ok(Delivery::new(proof, &signed, body, origin))
     }
@@ -221,7 +236,7 @@ impl fmt::Debug for Receiver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Receiver")
             .field("namespace", &self.0.origin.namespace)
-            .field("body_limit", &self.0.body_limit)
+            .field("body_limit", &self.0.bodies.limits.each)
             .field("dedupe", &self.0.dedupe.is_some())
             .finish_non_exhaustive()
     }

@@ -1,6 +1,15 @@
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
 
 use percent_encoding::percent_decode_str;
+
+use crate::{Headers, headers::has_signature};
+
+const MAX_PREFIX_SEGMENTS: usize = 8;
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The paths that an adapter verifies, behind its `only_path`. By default, all of them.
 ///
@@ -16,7 +25,12 @@ use percent_encoding::percent_decode_str;
 /// assert!(!filter.covers("/health"));
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct PathFilter(Option<Arc<[Vec<Segment>]>>);
+pub struct PathFilter {
+    patterns: Option<Arc<[Vec<Segment>]>>,
+    prefix_segments: usize,
+    /// `None` while every path is covered, so that such a filter clones for nothing.
+    last_warning: Option<Arc<Mutex<Option<Instant>>>>,
+}
 
 #[derive(Clone, Debug)]
 enum Segment {
@@ -38,21 +52,66 @@ impl PathFilter {
                 Segment::Any
             }
         });
-        let earlier = self.0.as_deref().unwrap_or_default().iter().cloned();
-        Self(Some(earlier.chain([pattern.collect()]).collect()))
+        let earlier = self.patterns.as_deref().unwrap_or_default().iter().cloned();
+        Self {
+            patterns: Some(earlier.chain([pattern.collect()]).collect()),
+            last_warning: Some(Arc::default()),
+            ..self
+        }
+    }
+
+    /// Also covers each pattern behind a prefix of up to eight segments, such as the name of the
+    /// stage that a gateway adds to the path.
+    #[must_use]
+    pub fn allow_prefix(self) -> Self {
+        Self {
+            prefix_segments: MAX_PREFIX_SEGMENTS,
+            ..self
+        }
+    }
+
+    /// For an adapter to call on a request that it passes on unverified. If the request is signed
+    /// as Sent's are, this logs a warning, at most once a minute.
+    pub fn warn_if_signed(&self, path: &str, headers: &(impl Headers + ?Sized)) {
+        let Some(last_warning) = self
+            .last_warning
+            .as_ref()
+            .filter(|_| has_signature(headers))
+        else {
+            return;
+        };
+        let mut last = last_warning.lock().unwrap_or_else(PoisonError::into_inner);
+        if last.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            *last = Some(Instant::now());
+            // A path can hold a phone number.
+            let path = String::from_iter(
+                path.chars()
+                    .take(200)
+                    .map(|c| if c.is_ascii_digit() { '#' } else { c }),
+            );
+            tracing::warn!(
+                path,
+                "a request with webhook signature headers passed unverified, since no `only_path` \
+             covers it: if a gateway adds a prefix to the path, add `allow_path_prefix`"
+            );
+        }
     }
 
     /// Whether a request for `path` must be verified.
     pub fn covers(&self, path: &str) -> bool {
-        let Some(patterns) = &self.0 else {
+        let Some(patterns) = &self.patterns else {
             return true;
         };
         // A router may drop an empty or a dot segment, or hand it to `{name}`: each reading counts.
-        patterns.iter().any(|pattern| {
-            matches(pattern, with_empty(path))
-                || (path.contains("//") && matches(pattern, segments(path)))
-                || (path.contains(['.', '%']) && matches(pattern, without_dots(path)))
-        })
+        let covers_after = |prefix| {
+            patterns.iter().any(|pattern| {
+                matches(pattern, with_empty(path).skip(prefix))
+                    || (path.contains("//") && matches(pattern, segments(path).skip(prefix)))
+                    || (path.contains(['.', '%'])
+                        && matches(pattern, without_dots(path).skip(prefix)))
+            })
+        };
+        (0..=self.prefix_segments).any(covers_after)
     }
 }
 

@@ -94,16 +94,7 @@ impl Secrets {
     ///
     /// As for [`from_file`](Self::from_file).
     pub fn from_reader(reader: impl Read) -> Result<Self, SecretError> {
-        // Sized up front, since a buffer that grows leaves unwiped copies behind.
-        let mut text = Zeroizing::new(String::with_capacity(MAX_FILE_BYTES + 1));
-        reader
-            .take(MAX_FILE_BYTES as u64 + 1)
-            .read_to_string(&mut text)
-            .map_err(SecretError::unreadable)?;
-        if text.len() > MAX_FILE_BYTES {
-            return Err(SecretError::new(SecretErrorKind::TooLarge));
-        }
-        text.parse()
+        read_text(reader)?.parse()
     }
 
     /// Each entry of a list as text, with its place in that text. This is for tools that edit a
@@ -161,4 +152,17 @@ impl FromStr for Secrets {
         });
         Self::new(secrets.collect::<Result<Vec<_>, _>>()?)
     }
+}
+
+pub(super) fn read_text(reader: impl Read) -> Result<Zeroizing<String>, SecretError> {
+    // Sized up front, since a buffer that grows leaves unwiped copies behind.
+    let mut text = Zeroizing::new(String::with_capacity(MAX_FILE_BYTES + 1));
+    reader
+        .take(MAX_FILE_BYTES as u64 + 1)
+        .read_to_string(&mut text)
+        .map_err(SecretError::unreadable)?;
+    if text.len() > MAX_FILE_BYTES {
+        return Err(SecretError::new(SecretErrorKind::TooLarge));
+    }
+    Ok(text)
 }

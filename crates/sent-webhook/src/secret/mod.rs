@@ -1,4 +1,5 @@
 mod error;
+mod follow;
 mod list;
 
 use std::{fmt, io, str::FromStr, sync::Arc};
@@ -12,6 +13,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use zeroize::Zeroizing;
 
+pub(crate) use self::follow::follow;
 pub use self::{
     error::{SecretError, SecretErrorKind},
     list::Secrets,
@@ -51,15 +53,6 @@ struct Key {
     /// Keyed once: cloning this saves two of the hash's blocks on every request.
     keyed: Hmac<Sha256>,
     fingerprint: Fingerprint,
-}
-
-// The `zeroize` feature of `hmac` would do this, but also to each request's copy, at a tenth of
-// the cost of a verification.
-impl Drop for Key {
-    fn drop(&mut self) {
-        self.keyed = Hmac::new(&Default::default());
-        zeroize::optimization_barrier(&self.keyed);
-    }
 }
 
 impl Secret {
@@ -102,7 +95,6 @@ impl Secret {
     }
 
     /// HMAC-SHA256 of `{id}.{timestamp}.{body}`.
-    #[inline]
     pub(crate) fn sign(&self, id: &[u8], timestamp: &[u8], body: &[u8]) -> [u8; 32] {
         let mut mac = self.0.keyed.clone();
         mac.update(id);

@@ -1,5 +1,6 @@
-//! A plausible payload for every event that Sent has named. Numbers are from the range that North
-//! America keeps for fiction.
+//! A payload for every event that Sent has named. Statuses, codes and the forms of ids are ones that
+//! Sent has published, and a field whose values are unknown is left out. Numbers are from the range
+//! that North America keeps for fiction.
 
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -47,11 +48,17 @@ pub(super) const NAMES: &[&str] = &[
     "call.agent_connected",
 ];
 
-const CONTACT: &str = "+12025550143";
-const OURS: &str = "+12025550100";
+pub(super) const AGENT: &str = "agent";
+
+pub(super) const CONTACT: &str = "+12025550143";
+pub(super) const OURS: &str = "+12025550100";
 
 pub(super) fn fresh_id() -> String {
     Uuid::new_v4().to_string()
+}
+
+pub(super) fn fresh_call_id() -> String {
+    format!("call_{}", fresh_id())
 }
 
 pub(super) fn payload(family: &str, action: &str, now: &str) -> Value {
@@ -79,16 +86,21 @@ pub(super) fn payload(family: &str, action: &str, now: &str) -> Value {
             "opt_out": action == "opt_out",
         }),
         ("channel", _) => json!({
-            "account_id": fresh_id(), "channel": "sms", "country": "GB", "status": status,
+            "account_id": fresh_id(), "channel": "sms", "country": "GB",
             "number_type": "ALPHANUMERIC", "sender_value": "PARCELS", "updated_at": now,
         }),
         ("link", _) => json!({
-            "record_id": fresh_id(), "message_id": fresh_id(), "customer_id": fresh_id(),
+            "record_id": fresh_id()[..8].to_ascii_uppercase(), "message_id": fresh_id(), "customer_id": fresh_id(),
             "channel": "sms", "link_kind": "url", "occurred_at": now,
         }),
+        (AGENT, _) => json!({
+            "event_id": fresh_id(), "account_id": fresh_id(), "sequence": 1, "occurred_at": now,
+            "agent_id": fresh_id(), "agent_name": "Parcel desk", "agent_version": 1,
+            "instance_id": fresh_id(), "contact_id": fresh_id(), "contact_phone_number": CONTACT,
+        }),
         _ => json!({
-            "call_id": fresh_id(), "account_id": fresh_id(), "channel": "voice", "number": OURS,
-            "updated_at": now,
+            "call_id": fresh_call_id(), "account_id": fresh_id(), "channel": "voice",
+            "number": OURS, "mode": "inapp", "updated_at": now,
         }),
     };
 
@@ -98,32 +110,44 @@ pub(super) fn payload(family: &str, action: &str, now: &str) -> Value {
         ("message", "failed") => {
             json!({ "reason_code": "DELIVERY_013", "reason": "Refused by the carrier" })
         }
-        ("message", "filtered") => json!({ "channel": "auto", "reason": "No consent" }),
-        ("message", "blocked") => json!({ "channel": "auto", "reason": "No balance" }),
-        ("message", "scheduled") => {
-            json!({ "schedule_reason": "quiet_hours", "scheduled_at": now })
+        ("message", "filtered") => {
+            json!({ "channel": "auto", "reason_code": "BUSINESS_004", "reason": "Opted out" })
         }
+        ("message", "blocked") => {
+            json!({ "channel": "auto", "reason_code": "BUSINESS_003", "reason": "No balance" })
+        }
+        ("message", "scheduled" | "cancelled") => json!({ "channel": "sent", "scheduled_at": now }),
         ("templates", "rejected") => json!({ "reason": "Promotional wording" }),
         ("templates", "category_updated") => {
-            json!({ "status": "APPROVED", "category": "MARKETING" })
+            json!({ "category": "MARKETING" })
         }
         ("templates", "quality_updated") => json!({ "status": "APPROVED" }),
         ("contact", "opt_in") => json!({ "text": "START" }),
         ("contact", "opt_out") => json!({ "text": "STOP" }),
         ("contact", "help") => json!({ "text": "HELP" }),
-        ("contact", _) => json!({ "text": "TRACK" }),
+        ("contact", _) => json!({ "text": "TRACK", "template_id": fresh_id() }),
         ("channel", "activated") => json!({ "status": "ACTIVE" }),
-        ("channel", "rejected" | "changes_requested") => {
-            json!({ "reason": "A document is missing" })
+        ("channel", "submitted") => {
+            json!({ "status": "PENDING_REVIEW", "reason_code": "CHANNEL_009" })
         }
-        ("link", "clicked") => json!({ "request_method": "GET", "status_code": 302 }),
+        ("channel", "changes_requested") => {
+            json!({ "status": "ACTION_NEEDED", "reason_code": "CHANNEL_002", "reason": "A document is missing" })
+        }
+        ("channel", "approved") => json!({ "status": "PROVISIONING" }),
+        ("channel", "deactivated") => json!({ "status": "INACTIVE" }),
+        ("channel", "rejected") => json!({ "reason": "A document is missing" }),
+        ("link", "clicked") => {
+            json!({ "request_method": "GET", "status_code": 302, "traffic_class": "likely_human" })
+        }
         ("link", "downloaded") => {
             json!({ "link_kind": "file", "status_code": 200, "bytes_served": 48_213 })
         }
         ("call", "completed") => json!({ "duration_seconds": 42, "price": 0.012 }),
         ("call", "failed") => json!({ "reason": "no_answer" }),
         ("call", "recording_ready") => json!({ "recording_id": fresh_id() }),
-        ("call", "agent_connected") => json!({ "agent_id": fresh_id() }),
+        ("call", "agent_connected") => {
+            json!({ "mode": "agent", "agent_id": format!("agent_{}", fresh_id()) })
+        }
         _ => Value::Null,
     };
     if let (Some(payload), Value::Object(particulars)) = (payload.as_object_mut(), particulars) {

@@ -5,11 +5,13 @@
 
 mod catalogue;
 mod contract;
+mod question;
 mod rehearsal;
 mod sample;
 
 pub use self::{
     contract::check_store,
+    question::SampleQuestion,
     rehearsal::Rehearsal,
     sample::{Sample, UnknownSample},
 };

@@ -41,8 +41,18 @@ impl Sample {
     pub fn new(name: &str) -> Result<Self, UnknownSample> {
         let known = name.split_once('.').filter(|_| NAMES.contains(&name));
         let (family, action) = known.ok_or_else(|| UnknownSample(name.to_owned()))?;
+        Ok(Self::of(family, action, name))
+    }
+
+    /// A sample of an agent event. Sent has published no names for those, so give your own, as in
+    /// `agent.handed_over`.
+    pub fn agent(name: &str) -> Self {
+        Self::of(catalogue::AGENT, "", name)
+    }
+
+    fn of(family: &str, action: &str, name: &str) -> Self {
         let now = format!("{:.0}", Timestamp::now());
-        Ok(Self {
+        Self {
             event_id: fresh_id(),
             envelope: json!({
                 "field": family,
@@ -50,7 +60,7 @@ impl Sample {
                 "timestamp": now,
                 "payload": catalogue::payload(family, action, &now),
             }),
-        })
+        }
     }
 
     /// The name of every event that has a sample.
@@ -81,7 +91,12 @@ impl Sample {
     /// Sets the other party's number, which [`Event::contact`] gives.
     #[must_use]
     pub fn contact(self, number: &str) -> Self {
-        let field = self.first_of(&["inbound_number", "from", "outbound_number"]);
+        let field = self.first_of(&[
+            "inbound_number",
+            "from",
+            "outbound_number",
+            "contact_phone_number",
+        ]);
         self.with(field, number)
     }
 

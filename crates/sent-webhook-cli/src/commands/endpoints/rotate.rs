@@ -98,34 +98,13 @@ impl Args {
             ));
         }
 
-        let mut retired = false;
-        if let Some(Retirement {
-            old_secret,
-            earlier_rows,
-        }) = retirement.filter(|_| fingerprint.is_some())
-        {
-            output::note(format_args!(
-                "Waiting for a good delivery. `sent-webhook endpoints test {id}` causes one."
-            ));
-            if let Ok(seen) = timeout(self.wait, good_delivery(api, id, &earlier_rows)).await {
-                seen.context("the secret was rotated and saved, but the log cannot be read")?;
-                // Sent could answer a repeated call with the secret that it gave before.
-                retired = !secret_file::same(&old_secret, &secret);
+        let retired = match retirement.filter(|_| fingerprint.is_some()) {
+            Some(retirement) => {
+                self.retire(api, &file, &webhook, retirement, &secret)
+                    .await?
             }
-            if retired && shown_secret(&webhook).is_none() {
-                let kept = file.retired();
-                kept.add(&old_secret)
-                    .context("the old secret could not be retired")?;
-                output::note(format_args!(
-                    "Sent does not confirm that the old secret was this webhook's, so {} has a copy.",
-                    kept.path()
-                ));
-            }
-            if retired {
-                file.remove(&old_secret)
-                    .context("the old secret could not be retired")?;
-            }
-        }
+            None => false,
+        };
 
         let result =
             json!({ "id": id.to_string(), "fingerprint": fingerprint, "retired_old": retired });
@@ -144,6 +123,47 @@ impl Args {
             ));
         })?;
         Ok(Exit::success_if(retired == self.retire_old))
+    }
+
+    /// Takes the old secret out of the file after a good delivery, and returns whether one came.
+    async fn retire(
+        &self,
+        api: &Api,
+        file: &SecretFile,
+        webhook: &Webhook,
+        retirement: Retirement,
+        new_secret: &str,
+    ) -> Result<bool> {
+        let (
+            id,
+            Retirement {
+                old_secret,
+                earlier_rows,
+            },
+        ) = (&self.id, retirement);
+        output::note(format_args!(
+            "Waiting for a good delivery. `sent-webhook endpoints test {id}` causes one."
+        ));
+        let Ok(seen) = timeout(self.wait, good_delivery(api, id, &earlier_rows)).await else {
+            return Ok(false);
+        };
+        seen.context("the secret was rotated and saved, but the log cannot be read")?;
+        // Sent could answer a repeated call with the secret that it gave before.
+        if secret_file::same(&old_secret, new_secret) {
+            return Ok(false);
+        }
+        if shown_secret(webhook).is_none() {
+            let kept = file.retired();
+            kept.add(&old_secret)
+                .context("the old secret could not be retired")?;
+            output::note(format_args!(
+                "Sent does not confirm that the old secret was this webhook's, so {} has a copy.",
+                kept.path()
+            ));
+        }
+        file.remove(&old_secret)
+            .context("the old secret could not be retired")?;
+        Ok(true)
     }
 }
 

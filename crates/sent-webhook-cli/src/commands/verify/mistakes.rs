@@ -2,12 +2,22 @@
 
 use std::fmt::Write;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use sent_webhook::{Secret, Secrets};
+use base64::{
+    Engine,
+    alphabet::STANDARD,
+    engine::{GeneralPurpose, general_purpose},
+    prelude::BASE64_STANDARD,
+};
+use sent_webhook::Secrets;
 use serde::Serialize;
 use serde_json::{Value, ser::PrettyFormatter};
 
 use super::Claimed;
+
+const LENIENT: GeneralPurpose = GeneralPurpose::new(
+    &STANDARD,
+    general_purpose::NO_PAD.with_decode_allow_trailing_bits(true),
+);
 
 #[derive(Clone, Copy)]
 pub(super) struct Mistake {
@@ -19,7 +29,7 @@ pub(super) const NONE: &str = "None of the usual mistakes explains it. Either th
     webhook's or an older one, or the id, the timestamp or the body is not the one that was signed.";
 
 type Bodies = fn(&[u8]) -> Vec<Vec<u8>>;
-type Keys = fn(&str) -> Vec<String>;
+type Keys = fn(&str) -> Vec<Vec<u8>>;
 
 /// Each with what the body may have been before it.
 const OF_THE_BODY: [(&str, &str, Bodies); 6] = [
@@ -78,12 +88,12 @@ const OF_THE_BODY: [(&str, &str, Bodies); 6] = [
     ),
 ];
 
-/// Each with the keys, in base64, that it makes of a secret's text after `whsec_`.
+/// Each with the keys that it makes of a secret's text after `whsec_`.
 const OF_THE_KEY: [(&str, &str, Keys); 2] = [
     (
         "secret_not_decoded",
         "The secret was not decoded: the signer used its base64 text as the key. Decode it first.",
-        |text| vec![BASE64_STANDARD.encode(text)],
+        |text| vec![text.into()],
     ),
     (
         "prefix_left_on",
@@ -95,10 +105,8 @@ const OF_THE_KEY: [(&str, &str, Keys); 2] = [
                 key.truncate(key.len() - usize::from(key.len() % 4 == 1));
                 key
             });
-            [BASE64_STANDARD.encode(format!("whsec_{text}"))]
-                .into_iter()
-                .chain(lenient)
-                .collect()
+            let decoded = lenient.iter().filter_map(|key| LENIENT.decode(key).ok());
+            decoded.chain([format!("whsec_{text}").into()]).collect()
         },
     ),
 ];
@@ -119,10 +127,7 @@ pub(super) fn find(claimed: &Claimed, secrets: &Secrets, body: &[u8]) -> Option<
                 let text = secret.reveal().replacen("whsec_", "", 1);
                 [keys(&text), keys(text.trim_end_matches('='))].concat()
             });
-            let explains = keys.any(|key| {
-                key.parse()
-                    .is_ok_and(|key: Secret| claimed.signs(key, body))
-            });
+            let explains = keys.any(|key| claimed.is_signed_with(&key, body));
             explains.then_some(Mistake { code, explanation })
         });
     of_the_body.chain(of_the_key).next()

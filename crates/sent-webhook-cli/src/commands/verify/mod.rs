@@ -3,9 +3,12 @@ mod mistakes;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use sent_webhook::{Rejection, RejectionKind, Secret, Secrets, Signer, Verifier};
 use serde_json::json;
+use sha2::Sha256;
 
 use crate::{
     Exit, args,
@@ -68,6 +71,17 @@ impl<'a> Claimed<'a> {
 
     fn verify(&self, verifier: &Verifier, body: &[u8]) -> Result<(), Rejection> {
         verifier.verify(&self.0, body.to_vec()).map(drop)
+    }
+
+    /// For a key that a signer made by mistake, which the library may refuse to take as a secret.
+    fn is_signed_with(&self, key: &[u8], body: &[u8]) -> bool {
+        let [id, timestamp, signatures] = self.0.map(|(_, value)| value.trim());
+        Hmac::<Sha256>::new_from_slice(key).is_ok_and(|mac| {
+            let mac = mac
+                .chain_update(format!("{id}.{timestamp}."))
+                .chain_update(body);
+            signatures.contains(&BASE64_STANDARD.encode(mac.finalize().into_bytes()))
+        })
     }
 
     /// Whether the signature is good, whatever its time.

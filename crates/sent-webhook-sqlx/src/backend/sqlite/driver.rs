@@ -52,8 +52,8 @@ impl SqliteDriver {
             .synchronous(SqliteSynchronous::Full)
             // A shared commit writes a hundred pages, so the default of 1000 checkpoints too often.
             .pragma("wal_autocheckpoint", "4000")
-// So that an erased or pruned body does not stay in the file's free space.
-.pragma("secure_delete", "ON")
+            // So that an erased or pruned body does not stay in the file's free space.
+            .pragma("secure_delete", "ON")
             .busy_timeout(Duration::from_secs(30));
         let file = options.get_filename();
         let cannot_open = |error: Error| match if_missing {

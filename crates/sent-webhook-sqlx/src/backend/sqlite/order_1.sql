@@ -3,7 +3,7 @@ CREATE TABLE sent_webhook_order (
     id       INTEGER PRIMARY KEY,
     -- A hash of the namespace and the number. A job with no contact has one of its own.
     contact  BLOB NOT NULL,
-    -- Whether it is a replay, the event's time and the job's id, in bytes that sort.
+    -- Whether it is a replay, the event's time or an agent event's sequence, and the job's id, in bytes that sort.
     position BLOB NOT NULL
 ) STRICT;
 

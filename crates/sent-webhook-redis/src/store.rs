@@ -1,0 +1,250 @@
+//! The names and values of the keys are a stored format.
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `{prefix}:` and a key in hex | `held:` and a claim's token, or `done:` and the other key |
+//! | `{prefix}:dropped:` and a token | nothing: it voids a claim that arrives after its own release |
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use redis::{
+    Client, Cmd, FromRedisValue,
+    cluster::{ClusterClient, ClusterClientBuilder},
+    cmd,
+};
+use sent_webhook::{
+    BoxError,
+    dedupe::{Claim, ClaimStatus, DedupeStore, Key, Settlement},
+};
+use tokio::runtime::Handle;
+
+use crate::{
+    Error,
+    connection::{CONNECT_TIMEOUT, Connection, RESPONSE_TIMEOUT},
+};
+
+/// Longer than a command can be on its way.
+const DROPPED_NOTE: Duration = Duration::from_secs(60);
+
+/// A [`DedupeStore`] on Redis or Valkey. Clones share one connection. The [crate](crate) has an
+/// example.
+#[derive(Clone)]
+pub struct RedisStore {
+    connection: Arc<Connection>,
+    runtime: Handle,
+    prefix: Arc<str>,
+}
+
+impl RedisStore {
+    /// Connects to `redis://host` or, with TLS, `rediss://host`. If that server is in cluster mode,
+    /// the store uses the whole cluster.
+    ///
+    /// # Errors
+    ///
+    /// The URL is wrong, the server cannot be reached, or it refuses our scripts.
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        let url = cleaned(url);
+        choose_cryptography(url);
+        let server = Connection::to_server(Client::open(url).map_err(|_| invalid_url())?);
+        server.run::<()>(&cmd("PING")).await?;
+        match server.run::<()>(cmd("CLUSTER").arg("INFO")).await {
+            Ok(()) => Self::connect_cluster([url]).await,
+            Err(_) => Self::checked(server).await,
+        }
+    }
+
+    /// Connects to a cluster through any of these nodes.
+    ///
+    /// A claim's two keys must be on one node, so all keys share a hash tag, and one node holds them.
+    ///
+    /// # Errors
+    ///
+    /// As for [`connect`](Self::connect).
+    pub async fn connect_cluster(urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, Error> {
+        let urls = Vec::from_iter(urls.into_iter().map(|url| cleaned(url.as_ref()).to_owned()));
+        urls.iter().for_each(|url| choose_cryptography(url));
+        let client = ClusterClientBuilder::new(urls)
+            .connection_timeout(CONNECT_TIMEOUT)
+            .response_timeout(RESPONSE_TIMEOUT);
+        Self::from_cluster_client(&client.build().map_err(|_| invalid_url())?).await
+    }
+
+    /// Uses your own client for one server, such as one with its own certificates.
+    ///
+    /// # Errors
+    ///
+    /// As for [`connect`](Self::connect).
+    pub async fn from_client(client: Client) -> Result<Self, Error> {
+        Self::checked(Connection::to_server(client)).await
+    }
+
+    /// Uses your own client for a cluster.
+    ///
+    /// # Errors
+    ///
+    /// As for [`connect`](Self::connect).
+    pub async fn from_cluster_client(client: &ClusterClient) -> Result<Self, Error> {
+        Self::checked(Connection::to_cluster(client).await?).await
+    }
+
+    async fn checked(connection: Connection) -> Result<Self, Error> {
+        connection.run::<()>(&script("return 0", &[])).await?;
+        let runtime =
+            Handle::try_current().map_err(|_| Error::other("the store needs a Tokio runtime"))?;
+        Ok(Self {
+            connection: Arc::new(connection),
+            runtime,
+            prefix: "sent-webhook".into(),
+        })
+    }
+
+    /// The hash tag that starts every key's name (default: `sent-webhook`). Stores with different
+    /// prefixes know nothing of each other's events.
+    #[must_use]
+    pub fn prefix(self, prefix: &str) -> Self {
+        // Redis would read these as no tag at all.
+        let prefix = if prefix.is_empty() {
+            "-".into()
+        } else {
+            prefix.replace('}', ")").into()
+        };
+        Self { prefix, ..self }
+    }
+
+    fn name(&self, rest: impl fmt::Display) -> String {
+        format!("{{{}}}:{rest}", self.prefix)
+    }
+
+    fn names(&self, claim: &Claim) -> [String; 3] {
+        let keys = claim.keys();
+        [
+            self.name(keys.event()),
+            self.name(keys.signed()),
+            self.name(format_args!("dropped:{:x}", claim.token())),
+        ]
+    }
+
+    fn settlement(&self, claim: &Claim, settlement: Settlement) -> Cmd {
+        let (names, keys) = (self.names(claim), claim.keys());
+        let (source, names, arguments) = match settlement {
+            Settlement::Release => (include_str!("release.lua"), &names[..], vec![held(claim)]),
+            Settlement::Complete => (
+                include_str!("complete.lua"),
+                &names[..2],
+                vec![
+                    format!("done:{}", keys.signed()),
+                    format!("done:{}", keys.event()),
+                    millis(claim.retention()),
+                ],
+            ),
+        };
+        let mut command = script(source, names);
+        command.arg(arguments);
+        command
+    }
+
+    /// In a task, so that a stalled connection is still replaced when the receiver stops waiting.
+    async fn run<T: FromRedisValue + Send + 'static>(&self, command: Cmd) -> Result<T, BoxError> {
+        let connection = Arc::clone(&self.connection);
+        Ok(self
+            .runtime
+            .spawn(async move { connection.run(&command).await })
+            .await??)
+    }
+}
+
+impl DedupeStore for RedisStore {
+    async fn claim(&self, claim: &Claim) -> Result<ClaimStatus, BoxError> {
+        let mut command = script(include_str!("claim.lua"), &self.names(claim));
+        command.arg(held(claim)).arg(millis(claim.lease()));
+        Ok(match self.run::<u8>(command).await? {
+            0 => ClaimStatus::Claimed,
+            1 => ClaimStatus::InProgress,
+            _ => ClaimStatus::Duplicate,
+        })
+    }
+
+    async fn settle(&self, claim: &Claim, settlement: Settlement) -> Result<(), BoxError> {
+        self.run(self.settlement(claim, settlement)).await
+    }
+
+    fn settle_detached(&self, claim: Claim, settlement: Settlement) {
+        let (connection, mut command) = (
+            Arc::clone(&self.connection),
+            self.settlement(&claim, settlement),
+        );
+        // The claim may still be on its way, on another connection.
+        if settlement == Settlement::Release {
+            command.arg(millis(DROPPED_NOTE));
+        }
+        self.runtime.spawn(async move {
+            if let Err(error) = connection.run::<()>(&command).await {
+                tracing::warn!(%error, ?settlement, "the dedupe store failed to settle a claim");
+            }
+        });
+    }
+
+    async fn forget(&self, key: Key) -> Result<bool, BoxError> {
+        let mut get = cmd("GET");
+        get.arg(self.name(key));
+        let value: Option<String> = self.run(get).await?;
+        let Some(other) = value
+            .as_deref()
+            .and_then(|value| value.strip_prefix("done:"))
+        else {
+            return Ok(false);
+        };
+        self.run::<()>(script(
+            include_str!("forget.lua"),
+            &[self.name(key), self.name(other)],
+        ))
+        .await?;
+        Ok(true)
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStore")
+            .field("prefix", &self.prefix)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Sent whole each time. With `EVALSHA`, a restarted server would cost a second round trip.
+fn script(source: &str, keys: &[String]) -> Cmd {
+    let mut command = cmd("EVAL");
+    command.arg(source).arg(keys.len()).arg(keys);
+    command
+}
+
+fn held(claim: &Claim) -> String {
+    format!("held:{:x}", claim.token())
+}
+
+/// Redis refuses an expiry of zero.
+fn millis(duration: Duration) -> String {
+    duration.as_millis().max(1).to_string()
+}
+
+/// An env file's quotes reach the process under some container tools.
+fn cleaned(url: &str) -> &str {
+    url.trim().trim_matches(['"', '\''])
+}
+
+fn invalid_url() -> Error {
+    Error::other(
+        "a Redis URL looks like redis://user:password@host:6379, with the password percent-encoded; \
+         rediss:// needs the crate's `rustls` feature",
+    )
+}
+
+/// rustls panics if the application has built in two providers and chosen neither.
+fn choose_cryptography(url: &str) {
+    if url.starts_with("rediss:") || url.starts_with("valkeys:") {
+        #[cfg(feature = "rustls")]
+        rustls::crypto::ring::default_provider()
+            .install_default()
+            .ok();
+    }
+}

@@ -1,0 +1,107 @@
+//! Keeps a verifier's secrets the same as a file's.
+//!
+//! It polls, because a file watcher misses the link that Kubernetes swaps, and network file systems.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+    thread,
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use zeroize::Zeroizing;
+
+use super::{Secret, SecretError, Secrets, list::read_text};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// The file's text, or why it cannot be read.
+type Contents = Result<Zeroizing<String>, String>;
+
+/// Starts a thread, which ends once `secrets` has no other owner.
+pub(crate) fn follow(path: PathBuf, secrets: &Arc<ArcSwap<Secrets>>) -> Result<(), SecretError> {
+    let secrets = Arc::downgrade(secrets);
+    let thread = thread::Builder::new().name("sent-webhook-secrets".to_owned());
+    thread
+        .spawn(move || poll(&path, &secrets))
+        .map(drop)
+        .map_err(SecretError::unreadable)
+}
+
+fn poll(path: &Path, secrets: &Weak<ArcSwap<Secrets>>) {
+    let (mut previous, mut applied) = (None::<Contents>, None::<Contents>);
+    loop {
+        thread::sleep(POLL_INTERVAL);
+        let Some(secrets) = secrets.upgrade() else {
+            return;
+        };
+        let text = File::open(path)
+            .map_err(SecretError::unreadable)
+            .and_then(read_text);
+        let contents = Some(text.map_err(|error| error.to_string()));
+        // Only contents that two polls have seen, so that a write in place has time to end.
+        if contents == previous && contents != applied {
+            contents
+                .iter()
+                .for_each(|contents| apply(contents, &secrets, path));
+            applied.clone_from(&contents);
+        }
+        previous = contents;
+    }
+}
+
+fn apply(contents: &Contents, in_use: &ArcSwap<Secrets>, path: &Path) {
+    let parse = |text: &str| text.parse::<Secrets>().map_err(|error| error.to_string());
+    let (text, mut secrets) = match contents
+        .clone()
+        .and_then(|text| parse(&text).map(|secrets| (text, secrets)))
+    {
+        Ok(read) => read,
+        Err(error) => return tracing::warn!(?path, error, "keeping the last good secrets"),
+    };
+    let last_good = in_use.load();
+    if looks_cut_short(&text, &last_good) {
+        tracing::warn!(
+            ?path,
+            "the secret file looks half-written, so the last good secrets are kept beside its own: \
+             if it is whole, end it with a newline"
+        );
+        let is_new = |secret: &&Secret| {
+            last_good
+                .iter()
+                .all(|old| old.fingerprint() != secret.fingerprint())
+        };
+        let both = last_good
+            .iter()
+            .chain(secrets.iter().filter(is_new))
+            .cloned();
+        secrets = Secrets::new(both).unwrap_or(secrets);
+    }
+    if !secrets
+        .iter()
+        .map(Secret::fingerprint)
+        .eq(last_good.iter().map(Secret::fingerprint))
+    {
+        tracing::info!(?path, ?secrets, "using the file's secrets");
+        in_use.store(Arc::new(secrets));
+    }
+}
+
+/// The start of a secret is itself a valid secret. What gives it away is that the file stops in it,
+/// and that it is shorter than those in use.
+fn looks_cut_short(text: &str, last_good: &Secrets) -> bool {
+    let Some((place, Ok(last))) = Secrets::entries(text).last() else {
+        return false;
+    };
+    let is_known = last_good
+        .iter()
+        .any(|old| old.fingerprint() == last.fingerprint());
+    place.end == text.len()
+        && !text.ends_with('=')
+        && !is_known
+        && last_good
+            .iter()
+            .any(|old| last.0.bytes.len() < old.0.bytes.len())
+}
