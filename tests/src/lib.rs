@@ -4,6 +4,7 @@ pub mod client;
 pub mod database;
 pub mod program;
 pub mod race;
+pub mod redis;
 pub mod relay;
 pub mod replica;
 

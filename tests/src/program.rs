@@ -87,6 +87,11 @@ impl Process {
         self.child.id()
     }
 
+    /// The file that its output goes to.
+    pub fn log_path(&self) -> &Path {
+        self.log.path()
+    }
+
     /// What it has printed.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()

@@ -240,6 +240,10 @@ fn invalid_url() -> Error {
 }
 
 /// rustls panics if the application has built in two providers and chosen neither.
+#[allow(
+    deprecated,
+    reason = "sqlx uses ring too, and an application can install another first"
+)]
 fn choose_cryptography(url: &str) {
     if url.starts_with("rediss:") || url.starts_with("valkeys:") {
         #[cfg(feature = "rustls")]

@@ -28,6 +28,16 @@ async fn each_request_leaves_one_event_with_its_outcome_and_nothing_private() {
         .with("to", 12_025_550_143_i64)
         .event();
 
+    // Only a signed request is worth a warning, and only one in a minute.
+    let paths = sent_webhook::receiver::PathFilter::default().only("/webhooks/sent");
+    for (path, headers) in [
+        ("/health", &HeaderMap::new()),
+        ("/live/12025550143", &headers),
+        ("/again", &headers),
+    ] {
+        paths.warn_if_signed(path, headers);
+    }
+
     let log = fs::read_to_string(file.path()).unwrap();
     let expected = [
         r#"outcome="abandoned""#,
@@ -36,6 +46,7 @@ async fn each_request_leaves_one_event_with_its_outcome_and_nothing_private() {
         r#"outcome="duplicate""#,
         r#"outcome="missing_header" status=401"#,
         r#"unexpected type field="to""#,
+        "`allow_path_prefix` path=\"/live/###########\"",
     ];
     assert_eq!(log.lines().count(), expected.len(), "{log}");
     for (line, expected) in log.lines().zip(expected) {

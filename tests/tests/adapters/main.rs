@@ -1,6 +1,7 @@
 //! One suite, run over real sockets against every adapter.
 
 mod bodies;
+mod budget;
 mod claims;
 mod gate;
 mod headers;

@@ -39,6 +39,8 @@ pub(crate) struct Account {
     pub(crate) next_secret: String,
     /// Runs, with the log, when a secret is made.
     pub(crate) on_secret: Option<Hook>,
+    /// Runs, with the log, before each of its pages is served.
+    pub(crate) on_page: Option<Hook>,
 }
 
 #[derive(Clone)]
@@ -202,7 +204,13 @@ async fn answer(
             account.webhooks[at]["is_active"] = body["is_active"].clone();
             success(account.webhooks[at].clone())
         }
-        ("GET", [_, "events"], _) => page("events", &account.log, &query),
+        ("GET", [_, "events"], _) => {
+            account
+                .on_page
+                .iter_mut()
+                .for_each(|hook| hook(&mut account.log));
+            page("events", &account.log, &query)
+        }
         ("POST", [_, "rotate-secret"], _) if body.is_object() => {
             success(json!({ "signing_secret": make_secret() }))
         }

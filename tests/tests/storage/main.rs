@@ -2,15 +2,18 @@
 
 mod admin;
 mod endpoint;
+mod erasure;
 mod files;
 mod fixture;
 mod handlers;
 mod ledger;
 mod ledger_model;
+mod operations;
 mod order;
 mod processes;
 mod push;
 mod released;
+mod replay;
 mod schema;
 mod server;
 mod shutdown;

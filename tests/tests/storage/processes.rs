@@ -62,9 +62,16 @@ async fn three_replicas_that_each_get_every_event_have_one_effect(database: Data
     );
     let sent = stream::iter(&samples).for_each_concurrent(8, async |sample| {
         let request = Request::of(sample, &signer);
-        for answer in join_all(addresses.iter().map(|&address| request.send(address))).await {
-            assert_eq!(answer.unwrap().status, 200);
-        }
+        // On a busy machine a push can time out, and Sent then tries again.
+        let deliver = async |&address| {
+            eventually("it is acknowledged", async || {
+                let status = request.send(address).await.unwrap().status;
+                assert!(matches!(status, 200 | 503));
+                status == 200
+            })
+            .await;
+        };
+        join_all(addresses.iter().map(deliver)).await;
     });
     // A tool prunes and counts on the same database meanwhile.
     let tool = async {

@@ -1,6 +1,8 @@
 //! The core, through its public API.
 
 mod events;
+mod families;
+mod follow;
 mod keys;
 mod memory;
 mod order;

@@ -43,3 +43,16 @@ fn an_empty_parameter_is_covered() {
             .covers("/t//in")
     );
 }
+
+#[test]
+fn a_prefix_counts_only_where_it_is_allowed() {
+    let exact = PathFilter::default().only("/webhooks/sent");
+    let prefixed = PathFilter::default().allow_prefix().only("/webhooks/sent");
+    for path in ["/live/webhooks/sent", "/a/b//Webhooks/./sent/"] {
+        assert!(prefixed.covers(path) && !exact.covers(path), "{path}");
+    }
+    assert!(prefixed.covers("/webhooks/sent"));
+    assert!(
+        !prefixed.covers("/live/webhooks/sent/other") && !prefixed.covers("/livewebhooks/sent")
+    );
+}

@@ -1,0 +1,51 @@
+# Prometheus alert rules for a receiver that is built with the `metrics` feature.
+groups:
+  - name: sent-webhook
+    rules:
+      # Version 1 is disabled after ten failures in a row, so this does not wait.
+      - alert: SentWebhookFailingDeliveries
+        expr: |
+          sum(increase(sent_webhook_requests_total{outcome=~"failed|abandoned|in_progress|store_unavailable|tenant_unavailable|layer_missing|timestamp_too_old|timestamp_in_future"}[5m])) >= 5
+        labels: { severity: page }
+        annotations:
+          summary: Deliveries are failing, and ten in a row disable a version 1 webhook.
+
+      # A wrong secret, or a proxy that drops headers. Strangers cause these too, so it needs silence as well.
+      - alert: SentWebhookRefusingEverything
+        expr: |
+          sum(increase(sent_webhook_requests_total{outcome=~"signature_mismatch|missing_header|malformed_header|unknown_tenant"}[10m])) >= 3
+          and sum(increase(sent_webhook_requests_total{outcome=~"handled|duplicate"}[10m])) == 0
+        labels: { severity: page }
+        annotations:
+          summary: Every request is refused. Version 2 is reportedly disabled after an hour of this.
+
+      # Sent counts an answer that comes after its timeout as a failure. The shortest is 5 seconds.
+      - alert: SentWebhookSlow
+        expr: |
+          histogram_quantile(0.99, sum by (le) (rate(sent_webhook_request_duration_seconds_bucket[5m]))) > 2.5
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: Answers are close to Sent's timeout.
+
+      # Requests that never arrive leave no count. Fit the window to your quietest hours.
+      - alert: SentWebhookSilent
+        expr: |
+          (sum(increase(sent_webhook_requests_total{outcome="handled"}[2h])) or vector(0)) == 0
+        for: 10m
+        labels: { severity: page }
+        annotations:
+          summary: No event has arrived. The receiver may be unreachable, or the webhook disabled.
+
+      - alert: SentWebhookBacklog
+        expr: max(sent_webhook_oldest_due_job_age_seconds) > 300
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: Events are stored, but no worker keeps up with them.
+
+      - alert: SentWebhookDeadJobs
+        expr: max(sent_webhook_inbox_jobs{state="dead"}) > 0
+        labels: { severity: ticket }
+        annotations:
+          summary: Jobs are out of attempts. See `sent-webhook inbox list --state dead`.

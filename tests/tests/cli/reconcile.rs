@@ -1,0 +1,348 @@
+//! `reconcile`, against a log that has its own ids, respells each body, and grows while it is read.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use http::StatusCode;
+use jiff::Timestamp;
+use sent_webhook::{
+    BoxError, Signer,
+    testing::{Rehearsal, Sample},
+};
+use sent_webhook_sqlx::{Inbox, Job, ListFilter};
+use sent_webhook_tests::{
+    client::Request,
+    database::Database,
+    eventually, on_both_databases,
+    program::{Process, program},
+};
+use serde_json::{Value, json};
+
+use crate::{run::Shell, stand_in::StandIn};
+
+on_both_databases!(
+    after_an_outage_and_a_restore_each_event_is_worked_once,
+    rows_are_matched_by_value_and_counted,
+    it_stops_where_pruning_or_erasure_did,
+    an_error_is_never_taken_for_nothing_missing,
+    with_every_it_outlives_an_outage,
+);
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Other spacing, escapes and order of keys than the delivered body had.
+fn respelled(value: &Value) -> String {
+    match value {
+        Value::Object(members) => {
+            let members = members
+                .iter()
+                .rev()
+                .map(|(key, value)| format!("{key:?} : {}", respelled(value)));
+            format!("{{ {} }}", Vec::from_iter(members).join(", "))
+        }
+        other => other.to_string().replace('+', r"\u002B"),
+    }
+}
+
+fn row(sample: &Sample, status: &str, at: Timestamp, answer: &str) -> String {
+    let data = respelled(&serde_json::from_slice(&sample.body()).unwrap());
+    let row = json!({
+        "id": format!("row-{}", fastrand::u64(..)), "event_type": sample.event().name(), "event_data": "DATA",
+        "delivery_status": status, "http_status_code": 200, "response_body": answer, "created_at": at.to_string(),
+    });
+    row.to_string().replace("\"DATA\"", &data)
+}
+
+fn log(sent: &StandIn, sample: &Sample, status: &str) {
+    sent.account()
+        .log
+        .insert(0, row(sample, status, Timestamp::now() - HOUR, ""));
+}
+
+fn sample() -> Sample {
+    Sample::new("message.delivered").unwrap()
+}
+
+async fn start(database: &Database) -> (StandIn, Shell, Inbox) {
+    let (sent, shell) = StandIn::start(2).await;
+    (
+        sent,
+        shell.with("DATABASE_URL", &database.url),
+        Inbox::connect(&database.url).await.unwrap(),
+    )
+}
+
+async fn totals(shell: &Shell, flags: &str, status: i32) -> Value {
+    shell
+        .run(&format!("reconcile w1 --json {flags}"))
+        .await
+        .exits(status)
+        .json()
+}
+
+async fn after_an_outage_and_a_restore_each_event_is_worked_once(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let (day, signer) = (Rehearsal::new(3), Signer::new(shell.secret.clone()));
+    let [backed_up, lost, refused] =
+        [0, 1, 2].map(|part| Vec::from_iter(day.events().iter().skip(part).step_by(3)));
+    let tables = ["sent_webhook_inbox", "sent_webhook_ledger"];
+
+    let mut receiver = Process::start(program("example-app").envs(shell.variables.clone()));
+    let address = receiver.address().await;
+    for (part, samples) in [&backed_up, &lost].into_iter().enumerate() {
+        for sample in samples {
+            assert_eq!(
+                Request::of(sample, &signer)
+                    .send(address)
+                    .await
+                    .unwrap()
+                    .status,
+                200
+            );
+            log(&sent, sample, "DELIVERED");
+        }
+        for table in tables.iter().filter(|_| part == 0) {
+            let is_done = async || inbox.counts().await.unwrap().done == samples.len() as u64;
+            eventually("the jobs are done", is_done).await;
+            database
+                .execute(&format!(
+                    "CREATE TABLE backup_{table} AS SELECT * FROM {table}"
+                ))
+                .await;
+        }
+    }
+    drop(receiver);
+    refused
+        .iter()
+        .for_each(|sample| log(&sent, sample, "FAILED"));
+    for table in tables {
+        database
+            .execute(&format!(
+                "DELETE FROM {table}; INSERT INTO {table} SELECT * FROM backup_{table}"
+            ))
+            .await;
+    }
+    sent.account().on_page = Some(Box::new(|log| {
+        log.insert(0, row(&sample(), "PENDING", Timestamp::now(), ""))
+    }));
+
+    let missing = lost.len() + refused.len();
+    let dry = totals(&shell, "--dry-run", 1).await;
+    assert_eq!(
+        (&dry["missing"], &dry["recovered"]),
+        (&json!(missing), &json!(0))
+    );
+    // Two runs at once store nothing twice.
+    tokio::join!(totals(&shell, "", 0), totals(&shell, "", 0));
+    assert_eq!(totals(&shell, "--dry-run", 0).await["missing"], 0);
+
+    let worked = Arc::new(Mutex::new(0));
+    let shared = Arc::clone(&worked);
+    let worker = inbox.worker(move |job: Job| {
+        *shared.lock().unwrap() += usize::from(job.is_recovered());
+        async { Ok::<_, BoxError>(()) }
+    });
+    assert_eq!(
+        worker.ordered_by_contact().drain().await.unwrap(),
+        missing as u64
+    );
+    assert_eq!(*worked.lock().unwrap(), missing);
+    let tally = |bodies: Vec<bytes::Bytes>| {
+        let mut counts = BTreeMap::new();
+        for body in bodies {
+            let mut value: Value = serde_json::from_slice(&body).unwrap();
+            value.sort_all_objects();
+            *counts.entry(value.to_string()).or_insert(0) += 1;
+        }
+        counts
+    };
+    let stored = inbox
+        .list(&ListFilter::default().limit(1000))
+        .await
+        .unwrap();
+    assert_eq!(
+        tally(stored.iter().map(|entry| entry.body().clone()).collect()),
+        tally(day.events().iter().map(Sample::body).collect())
+    );
+
+    let ledger = inbox.ledger().await.unwrap();
+    for (id, status) in day.messages() {
+        assert_eq!(ledger.message(id).await.unwrap().unwrap().status(), status);
+    }
+    for (number, status) in day.consents() {
+        assert_eq!(ledger.consent(number).await.unwrap().status, *status);
+    }
+}
+
+async fn rows_are_matched_by_value_and_counted(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let (thrice, late, now) = (sample(), sample(), Timestamp::now());
+    for delivery in [thrice.delivery(), late.delivery()] {
+        inbox.push(&delivery).await.unwrap();
+    }
+    sent.account().log = vec![
+        row(&sample(), "DELIVERED", now, ""),
+        row(&sample(), "RETRYING", now - HOUR, ""),
+        row(&late, "FAILED", now - HOUR, ""),
+        row(
+            &thrice,
+            "DELIVERED",
+            now - HOUR,
+            r#"{"status":"duplicate"}"#,
+        ),
+        row(&thrice, "DELIVERED", now - HOUR, ""),
+        row(&thrice, "FAILED", now - HOUR, ""),
+        row(&sample(), "DELIVERED", now - 30 * HOUR, ""),
+    ];
+    let found = totals(&shell, "--dry-run", 1).await;
+    assert_eq!(
+        ["missing", "in_flight", "duplicates", "compared"].map(|name| &found[name]),
+        [1, 1, 1, 3]
+    );
+    assert_eq!(
+        totals(&shell, "--dry-run --since 2d", 1).await["missing"],
+        2
+    );
+    assert_eq!(
+        totals(&shell, "--dry-run --since 2d --until 20h", 1).await["missing"],
+        1
+    );
+    shell
+        .run("reconcile w1 --namespace typo")
+        .await
+        .exits(3)
+        .says("--namespace");
+
+    sent.set("is_active", false);
+    shell
+        .run("reconcile w1")
+        .await
+        .exits(0)
+        .says("1 recovered")
+        .says("the webhook is disabled");
+    shell
+        .run("reconcile w1")
+        .await
+        .exits(0)
+        .says("Nothing is missing.");
+    shell
+        .run("inbox show 3 --json")
+        .await
+        .says(r#""recovered":true"#);
+}
+
+async fn it_stops_where_pruning_or_erasure_did(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let (erased, pruned) = (sample().contact("+15555550142"), sample());
+    for sample in [&erased, &pruned] {
+        inbox.push(&sample.delivery()).await.unwrap();
+        log(&sent, sample, "DELIVERED");
+    }
+    shell.run("inbox erase +15555550142 --yes").await.exits(0);
+    let found = totals(&shell, "", 0).await;
+    assert_eq!(["missing", "erased"].map(|name| &found[name]), [0, 1]);
+    shell.run("reconcile w1").await.says("no record of a prune");
+
+    inbox
+        .worker(async |_| Ok::<_, BoxError>(()))
+        .retention(Duration::ZERO)
+        .drain()
+        .await
+        .unwrap();
+    let found = totals(&shell, "", 0).await;
+    assert_eq!(
+        (&found["missing"], &found["limited_by_pruning"]),
+        (&json!(0), &json!(true))
+    );
+}
+
+async fn an_error_is_never_taken_for_nothing_missing(database: Database) {
+    let (sent, shell, _inbox) = start(&database).await;
+    (0..7).for_each(|_| log(&sent, &sample(), "FAILED"));
+    let refusal = json!({ "success": false, "error": { "message": "Broken", "doc_url": "https://example.com/e" }, "meta": { "request_id": "req_7" } });
+    for (status, body, says) in [
+        (
+            StatusCode::INTERNAL_SERVER_ERROR,
+            refusal.to_string(),
+            "request_id req_7; see https://example.com/e",
+        ),
+        (StatusCode::OK, "<html>".to_owned(), "not JSON"),
+        (
+            StatusCode::OK,
+            r#"{"success":true,"data":{}}"#.to_owned(),
+            "no list of events",
+        ),
+    ] {
+        sent.account().planned.extend([None, None]);
+        sent.plan((status, body));
+        let ran = shell.run("reconcile w1").await.exits(3).says(says);
+        assert_eq!(ran.stdout, "");
+    }
+    sent.account().planned.push_back(None);
+    sent.plan((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]));
+    shell
+        .run("reconcile w1 --dry-run")
+        .await
+        .exits(1)
+        .says("trying again in 1 s")
+        .says("7 events missing");
+
+    database
+        .execute("ALTER TABLE sent_webhook_inbox RENAME TO gone")
+        .await;
+    assert_eq!(
+        shell
+            .run("reconcile w1")
+            .await
+            .exits(3)
+            .says("sent_webhook_inbox")
+            .stdout,
+        ""
+    );
+}
+
+async fn with_every_it_outlives_an_outage(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    sent.account().log =
+        Vec::from_iter((0..30).map(|_| row(&sample(), "DELIVERED", Timestamp::now() - HOUR, "")));
+    sent.plan(StatusCode::BAD_GATEWAY);
+    let mut running = Process::start(&mut shell.command("reconcile w1 --every 1s --settle 0s"));
+    running.printed("this round compared nothing").await;
+    let holds = async |rows| {
+        eventually("they are recovered", async || {
+            inbox.counts().await.unwrap().pending == rows
+        })
+        .await
+    };
+    holds(30).await;
+
+    // A later round reads only the head of the log.
+    running.printed("Nothing is missing.").await;
+    sent.account().calls.clear();
+    eventually("two rounds start", async || {
+        sent.account()
+            .calls
+            .iter()
+            .filter(|call| call.line.ends_with("w1"))
+            .count()
+            >= 2
+    })
+    .await;
+    assert!(sent.account().calls.len() <= 5);
+
+    database
+        .execute("ALTER TABLE sent_webhook_inbox RENAME TO gone")
+        .await;
+    sent.account()
+        .log
+        .insert(0, row(&sample(), "FAILED", Timestamp::now(), ""));
+    running.printed("cannot read the inbox").await;
+    // It comes back from an older backup.
+    database
+        .execute("DELETE FROM gone WHERE id > 10; ALTER TABLE gone RENAME TO sent_webhook_inbox")
+        .await;
+    holds(31).await;
+}
