@@ -16,7 +16,7 @@ const FAMILIES: [(&str, &str, &str); 9] = [
     (
         "message",
         "queued delivered FAILED expired",
-        "message_id message_status channel updated_at account_id outbound_number template_id template_name agent_id body reason reason_code schedule_reason scheduled_at parent_message_id",
+        "message_id message_status channel updated_at account_id outbound_number template_id template_name agent_id body reason reason_code schedule_reason scheduled_at",
     ),
     (
         "message",
@@ -188,9 +188,10 @@ fn describe(body: &[u8]) -> String {
         Payload::Contact(contact) => Some(contact.order_key()),
         _ => None,
     };
-    // What was added since: a family, two fields, and constants that change a value's case.
+    // What was added since: a family, three fields, and constants that change a value's case.
     let mut payload = format!("{:?}", event.payload())
-        .replace(", sent_agent_id: None, sent_instance_id: None", "");
+        .replace(", sent_agent_id: None, sent_instance_id: None", "")
+        .replace(", parent_message_id: None", "");
     if payload.starts_with("Agent") {
         payload = "Unknown".to_owned();
     }

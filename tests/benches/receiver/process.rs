@@ -4,6 +4,7 @@ use axum::{Router, body::Body};
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use http::{HeaderMap, Request};
+use metrics_exporter_prometheus::PrometheusBuilder;
 use sent_webhook::Secret;
 use sent_webhook_tests::race::{Contender, race};
 use tower::Service;
@@ -14,6 +15,7 @@ use crate::{
     deliveries,
 };
 
+const METERED: &str = "layer, with a Prometheus recorder";
 const BATCH: usize = 200;
 
 fn contender<'a>(
@@ -57,7 +59,28 @@ pub(crate) fn run(secret: &Secret) {
     let other = apps::axum(OURS, &Secret::generate().unwrap());
     contenders.push(contender("layer, a wrong signature", other, &pool, 401));
 
+    if cfg!(feature = "metrics") {
+        // A receiver finds its metrics on its first request.
+        let recorder = PrometheusBuilder::new()
+            .set_buckets(&[0.005, 0.1, 1.0])
+            .unwrap()
+            .build_recorder();
+        let (name, mut run) = contender(METERED, apps::axum(OURS, secret), &pool, 204);
+        metrics::with_local_recorder(&recorder, || (0..EVENTS / BATCH).for_each(|_| _ = run()));
+        contenders.push((
+            name,
+            Box::new(move || {
+                recorder.handle().run_upkeep();
+                run()
+            }),
+        ));
+    }
+
     let results = race("A request through axum, in process", 1000, contenders);
+    if cfg!(feature = "metrics") {
+        results.ratio(METERED, OURS);
+        results.ratio(PEER, METERED);
+    }
     results.ratio(PEER, OURS);
     results.ratio(UNVERIFIED, NO_DEDUPE);
     results.ratio(PEER, "layer, a duplicate");

@@ -98,3 +98,74 @@ async fn format_version_1_opens_whole() {
     let status = SqlStore::connect(&url).await.unwrap().claim(&claim).await;
     assert_eq!(status.unwrap(), ClaimStatus::Duplicate);
 }
+
+/// Its rows, oldest first: an erased opt-out, a pending replay, a recovered event and a delivery.
+/// An earlier row was pruned, and an ordered worker has run.
+#[tokio::test]
+async fn the_tables_beside_format_1_open_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("inbox.db");
+    fs::write(
+        &file,
+        include_bytes!("../../fixtures/inbox-extensions-1.db"),
+    )
+    .unwrap();
+    let inbox = Inbox::connect(&format!("sqlite:{}", file.display()))
+        .await
+        .unwrap();
+    let ledger = inbox.ledger().await.unwrap();
+
+    let entries = inbox.list(&ListFilter::default()).await.unwrap();
+    let marks = entries.iter().rev().map(|e| {
+        (
+            e.state().as_str(),
+            e.body() == "{}",
+            e.is_replay(),
+            e.is_recovered(),
+            e.last_error(),
+        )
+    });
+    assert_eq!(
+        Vec::from_iter(marks),
+        [
+            ("done", true, false, false, None),
+            ("pending", false, true, false, Some("no luck")),
+            ("pending", false, false, true, None),
+            ("pending", false, false, false, None),
+        ]
+    );
+    assert!(inbox.pruned_until().await.unwrap().is_some());
+    let message = ledger.message("m-1").await.unwrap().unwrap();
+    assert_eq!(
+        (message.status().as_str(), message.last_failure().is_some()),
+        ("DELIVERED", true)
+    );
+    for erased_or_by_keyword in ["+15555550142", "+15555550143"] {
+        assert!(
+            ledger
+                .consent(erased_or_by_keyword)
+                .await
+                .unwrap()
+                .is_opted_out()
+        );
+    }
+    let erased = sent_webhook::Event::from_slice(br#"{"to":"+15555550142"}"#).unwrap();
+    assert_eq!(
+        inbox
+            .recover(vec![sent_webhook_sqlx::LoggedEvent::new(
+                "r", SIGNED_AT, erased
+            )])
+            .await
+            .unwrap(),
+        0
+    );
+    assert_eq!(
+        inbox
+            .worker(succeed)
+            .ordered_by_contact()
+            .drain()
+            .await
+            .unwrap(),
+        3
+    );
+}

@@ -65,8 +65,8 @@ fn a_body_never_takes_more_than_the_limit() {
         measure(|| assert_eq!(status(), 413))
     };
     // The first request registers the metrics, if that feature is on.
-held(&headers);
-// The counter sees a reallocation as both buffers at once.
+    held(&headers);
+    // The counter sees a reallocation as both buffers at once.
     let endless = held(&headers);
     assert!(endless.bytes_max <= 100_000 + 65_536 + 1000, "{endless:?}");
     assert!(endless.count_total < 20, "{endless:?}");
