@@ -14,7 +14,8 @@ type Serial = u32;
 pub(super) struct Completed {
     queue: Queue,
     /// The newest entry for each key: by event key, and by signed key. The tables hold only serial
-    /// numbers, so each key is in memory once.
+    /// numbers, so each key is in memory once. Those of entries that have left the queue match nothing,
+    /// and stay until a table is full.
     indexes: [HashTable<Serial>; 2],
     hasher: DefaultHashBuilder,
     capacity: usize,
@@ -36,8 +37,9 @@ impl Queue {
         serial.wrapping_sub(self.first_serial) as usize
     }
 
-    fn key(&self, serial: Serial, side: usize) -> Key {
-        self.entries[self.position(serial)].keys[side]
+    /// `None` once the entry has left the queue.
+    fn key(&self, serial: Serial, side: usize) -> Option<Key> {
+        Some(self.entries.get(self.position(serial))?.keys[side])
     }
 }
 
@@ -47,13 +49,13 @@ impl Completed {
             queue: Queue::default(),
             indexes: Default::default(),
             hasher: DefaultHashBuilder::default(),
-            capacity: capacity.clamp(1, Serial::MAX as usize),
+            capacity: capacity.clamp(1, Serial::MAX as usize / 8),
         }
     }
 
     /// The position of the entry that has `key` on this side, unless it has expired.
     fn find(&self, side: usize, key: Key, now: Tick) -> Option<usize> {
-        let has_key = |&serial: &Serial| self.queue.key(serial, side) == key;
+        let has_key = |&serial: &Serial| self.queue.key(serial, side) == Some(key);
         let position = self
             .queue
             .position(*self.indexes[side].find(self.hasher.hash_one(key), has_key)?);
@@ -71,66 +73,64 @@ impl Completed {
             if entries.len() == self.capacity
                 || entries.front().is_some_and(|entry| entry.expires <= now)
             {
-                self.remove_oldest();
+                self.queue.entries.pop_front();
+                self.queue.first_serial = self.queue.first_serial.wrapping_add(1);
             }
         }
-        if self.queue.entries.len() == self.queue.entries.capacity() {
-            self.grow();
+        let entries = &mut self.queue.entries;
+        // Doubles, as `VecDeque` would, but never past the capacity.
+        let must_grow = entries.len() == entries.capacity();
+        if must_grow {
+            entries.reserve_exact(entries.len().max(1).min(self.capacity - entries.len()));
         }
+        entries.push_back(Entry {
+            keys: keys.both(),
+            expires,
+        });
+        match must_grow
+            || self
+                .indexes
+                .iter()
+                .any(|index| index.len() == index.capacity())
+        {
+            true => self.rebuild_indexes(),
+            false => self.index(self.queue.entries.len() - 1),
+        }
+    }
+
+    fn index(&mut self, position: usize) {
         let Self {
             queue,
             indexes,
             hasher,
             ..
         } = self;
-        let serial = queue
-            .first_serial
-            .wrapping_add(queue.entries.len() as Serial);
-        queue.entries.push_back(Entry {
-            keys: keys.both(),
-            expires,
-        });
-        for (side, (index, key)) in indexes.iter_mut().zip(keys.both()).enumerate() {
-            let key_of = |&serial: &Serial| queue.key(serial, side);
+        let serial = queue.first_serial.wrapping_add(position as Serial);
+        for (side, (index, key)) in indexes
+            .iter_mut()
+            .zip(queue.entries[position].keys)
+            .enumerate()
+        {
+            let hash_of =
+                |&other: &Serial| queue.key(other, side).map_or(0, |key| hasher.hash_one(key));
             index
                 .entry(
                     hasher.hash_one(key),
-                    |other| key_of(other) == key,
-                    |other| hasher.hash_one(key_of(other)),
+                    |&other| queue.key(other, side) == Some(key),
+                    hash_of,
                 )
                 .insert(serial);
         }
     }
 
-    fn remove_oldest(&mut self) {
-        let (Some(oldest), serial) = (self.queue.entries.pop_front(), self.queue.first_serial)
-        else {
-            return;
-        };
-        self.queue.first_serial = serial.wrapping_add(1);
-        for (index, key) in self.indexes.iter_mut().zip(oldest.keys) {
-            if let Ok(entry) = index.find_entry(self.hasher.hash_one(key), |&other| other == serial)
-            {
-                entry.remove();
-            }
+    /// With room for twice the queue, this is rare, and a full store never allocates.
+    fn rebuild_indexes(&mut self) {
+        let room = 2 * self.queue.entries.capacity();
+        for index in &mut self.indexes {
+            index.clear();
+            index.reserve(room, |_| 0);
         }
-    }
-
-    /// Doubles, as `VecDeque` would, but never past the capacity.
-    fn grow(&mut self) {
-        let Self {
-            queue,
-            indexes,
-            hasher,
-            capacity,
-        } = self;
-        let len = queue.entries.len();
-        queue.entries.reserve_exact(len.max(1).min(*capacity - len));
-        // A table that is at most half full clears its deleted slots in place, and never grows.
-        for (side, index) in indexes.iter_mut().enumerate() {
-            let room = 2 * queue.entries.capacity() - index.len();
-            index.reserve(room, |&serial| hasher.hash_one(queue.key(serial, side)));
-        }
+        (0..self.queue.entries.len()).for_each(|position| self.index(position));
     }
 
     /// The entries stay in the queue, as expired, until their turn to go.
@@ -171,7 +171,7 @@ mod tests {
         let mut completed = Completed::new(100);
         (0..150).for_each(|n| completed.insert(keys(n), 0, 1));
         assert_eq!(completed.queue.entries.capacity(), 100);
-        assert_eq!(completed.indexes.each_ref().map(HashTable::len), [100; 2]);
+        assert!(!completed.contains(keys(49), 0) && completed.contains(keys(50), 0));
     }
 
     #[test]

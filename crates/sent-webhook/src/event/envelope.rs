@@ -1,7 +1,5 @@
 //! Reads every form of envelope, and decides the event's name.
 
-use std::borrow::Cow;
-
 use jiff::Timestamp;
 
 use super::{Payload, family::Body};
@@ -20,7 +18,7 @@ impl Envelope {
         let word = |name| object.field(name).text().filter(|word| !word.is_empty());
         // `sub_type` is an older form, and `type` is a voice callback's.
         let given = ["event", "sub_type", "type"].into_iter().find_map(word);
-        let (prefix, action) = match given.as_deref().map(|name| (name, name.split_once('.'))) {
+        let (prefix, action) = match given.map(|name| (name, name.split_once('.'))) {
             Some((_, Some((prefix, action)))) => (Some(prefix), Some(action)),
             Some((bare, None)) => (None, Some(bare)),
             None => (None, None),
@@ -30,18 +28,15 @@ impl Envelope {
             .objects("payload")
             .next()
             .or_else(|| object.objects("value").next_back());
+        let fields = fields.unwrap_or_default();
         let body = Body {
-            fields: fields.unwrap_or_default(),
+            fields: &fields,
             action,
             emitted_at: timestamp,
         };
 
         let stated = word("field");
-        let (family, payload) = match stated
-            .as_deref()
-            .or(prefix)
-            .map(|family| Payload::read(family, &body))
-        {
+        let (family, payload) = match stated.or(prefix).map(|family| Payload::read(family, &body)) {
             Some((family, payload)) => (Some(family), payload),
             None => (None, Some(Payload::Unknown)),
         };
@@ -55,7 +50,7 @@ impl Envelope {
                 Some(action) => format!("{family}.{}", action.to_ascii_lowercase()),
                 None => family.to_owned(),
             },
-            _ => given.as_ref().map_or("unknown", Cow::as_ref).to_owned(),
+            _ => given.unwrap_or("unknown").to_owned(),
         };
         Self {
             name,

@@ -85,7 +85,7 @@ pub(super) trait Family: Declared {
 
 /// What a payload is read from.
 pub(super) struct Body<'a> {
-    pub(super) fields: Object<'a>,
+    pub(super) fields: &'a Object<'a>,
     /// The second half of the event's name, if the envelope gives one.
     pub(super) action: Option<&'a str>,
     /// The envelope's time.
@@ -94,7 +94,7 @@ pub(super) struct Body<'a> {
 
 impl<'a> Body<'a> {
     /// For an object inside a payload.
-    pub(super) fn of(fields: Object<'a>) -> Self {
+    pub(super) fn of(fields: &'a Object<'a>) -> Self {
         Self {
             fields,
             action: None,
@@ -102,6 +102,7 @@ impl<'a> Body<'a> {
         }
     }
 
+    #[inline]
     pub(super) fn field(&self, name: &'static str) -> Field<'a> {
         self.fields.field(name)
     }

@@ -59,7 +59,7 @@ payload! {
 
 fn attachments(field: Field) -> Vec<Media> {
     let items: Vec<&RawValue> = field.parse().unwrap_or_default();
-    let attachment = |item: &RawValue| Media::read(&Body::of(Object::parse(item.get())?));
+    let attachment = |item: &RawValue| Media::read(&Body::of(&Object::parse(item.get())?));
     items.into_iter().filter_map(attachment).collect()
 }
 
@@ -71,7 +71,7 @@ impl Family for Inbound {
         match (body.action, body.field("message_status")) {
             (Some(action), _) => is_received(action),
             (None, status) => match status.text() {
-                Some(word) => is_received(&word),
+                Some(word) => is_received(word),
                 None => body.field("text").is_present() || body.field("received_at").is_present(),
             },
         }

@@ -50,7 +50,7 @@ macro_rules! open_set {
 
         impl FromField for $set {
             fn from_field(field: Field) -> Option<Self> {
-                field.text().filter(|text| !text.is_empty()).map(|text| Self::from(&*text))
+                field.text().filter(|text| !text.is_empty()).map(Self::from)
             }
         }
 

@@ -225,6 +225,7 @@ impl<'a> Header<'a> {
 
 /// Inlined against a constant, all but the last test are a few instructions. Frameworks keep
 /// names in lower case, so that one is rare.
+#[inline]
 fn is(name: &str, lower_case: &str) -> bool {
     let initial = |name: &str| name.bytes().next().map(|byte| byte | 0x20);
     name.len() == lower_case.len()

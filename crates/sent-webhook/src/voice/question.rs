@@ -107,15 +107,15 @@ impl Question {
                     "outbound" => Some(Direction::Outbound),
                     _ => None,
                 },
-                from: party(object.field("from").parse()).unwrap_or(Party::Unknown),
-                to: party(object.field("to").parse()).unwrap_or(Party::Unknown),
+                from: party(object.field("from").object()).unwrap_or(Party::Unknown),
+                to: party(object.field("to").object()).unwrap_or(Party::Unknown),
                 test: object.field("test").get().unwrap_or(false),
             }),
             "call.input" => QuestionKind::Input(CallInput {
                 digits: text("digits"),
                 cookies: object
                     .field("cookies")
-                    .parse::<Object>()
+                    .object()
                     .unwrap_or_default()
                     .strings()
                     .collect(),
