@@ -59,7 +59,6 @@ enum Id {
 }
 
 impl Id {
-    #[inline]
     fn new(id: &[u8]) -> Self {
         let is_plain = |&byte: &u8| (b'('..=b'~').contains(&byte) & (byte != b'\\');
         // With no early exit, this takes many bytes at a time.
@@ -101,7 +100,6 @@ pub(crate) struct Origin {
 }
 
 impl Delivery {
-    #[inline]
     pub(crate) fn new(proof: Proof, headers: &SignedHeaders, body: Bytes, origin: Origin) -> Self {
         Self(Arc::new(Inner {
             proof,

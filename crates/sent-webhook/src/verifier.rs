@@ -118,7 +118,6 @@ impl Verifier {
         Ok(Delivery::new(proof, &headers, body, Origin::default()))
     }
 
-    #[inline]
     pub(crate) fn check(&self, headers: &SignedHeaders, body: &[u8]) -> Result<Proof, Rejection> {
         let secrets = self.secrets.load();
         let matched = secrets.iter().enumerate().find(|(_, secret)| {

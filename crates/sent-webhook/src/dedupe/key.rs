@@ -40,7 +40,6 @@ impl Key {
 
     /// The first half of SHA-256 over the tag, each part behind its length, and the rest. The
     /// hash is cryptographic because one tenant must not be able to make another's key.
-    #[inline(always)]
     fn derive(tag: u8, parts: &[&[u8]], rest: &[u8]) -> Self {
         let mut hash = Sha256::new();
         hash.update([tag]);

@@ -102,7 +102,6 @@ impl<'a> Body<'a> {
         }
     }
 
-    #[inline]
     pub(super) fn field(&self, name: &'static str) -> Field<'a> {
         self.fields.field(name)
     }

@@ -223,18 +223,12 @@ impl<'a> Header<'a> {
     }
 }
 
-/// Inlined against a constant, all but the last test are a few instructions. Frameworks keep
-/// names in lower case, so that one is rare.
-#[inline]
+/// The quick tests come first. Frameworks keep names in lower case, so the last is rarely reached.
 fn is(name: &str, lower_case: &str) -> bool {
     let initial = |name: &str| name.bytes().next().map(|byte| byte | 0x20);
     name.len() == lower_case.len()
         && initial(name) == initial(lower_case)
-        && (name == lower_case || same_but_for_case(name, lower_case))
-}
-
-fn same_but_for_case(name: &str, lower_case: &str) -> bool {
-    name.eq_ignore_ascii_case(lower_case)
+        && (name == lower_case || name.eq_ignore_ascii_case(lower_case))
 }
 
 fn values<'a>(

@@ -30,7 +30,6 @@ impl<'a> Object<'a> {
     }
 
     /// Of several members with this name, the last counts.
-    #[inline]
     pub(crate) fn field(&self, name: &'static str) -> Field<'_> {
         Field::new(
             name,

@@ -95,7 +95,6 @@ impl Secret {
     }
 
     /// HMAC-SHA256 of `{id}.{timestamp}.{body}`.
-    #[inline]
     pub(crate) fn sign(&self, id: &[u8], timestamp: &[u8], body: &[u8]) -> [u8; 32] {
         let mut mac = self.0.keyed.clone();
         mac.update(id);
