@@ -10,6 +10,15 @@ groups:
         annotations:
           summary: Deliveries are failing, and ten in a row disable a version 1 webhook.
 
+      # With little traffic, the failures in a row are further apart.
+      - alert: SentWebhookNoDeliverySucceeds
+        expr: |
+          sum(increase(sent_webhook_requests_total{outcome!~"handled|duplicate"}[30m])) >= 4
+          and sum(increase(sent_webhook_requests_total{outcome=~"handled|duplicate"}[30m])) == 0
+        labels: { severity: page }
+        annotations:
+          summary: Requests arrive, and for half an hour none has succeeded.
+
       # A wrong secret, or a proxy that drops headers. Strangers cause these too, so it needs silence as well.
       - alert: SentWebhookRefusingEverything
         expr: |
@@ -37,12 +46,13 @@ groups:
         annotations:
           summary: No event has arrived. The receiver may be unreachable, or the webhook disabled.
 
+      # With an ordered worker, a job also waits while an earlier one of its contact is retried.
       - alert: SentWebhookBacklog
         expr: max(sent_webhook_oldest_due_job_age_seconds) > 300
         for: 5m
         labels: { severity: page }
         annotations:
-          summary: Events are stored, but no worker keeps up with them.
+          summary: Events are stored, but wait too long for a worker.
 
       - alert: SentWebhookDeadJobs
         expr: max(sent_webhook_inbox_jobs{state="dead"}) > 0

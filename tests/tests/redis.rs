@@ -104,6 +104,9 @@ async fn a_cluster_keeps_the_contract_through_any_node() {
         .await;
     }
     for node in &nodes {
+        node.run::<()>("ACL SETUSER default -cluster|info").await;
+    }
+    for node in &nodes {
         check_store(&RedisStore::connect(&node.url()).await.unwrap()).await;
     }
     let sizes = join_all(nodes.iter().map(|node| node.run::<u64>("DBSIZE"))).await;

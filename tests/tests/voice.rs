@@ -247,6 +247,7 @@ async fn each_verified_question_gets_an_answer_and_no_other_does() {
     let (ours, other) = (Secret::generate().unwrap(), Secret::generate().unwrap());
     let numbers = [
         (number("+15555550100"), ours.clone()),
+        (number("+15555550100"), Secret::generate().unwrap()),
         (number("+15555550101"), other.clone()),
     ];
     let fallback = Answer::new(Action::reject(RejectReason::Busy)).unwrap();

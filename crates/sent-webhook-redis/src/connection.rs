@@ -1,6 +1,6 @@
 //! One multiplexed connection, which is replaced when it fails.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use redis::{
     AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisResult, aio::MultiplexedConnection,
@@ -26,14 +26,14 @@ pub(crate) enum Connection {
 /// has made a replica. This replaces it after any error.
 pub(crate) struct Server {
     client: Client,
-    current: Mutex<Option<Arc<MultiplexedConnection>>>,
+    current: Arc<Mutex<Option<Arc<MultiplexedConnection>>>>,
 }
 
 impl Connection {
     pub(crate) fn to_server(client: Client) -> Self {
         Self::Server(Box::new(Server {
             client,
-            current: Mutex::default(),
+            current: Arc::default(),
         }))
     }
 
@@ -80,17 +80,21 @@ impl Server {
     }
 
     async fn connection(&self) -> RedisResult<Arc<MultiplexedConnection>> {
-        let mut current = self.current.lock().await;
+        let mut current = Arc::clone(&self.current).lock_owned().await;
         if let Some(connection) = &*current {
             return Ok(Arc::clone(connection));
         }
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(RESPONSE_TIMEOUT));
-        let connection = self
-            .client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await?;
-        Ok(Arc::clone(current.insert(Arc::new(connection))))
+        // In a task: after an outage, each command at the head of the queue is about to time out.
+        let client = self.client.clone();
+        let connect = tokio::spawn(async move {
+            let connection = client
+                .get_multiplexed_async_connection_with_config(&config)
+                .await?;
+            Ok(Arc::clone(current.insert(Arc::new(connection))))
+        });
+        connect.await.map_err(io::Error::from)?
     }
 }

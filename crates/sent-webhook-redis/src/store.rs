@@ -5,10 +5,10 @@
 //! | `{prefix}:` and a key in hex | `held:` and a claim's token, or `done:` and the other key |
 //! | `{prefix}:dropped:` and a token | nothing: it voids a claim that arrives after its own release |
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use redis::{
-    Client, Cmd, FromRedisValue,
+    Client, Cmd, FromRedisValue, Value,
     cluster::{ClusterClient, ClusterClientBuilder},
     cmd,
 };
@@ -47,9 +47,9 @@ impl RedisStore {
         choose_cryptography(url);
         let server = Connection::to_server(Client::open(url).map_err(|_| invalid_url())?);
         server.run::<()>(&cmd("PING")).await?;
-        match server.run::<()>(cmd("CLUSTER").arg("INFO")).await {
-            Ok(()) => Self::connect_cluster([url]).await,
-            Err(_) => Self::checked(server).await,
+        match is_in_cluster_mode(&server).await {
+            true => Self::connect_cluster([url]).await,
+            false => Self::checked(server).await,
         }
     }
 
@@ -208,6 +208,14 @@ impl fmt::Debug for RedisStore {
         f.debug_struct("RedisStore")
             .field("prefix", &self.prefix)
             .finish_non_exhaustive()
+    }
+}
+
+/// Any user may send `HELLO`, but servers before Redis 6.2 refuse it.
+async fn is_in_cluster_mode(server: &Connection) -> bool {
+    match server.run::<HashMap<String, Value>>(&cmd("HELLO")).await {
+        Ok(hello) => hello.get("mode") == Some(&Value::BulkString(b"cluster".into())),
+        Err(_) => server.run::<()>(cmd("CLUSTER").arg("INFO")).await.is_ok(),
     }
 }
 

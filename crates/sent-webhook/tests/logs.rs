@@ -46,7 +46,7 @@ async fn each_request_leaves_one_event_with_its_outcome_and_nothing_private() {
         r#"outcome="duplicate""#,
         r#"outcome="missing_header" status=401"#,
         r#"unexpected type field="to""#,
-        "`allow_path_prefix` path=\"/live/###########\"",
+        "outside the layer path=\"/live/###########\"",
     ];
     assert_eq!(log.lines().count(), expected.len(), "{log}");
     for (line, expected) in log.lines().zip(expected) {

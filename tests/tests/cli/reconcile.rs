@@ -27,6 +27,8 @@ on_both_databases!(
     after_an_outage_and_a_restore_each_event_is_worked_once,
     rows_are_matched_by_value_and_counted,
     it_stops_where_pruning_or_erasure_did,
+    another_contacts_event_is_recovered_without_an_erased_number,
+    an_equal_event_from_before_the_window_is_not_counted,
     an_error_is_never_taken_for_nothing_missing,
     with_every_it_outlives_an_outage,
 );
@@ -257,6 +259,37 @@ async fn it_stops_where_pruning_or_erasure_did(database: Database) {
         (&found["missing"], &found["limited_by_pruning"]),
         (&json!(0), &json!(true))
     );
+}
+
+async fn another_contacts_event_is_recovered_without_an_erased_number(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let [stored, lost] = [(); 2].map(|()| {
+        let reply = Sample::new("message.received")
+            .unwrap()
+            .contact("+15555550199");
+        reply.with("text", "Ring my friend on +1 555 555 0142")
+    });
+    inbox.push(&stored.delivery()).await.unwrap();
+    log(&sent, &stored, "DELIVERED");
+    log(&sent, &lost, "FAILED");
+    shell.run("inbox erase +15555550142 --yes").await.exits(0);
+    for recovered in [1, 0] {
+        assert_eq!(totals(&shell, "", 0).await["recovered"], recovered);
+    }
+    let entries = inbox.list(&ListFilter::default()).await.unwrap();
+    assert_eq!(entries.len(), 2);
+    for entry in entries {
+        assert!(!entry.event().unwrap().json().contains("0142"));
+    }
+}
+
+async fn an_equal_event_from_before_the_window_is_not_counted(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let (twice, now) = (sample(), Timestamp::now());
+    inbox.push(&twice.delivery()).await.unwrap();
+    sent.account().log =
+        Vec::from([HOUR, 30 * HOUR].map(|age| row(&twice, "DELIVERED", now - age, "")));
+    assert_eq!(totals(&shell, "--dry-run", 0).await["missing"], 0);
 }
 
 async fn an_error_is_never_taken_for_nothing_missing(database: Database) {

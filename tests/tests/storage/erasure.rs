@@ -171,7 +171,14 @@ async fn nothing_of_the_person_is_left_or_comes_back(database: Database) {
             LoggedEvent::new(format!("row-{n}"), at, delivery.event().unwrap().clone())
         }))
     };
-    assert_eq!(inbox.recover(logged(before)).await.unwrap(), 0);
+    assert_eq!(
+        inbox.recover(logged(before)[..8].to_vec()).await.unwrap(),
+        0
+    );
+    let kept = inbox.without_erased(logged(before)).await.unwrap();
+    assert!(
+        matches!(&kept[..], [other] if other.id == "row-8" && !other.event.json().contains("0142"))
+    );
     assert_eq!(
         inbox
             .without_erased(logged(before + HOUR))

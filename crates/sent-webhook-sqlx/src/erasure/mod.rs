@@ -6,7 +6,10 @@ mod search;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
-use sent_webhook::ledger::{ConsentEvent, ConsentState, ConsentStatus, MessageState, PhoneNumber};
+use sent_webhook::{
+    Event,
+    ledger::{ConsentEvent, ConsentState, ConsentStatus, MessageState, PhoneNumber},
+};
 use tokio::time::Instant;
 
 use self::search::Found;
@@ -79,7 +82,7 @@ impl Inbox {
     pub async fn erase(&self, number: &PhoneNumber) -> Result<Erased, Error> {
         schema::install(&self.executor, Extension::Erasures).await?;
         let until = self.executor.run(Operation::READ, |db| db.now()).await?;
-        let found = self.find_person(number).await?;
+        let found = self.find_person(number, timestamp(until)).await?;
         let (person, keys) = (
             facts::number_key(number),
             Vec::from_iter(found.keys.iter().copied()),
@@ -160,7 +163,7 @@ impl Inbox {
     ///
     /// The database failed.
     pub async fn export(&self, number: &PhoneNumber) -> Result<Export, Error> {
-        let found = self.find_person(number).await?;
+        let found = self.find_person(number, Timestamp::MAX).await?;
         let mut entries = self
             .entries(&Vec::from_iter(found.own.iter().map(|id| id.0)))
             .await?;
@@ -194,7 +197,8 @@ impl Inbox {
         })
     }
 
-    /// Leaves out the events that an erasure would have removed or changed, had they been stored.
+    /// Does to these events what erasures would have done, had they been stored: it leaves out an
+    /// erased person's own, and removes their number from other contacts'.
     /// [`recover`](Self::recover) does this itself, so this is for a dry run.
     ///
     /// # Errors
@@ -226,10 +230,27 @@ impl Inbox {
             }
         }
         if !erased_at.is_empty() {
-            events.retain(|logged| {
-                keys_of(logged)
-                    .iter()
-                    .all(|key| erased_at.get(key).is_none_or(|at| *at < logged.created_at))
+            events.retain_mut(|logged| {
+                let is_erased = |key: &KeyBytes| {
+                    erased_at
+                        .get(key)
+                        .is_some_and(|at| *at >= logged.created_at)
+                };
+                let is_erased_number = |digits: &str| {
+                    PhoneNumber::from_payload(digits)
+                        .map(|number| is_erased(&facts::number_key(&number)))
+                };
+                if logged.event.contact().and_then(is_erased_number) != Some(false) {
+                    return !keys_of(logged).iter().any(is_erased);
+                }
+                let Some(json) = numbers::redact(logged.event.json(), |digits| {
+                    is_erased_number(digits) == Some(true)
+                }) else {
+                    return true;
+                };
+                Event::from_slice(json.as_bytes())
+                    .map(|event| logged.event = event)
+                    .is_ok()
             });
         }
         Ok(events)

@@ -74,6 +74,11 @@ fn characters(text: &str) -> impl Iterator<Item = (Range<usize>, char)> {
     })
 }
 
+/// Puts a zero in place of the erased numbers. That leaves JSON valid, in a string or not.
+pub(super) fn redact(text: &str, is_erased: impl Fn(&str) -> bool) -> Option<String> {
+    replace(text, "0", |_, digits| is_erased(digits))
+}
+
 /// Replaces the numbers that `is_wanted` chooses, or gives `None` if there are none.
 pub(crate) fn replace(
     text: &str,

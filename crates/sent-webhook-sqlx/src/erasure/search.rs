@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use jiff::Timestamp;
 use sent_webhook::{
     Event, Payload,
-    ledger::{ConsentEvent, PhoneNumber},
+    ledger::{ConsentEvent, MessageState, PhoneNumber},
 };
 
 use super::numbers;
@@ -48,12 +49,10 @@ pub(super) fn id_keys(event: &Event) -> impl Iterator<Item = KeyBytes> {
 }
 
 impl Found {
-    /// `text` without the number, if it has it. A zero leaves JSON valid, in a string or not.
+    /// `text` without the number, if it has it.
     pub(super) fn redact(&self, text: &[u8]) -> Option<String> {
         let wanted = &self.number.as_str()[1..];
-        numbers::replace(&String::from_utf8_lossy(text), "0", |_, digits| {
-            digits == wanted
-        })
+        numbers::redact(&String::from_utf8_lossy(text), |digits| digits == wanted)
     }
 
     fn is_in(&self, text: &[u8]) -> bool {
@@ -64,6 +63,11 @@ impl Found {
         number
             .and_then(PhoneNumber::from_payload)
             .is_some_and(|number| number != self.number)
+    }
+
+    fn is_anothers_message(&self, fact: &[u8]) -> bool {
+        facts::read::<MessageState>(fact)
+            .is_ok_and(|message| self.is_another_contact(message.recipient()))
     }
 
     fn is_own(&self, entry: &Entry) -> bool {
@@ -86,7 +90,12 @@ impl Found {
 
 impl Inbox {
     /// Reads the inbox twice, with no lock: first for the person's ids, and then for their rows.
-    pub(super) async fn find_person(&self, number: &PhoneNumber) -> Result<Found, Error> {
+    /// Rows that were received after `until` are left out.
+    pub(super) async fn find_person(
+        &self,
+        number: &PhoneNumber,
+        until: Timestamp,
+    ) -> Result<Found, Error> {
         let person = facts::number_key(number);
         let mut found = Found {
             number: number.clone(),
@@ -134,7 +143,10 @@ impl Inbox {
 
         let mut page = self.scan(&[]).await?;
         while !page.is_empty() {
-            for entry in page.iter().filter(|entry| entry.body() != ERASED_BODY) {
+            for entry in page
+                .iter()
+                .filter(|entry| entry.body() != ERASED_BODY && entry.received_at() <= until)
+            {
                 if found.is_own(entry) {
                     found.own.push(entry.id());
                     found.consent.extend(consent_in(entry, &settings));
@@ -159,7 +171,7 @@ impl Inbox {
             });
             let mut page = page.await?;
             for (key, _, _, json) in &page {
-                if found.is_in(json) {
+                if found.is_in(json) && !found.is_anothers_message(json) {
                     found.keys.extend(KeyBytes::try_from(&key[..]));
                 }
             }

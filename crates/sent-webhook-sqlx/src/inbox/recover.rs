@@ -108,14 +108,18 @@ impl Inbox {
 
     /// A role that may not keep this record must still be able to prune.
     pub(super) async fn record_prune(&self, until: i64) {
-        let record = async {
-            schema::install(&self.executor, Extension::Prunes).await?;
-            self.executor
-                .run(Operation::WRITE, |db| db.record_prune(&self.scope, until))
-                .await
-        };
+        // With no table, `reconcile` knows that it has no record, and says so.
+        if let Err(error) = schema::install(&self.executor, Extension::Prunes).await {
+            return tracing::debug!(%error, "pruning without a record of how far");
+        }
+        let record = self
+            .executor
+            .run(Operation::WRITE, |db| db.record_prune(&self.scope, until));
         if let Err(error) = record.await {
-            tracing::debug!(%error, "pruning without a record of how far");
+            tracing::warn!(
+                %error,
+                "cannot record this prune, so `reconcile` needs --retention, or it may store pruned events again"
+            );
         }
     }
 }

@@ -1,4 +1,9 @@
-use std::{fmt, ops::Deref, sync::Arc};
+use std::{
+    fmt,
+    ops::Deref,
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+};
 
 use sent_webhook::Delivery;
 use sqlx::{Database, Transaction};
@@ -16,6 +21,10 @@ pub struct Job {
     /// `None` for a job that is in no inbox.
     attempt: Option<Arc<Attempt>>,
 }
+
+// An attempt's state changes by single assignments, so a panic cannot leave it half-changed.
+impl UnwindSafe for Job {}
+impl RefUnwindSafe for Job {}
 
 impl Job {
     pub(super) fn new(attempt: Arc<Attempt>) -> Self {

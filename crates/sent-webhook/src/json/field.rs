@@ -31,10 +31,7 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn text(self) -> Option<&'a str> {
-        self.read(|json| match json {
-            Json::Text(text) => Some(&**text),
-            _ => None,
-        })
+        self.read(Json::text)
     }
 
     /// A field that the payload cannot do without. As a number, it still names the same thing.
@@ -45,9 +42,8 @@ impl<'a> Field<'a> {
     /// Text, or a whole number as its digits.
     pub(crate) fn digits(self) -> Option<String> {
         self.read(|json| match json {
-            Json::Text(text) => Some(String::from(&**text)),
             Json::Raw(number) if number.parse::<i128>().is_ok() => Some(String::from(&**number)),
-            _ => None,
+            other => other.text().map(str::to_owned),
         })
     }
 
@@ -92,10 +88,7 @@ impl FromField for String {
 
 impl FromField for Timestamp {
     fn from_field(field: Field) -> Option<Self> {
-        field.read(|json| match json {
-            Json::Text(text) => text.parse().ok(),
-            _ => None,
-        })
+        field.read(|json| json.text()?.parse().ok())
     }
 }
 

@@ -17,10 +17,22 @@ pub(crate) struct Object<'a>(Vec<(Cow<'a, str>, Json<'a>)>);
 enum Json<'a> {
     Null,
     Text(Cow<'a, str>),
+    /// A string with half a surrogate pair, which has been replaced.
+    Damaged(String),
     /// An envelope's payload, when it was read in the same pass.
     Object(Object<'a>),
     /// Any other value, as JSON.
     Raw(Cow<'a, str>),
+}
+
+impl Json<'_> {
+    fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Damaged(text) => Some(text),
+            _ => None,
+        }
+    }
 }
 
 impl<'a> Object<'a> {
@@ -57,9 +69,8 @@ impl<'a> Object<'a> {
 
     /// Each member that is a string.
     pub(crate) fn strings(&self) -> impl Iterator<Item = (String, String)> {
-        self.0.iter().filter_map(|(key, json)| match json {
-            Json::Text(text) => Some((key.to_string(), text.to_string())),
-            _ => None,
-        })
+        self.0
+            .iter()
+            .filter_map(|(key, json)| Some((key.to_string(), json.text()?.to_owned())))
     }
 }

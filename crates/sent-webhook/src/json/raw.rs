@@ -28,25 +28,27 @@ impl<'de> Visitor<'de> for Members {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object<'de>, A::Error> {
         let mut members = Vec::new();
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            let value = match value.get() {
-                "null" => Json::Null,
-                json => text(json).map_or(Json::Raw(json.into()), Json::Text),
+            let key = match read_value(key.get()) {
+                Json::Text(key) => key,
+                other => other.text().unwrap_or_default().to_owned().into(),
             };
-            members.push((text(key.get()).unwrap_or_default(), value));
+            members.push((key, read_value(value.get())));
         }
         Ok(Object(members))
     }
 }
 
-/// The text of a valid JSON value, if that is a string.
-fn text(json: &str) -> Option<Cow<'_, str>> {
-    let inner = json.strip_prefix('"')?.strip_suffix('"')?;
-    match inner.contains('\\') {
-        false => Some(inner.into()),
-        true => serde_json::Deserializer::from_str(json)
+fn read_value(json: &str) -> Json<'_> {
+    match json
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+    {
+        None if json == "null" => Json::Null,
+        None => Json::Raw(json.into()),
+        Some(text) if !text.contains('\\') => Json::Text(text.into()),
+        Some(_) => serde_json::Deserializer::from_str(json)
             .deserialize_bytes(Lossy)
-            .ok()
-            .map(Cow::Owned),
+            .unwrap_or(Json::Raw(json.into())),
     }
 }
 
@@ -55,13 +57,16 @@ fn text(json: &str) -> Option<Cow<'_, str>> {
 struct Lossy;
 
 impl Visitor<'_> for Lossy {
-    type Value = String;
+    type Value = Json<'static>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a string")
     }
 
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
-        Ok(String::from_utf8_lossy(bytes).into_owned())
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Json<'static>, E> {
+        Ok(match String::from_utf8_lossy(bytes) {
+            Cow::Borrowed(text) => Json::Text(text.to_owned().into()),
+            Cow::Owned(text) => Json::Damaged(text),
+        })
     }
 }

@@ -92,7 +92,8 @@ impl PathFilter {
             tracing::warn!(
                 path,
                 "a request with webhook signature headers passed unverified, since no `only_path` \
-             covers it: if a gateway adds a prefix to the path, add `allow_path_prefix`"
+                 covers it: if a gateway adds a prefix to the path, add `allow_path_prefix`, and if \
+                 it is a voice callback, keep that route outside the layer"
             );
         }
     }
@@ -106,6 +107,11 @@ impl PathFilter {
         let covers_after = |prefix| {
             patterns.iter().any(|pattern| {
                 matches(pattern, with_empty(path).skip(prefix))
+                    || (path.starts_with("//")
+                        && matches(
+                            pattern,
+                            with_empty(path.trim_start_matches('/')).skip(prefix),
+                        ))
                     || (path.contains("//") && matches(pattern, segments(path).skip(prefix)))
                     || (path.contains(['.', '%'])
                         && matches(pattern, without_dots(path).skip(prefix)))
@@ -116,7 +122,7 @@ impl PathFilter {
 }
 
 fn with_empty(path: &str) -> impl Iterator<Item = Cow<'_, [u8]>> {
-    let segments = path.trim_start_matches('/').split('/');
+    let segments = path.strip_prefix('/').unwrap_or(path).split('/');
     segments.map(|segment| percent_decode_str(segment).into())
 }
 

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{Arc, Weak},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use arc_swap::ArcSwap;
@@ -16,6 +16,9 @@ use zeroize::Zeroizing;
 use super::{Secret, SecretError, Secrets, list::read_text};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a file is suspected of being half-written. Without an end, a leaked secret that was
+/// replaced by a shorter one would stay in use.
+const SUSPICION: Duration = Duration::from_secs(5 * 60);
 
 /// The file's text, or why it cannot be read.
 type Contents = Result<Zeroizing<String>, String>;
@@ -32,6 +35,7 @@ pub(crate) fn follow(path: PathBuf, secrets: &Arc<ArcSwap<Secrets>>) -> Result<(
 
 fn poll(path: &Path, secrets: &Weak<ArcSwap<Secrets>>) {
     let (mut previous, mut applied) = (None::<Contents>, None::<Contents>);
+    let mut suspect = None;
     loop {
         thread::sleep(POLL_INTERVAL);
         let Some(secrets) = secrets.upgrade() else {
@@ -43,46 +47,58 @@ fn poll(path: &Path, secrets: &Weak<ArcSwap<Secrets>>) {
         let contents = Some(text.map_err(|error| error.to_string()));
         // Only contents that two polls have seen, so that a write in place has time to end.
         if contents == previous && contents != applied {
-            contents
-                .iter()
-                .for_each(|contents| apply(contents, &secrets, path));
+            suspect = contents
+                .as_ref()
+                .and_then(|contents| apply(contents, &secrets, path));
             applied.clone_from(&contents);
         }
+        trust_if_due(&mut suspect, Instant::now(), &secrets, path);
         previous = contents;
     }
 }
 
-fn apply(contents: &Contents, in_use: &ArcSwap<Secrets>, path: &Path) {
+/// The secrets of a file that looks half-written, and the time when they will be trusted.
+type Suspect = Option<(Secrets, Instant)>;
+
+fn apply(contents: &Contents, in_use: &ArcSwap<Secrets>, path: &Path) -> Suspect {
     let parse = |text: &str| text.parse::<Secrets>().map_err(|error| error.to_string());
-    let (text, mut secrets) = match contents
+    let (text, secrets) = contents
         .clone()
         .and_then(|text| parse(&text).map(|secrets| (text, secrets)))
-    {
-        Ok(read) => read,
-        Err(error) => return tracing::warn!(?path, error, "keeping the last good secrets"),
-    };
+        .inspect_err(|error| tracing::warn!(?path, error, "keeping the last good secrets"))
+        .ok()?;
     let last_good = in_use.load();
-    if looks_cut_short(&text, &last_good) {
-        tracing::warn!(
-            ?path,
-            "the secret file looks half-written, so the last good secrets are kept beside its own: \
-             if it is whole, end it with a newline"
-        );
-        let is_new = |secret: &&Secret| {
-            last_good
-                .iter()
-                .all(|old| old.fingerprint() != secret.fingerprint())
-        };
-        let both = last_good
-            .iter()
-            .chain(secrets.iter().filter(is_new))
-            .cloned();
-        secrets = Secrets::new(both).unwrap_or(secrets);
+    if !looks_cut_short(&text, &last_good) {
+        replace(secrets, in_use, path);
+        return None;
     }
+    tracing::warn!(
+        ?path,
+        "the secret file looks half-written, so the last good secrets are kept beside its own for \
+         5 minutes: if it is whole, end it with a newline"
+    );
+    let is_new = |secret: &&Secret| {
+        last_good
+            .iter()
+            .all(|old| old.fingerprint() != secret.fingerprint())
+    };
+    let both = last_good.iter().chain(secrets.iter().filter(is_new));
+    replace(Secrets::new(both.cloned()).ok()?, in_use, path);
+    Some((secrets, Instant::now() + SUSPICION))
+}
+
+fn trust_if_due(suspect: &mut Suspect, now: Instant, in_use: &ArcSwap<Secrets>, path: &Path) {
+    if let Some((secrets, _)) = suspect.take_if(|(_, due)| *due <= now) {
+        replace(secrets, in_use, path);
+    }
+}
+
+fn replace(secrets: Secrets, in_use: &ArcSwap<Secrets>, path: &Path) {
+    let current = in_use.load();
     if !secrets
         .iter()
         .map(Secret::fingerprint)
-        .eq(last_good.iter().map(Secret::fingerprint))
+        .eq(current.iter().map(Secret::fingerprint))
     {
         tracing::info!(?path, ?secrets, "using the file's secrets");
         in_use.store(Arc::new(secrets));
@@ -104,4 +120,23 @@ fn looks_cut_short(text: &str, last_good: &Secrets) -> bool {
         && last_good
             .iter()
             .any(|old| last.0.bytes.len() < old.0.bytes.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shorter_secret_replaces_the_old_one_in_the_end() {
+        let in_use = ArcSwap::from_pointee(Secrets::from(Secret::generate().unwrap()));
+        let (shorter, path) = (
+            "whsec_MDEyMzQ1Njc4OWFiY2RlZmdoaWprbG1u",
+            Path::new("secret"),
+        );
+        let mut suspect = apply(&Ok(shorter.to_owned().into()), &in_use, path);
+        trust_if_due(&mut suspect, Instant::now(), &in_use, path);
+        assert_eq!(in_use.load().iter().count(), 2);
+        trust_if_due(&mut suspect, Instant::now() + SUSPICION, &in_use, path);
+        assert!(in_use.load().iter().map(Secret::reveal).eq([shorter]));
+    }
 }

@@ -2,6 +2,7 @@ use std::{
     collections::HashMap,
     fmt,
     panic::AssertUnwindSafe,
+    slice,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -42,7 +43,7 @@ struct Shared {
 
 enum Secrets {
     AnyNumber(Verifier),
-    ByNumber(HashMap<PhoneNumber, Verifier>),
+    ByNumber(HashMap<PhoneNumber, Vec<Verifier>>),
 }
 
 impl Responder {
@@ -61,7 +62,7 @@ impl Responder {
     }
 
     /// A responder for several numbers at one URL. A question must be signed with the secret of the
-    /// number that it names.
+    /// number that it names. A number that is listed twice has both secrets.
     pub fn for_numbers<F, Fut, E>(
         numbers: impl IntoIterator<Item = (PhoneNumber, impl Into<Verifier>)>,
         fallback: Answer,
@@ -72,14 +73,11 @@ impl Responder {
         Fut: Future<Output = Result<Answer, E>> + Send + 'static,
         E: Into<BoxError> + 'static,
     {
-        let numbers = numbers
-            .into_iter()
-            .map(|(number, verifier)| (number, verifier.into()));
-        Self::with(
-            Secrets::ByNumber(numbers.collect()),
-            fallback,
-            boxed(handler),
-        )
+        let mut verifiers = HashMap::<_, Vec<_>>::new();
+        for (number, verifier) in numbers {
+            verifiers.entry(number).or_default().push(verifier.into());
+        }
+        Self::with(Secrets::ByNumber(verifiers), fallback, boxed(handler))
     }
 
     fn with(secrets: Secrets, fallback: Answer, handler: Box<Handler>) -> Self {
@@ -119,6 +117,7 @@ impl Responder {
                     outcome = rejection.kind().code(),
                     "refused a voice question: {rejection}"
                 );
+                count(rejection.kind().code());
                 return Reply::from(rejection).into_response();
             }
         };
@@ -141,12 +140,13 @@ impl Responder {
                 tracing::error!(
                     question = name,
                     call_id,
-                    error = error.to_string(),
+                    error = without_numbers(&error.to_string()),
                     "sent the fallback answer"
                 );
                 (self.shared.fallback.clone(), Outcome::Failed)
             }
         };
+        count(outcome.code());
         let mut response = Response::new(Bytes::from(answer.as_json().to_string()));
         response
             .headers_mut()
@@ -164,21 +164,40 @@ impl Responder {
         bodies.check_declared_length(signed.declared_length())?;
         let (body, _reservation) = bodies.read(signed.declared_length(), body).await?;
         let question = || Question::from_bytes(body.clone());
-        let verifier = match &self.shared.secrets {
-            Secrets::AnyNumber(verifier) => Some(verifier),
+        let verifiers = match &self.shared.secrets {
+            Secrets::AnyNumber(verifier) => slice::from_ref(verifier),
             Secrets::ByNumber(verifiers) => {
                 let number = question()
                     .ok()
                     .and_then(|question| PhoneNumber::from_payload(question.number()));
-                number.and_then(|number| verifiers.get(&number))
+                number
+                    .and_then(|number| verifiers.get(&number))
+                    .map_or(&[][..], Vec::as_slice)
             }
         };
         // An unknown number is answered as a wrong secret is, so that strangers cannot list ours.
-        verifier
-            .ok_or_else(signature_mismatch)?
-            .check(&signed, &body)?;
+        let checks = verifiers
+            .iter()
+            .map(|verifier| verifier.check(&signed, &body));
+        checks.reduce(Result::or).ok_or_else(signature_mismatch)??;
         question().map_err(|error| invalid_json(&error))
     }
+}
+
+fn count(outcome: &'static str) {
+    #[cfg(feature = "metrics")]
+    metrics::counter!("sent_webhook_voice_questions_total", "outcome" => outcome).increment(1);
+    let _ = outcome;
+}
+
+/// Masks each run of digits that is long enough to be a phone number.
+fn without_numbers(text: &str) -> String {
+    let runs = text.split_inclusive(|c: char| !c.is_ascii_digit() && !" -.()".contains(c));
+    runs.map(|run| match run.bytes().filter(u8::is_ascii_digit).count() {
+        ..7 => run.to_owned(),
+        _ => run.replace(|c: char| c.is_ascii_digit(), "#"),
+    })
+    .collect()
 }
 
 fn boxed<Fut, E>(handler: impl Fn(Question) -> Fut + Send + Sync + 'static) -> Box<Handler>
@@ -194,5 +213,16 @@ impl fmt::Debug for Responder {
         f.debug_struct("Responder")
             .field("deadline", &self.deadline)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_handlers_error_loses_its_phone_numbers_and_nothing_else() {
+        assert_eq!(
+            super::without_numbers("503 for /customers/%2B15555550142, or (555) 555-0142: 2 tries"),
+            "503 for /customers/%2B###########, or (###) ###-####: 2 tries"
+        );
     }
 }

@@ -33,9 +33,11 @@ fn every_spelling_of_a_path_is_covered_and_no_other_path() {
     }
 }
 
-/// A router can give `{name}` an empty segment, in the middle of a path too.
+/// A router can give `{name}` an empty segment, anywhere in a path.
 #[test]
 fn an_empty_parameter_is_covered() {
+    assert!(PathFilter::default().only("/{tenant}/in").covers("//in"));
+    assert!(PathFilter::default().only("/t/{tenant}").covers("//t/"));
     assert!(PathFilter::default().only("/t/{tenant}").covers("/t/"));
     assert!(
         PathFilter::default()

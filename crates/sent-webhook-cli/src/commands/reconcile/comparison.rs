@@ -3,8 +3,9 @@
 //! Both sides go into a temporary SQLite database, so that memory stays the same however long the
 //! log is. SQLite unlinks its file as it opens it, so a kill leaves no event on the disk.
 
+use std::ops::Range;
+
 use anyhow::Result;
-use futures_util::{Stream, TryStreamExt};
 use sent_webhook_sqlx::sqlx::{
     self, ConnectOptions, Executor, QueryBuilder, SqliteConnection, sqlite::SqliteConnectOptions,
 };
@@ -29,7 +30,7 @@ const TABLES: &str = "
 /// Equal rows cannot be told apart, so the choice among them is one that every run makes alike:
 /// a second run then picks the same ids, and stores nothing twice.
 const MISSING: &str = "
-    SELECT id, created_at, body FROM (
+    CREATE TABLE missing AS SELECT id, created_at, body, value FROM (
         SELECT *, row_number() OVER (PARTITION BY value ORDER BY has_failed DESC, id) AS place
         FROM log JOIN balance USING (value)
         WHERE surplus > 0 AND is_compared
@@ -55,8 +56,8 @@ pub(super) struct Logged {
     pub(super) is_compared: bool,
 }
 
-/// A missing row's id, time and body.
-pub(super) type Missing = (String, i64, String);
+/// A missing row's id, time, body and value.
+pub(super) type Missing = (String, i64, String, i64);
 
 pub(super) struct Comparison(SqliteConnection);
 
@@ -121,8 +122,27 @@ impl Comparison {
         Ok(count.fetch_one(&mut self.0).await?)
     }
 
-    /// Oldest first.
-    pub(super) fn missing(&mut self) -> impl Stream<Item = Result<Missing>> {
-        sqlx::query_as(MISSING).fetch(&mut self.0).err_into()
+    /// Call it once, after both sides have been added.
+    pub(super) async fn find_missing(&mut self) -> Result<()> {
+        self.0.execute(MISSING).await?;
+        Ok(())
+    }
+
+    /// The missing rows in this range of positions, oldest first.
+    pub(super) async fn missing(&mut self, positions: Range<i64>) -> Result<Vec<Missing>> {
+        let rows =
+            sqlx::query_as("SELECT * FROM missing WHERE rowid > ? AND rowid <= ? ORDER BY rowid");
+        Ok(rows
+            .bind(positions.start)
+            .bind(positions.end)
+            .fetch_all(&mut self.0)
+            .await?)
+    }
+
+    /// Uses up a stored row of this value that no row of the log accounts for, if there is one.
+    pub(super) async fn take_unmatched(&mut self, value: i64) -> Result<bool> {
+        let take =
+            sqlx::query("UPDATE balance SET surplus = surplus + 1 WHERE value = ? AND surplus < 0");
+        Ok(take.bind(value).execute(&mut self.0).await?.rows_affected() > 0)
     }
 }

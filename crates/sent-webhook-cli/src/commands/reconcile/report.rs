@@ -109,6 +109,7 @@ impl Report {
             (0, _) if self.unreadable > 0 => {
                 "The rows that could be read are all stored.".to_owned()
             }
+            (0, _) if self.from >= self.until => "Nothing could be compared.".to_owned(),
             (0, _) => "Nothing is missing.".to_owned(),
             (_, true) => format!("{events} missing. Run it without --dry-run to store them."),
             (_, false) => format!("{events} missing, and {} recovered.", self.recovered),

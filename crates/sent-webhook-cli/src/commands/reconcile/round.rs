@@ -1,9 +1,8 @@
 //! One comparison of the log with the inbox.
 
-use std::{collections::HashSet, pin::pin, time::Duration};
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use sent_webhook::Event;
 use sent_webhook_sqlx::{Entry, Inbox, JobId, ListFilter, LoggedEvent};
@@ -219,6 +218,11 @@ impl Round<'_> {
             empty_pages = if rows.is_empty() { empty_pages + 1 } else { 0 };
             progress.inc(rows.len() as u64);
 
+            // The inbox was not read back to these, so they would make an equal event look missing.
+            // One that took several attempts may have been stored much later, and stays.
+            rows.retain(|row| {
+                row.created_at.is_none_or(|at| at >= earliest) || row.attempts > Some(1)
+            });
             let finished = rows
                 .iter()
                 .filter_map(|row| classify(row, report, &mut in_flight_since));
@@ -237,20 +241,15 @@ impl Round<'_> {
     async fn recover(&self, report: &mut Report, comparison: &mut Comparison) -> Result<()> {
         let progress = output::progress("recovering", None);
         let inbox = self.inbox.in_namespace(&self.args.namespace);
-        let mut batches = pin!(comparison.missing().try_chunks(BATCH_SIZE as usize));
-        while let Some(batch) = batches.try_next().await.map_err(|error| error.1)? {
-            let events = batch.into_iter().map(|(id, created_at, body): Missing| {
-                let created_at = Timestamp::from_microsecond(created_at)?;
-                anyhow::Ok(LoggedEvent::new(
-                    id,
-                    created_at,
-                    Event::from_slice(body.as_bytes())?,
-                ))
-            });
-            let events = events.collect::<Result<Vec<_>>>()?;
-            let all = events.len();
-            let events = inbox.without_erased(events).await?;
-            report.erased += (all - events.len()) as u64;
+        comparison.find_missing().await?;
+        for start in (0..).step_by(BATCH_SIZE as usize) {
+            let batch = comparison
+                .missing(start..start + i64::from(BATCH_SIZE))
+                .await?;
+            if batch.is_empty() {
+                break;
+            }
+            let events = after_erasures(&inbox, batch, report, comparison).await?;
             for event in &events {
                 report.add_missing(&event.id, event.event.name(), event.created_at);
             }
@@ -266,6 +265,38 @@ impl Round<'_> {
         }
         Ok(())
     }
+}
+
+/// The events that are still missing once erasures are allowed for.
+async fn after_erasures(
+    inbox: &Inbox,
+    rows: Vec<Missing>,
+    report: &mut Report,
+    comparison: &mut Comparison,
+) -> Result<Vec<LoggedEvent>> {
+    let (mut events, mut values) = (Vec::new(), HashSet::new());
+    for (id, created_at, body, value) in rows {
+        let created_at = Timestamp::from_microsecond(created_at)?;
+        events.push(LoggedEvent::new(
+            id,
+            created_at,
+            Event::from_slice(body.as_bytes())?,
+        ));
+        values.insert(value);
+    }
+    let all = events.len();
+    let kept = inbox.without_erased(events).await?;
+    report.erased += (all - kept.len()) as u64;
+
+    let mut missing = Vec::new();
+    for logged in kept {
+        // If an erased number was removed from it, then so it was from its stored copy.
+        match json::fingerprint(logged.event.json()) {
+            Some(value) if !values.contains(&value) && comparison.take_unmatched(value).await? => {}
+            _ => missing.push(logged),
+        }
+    }
+    Ok(missing)
 }
 
 /// Counts a row that is not to be compared, or returns it.

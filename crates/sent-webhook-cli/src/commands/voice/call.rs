@@ -158,6 +158,9 @@ impl Args {
                 });
         };
 
+        if failure.is_none() && digits.is_some_and(|unused| !unused.is_empty()) {
+            output::warning("the call ended before all of --digits were used");
+        }
         let outcome = failure.as_ref().map_or("ok", |failure| failure.outcome);
         let result =
             json!({ "call_id": call_id, "outcome": outcome, "steps": steps, "error": failure });

@@ -192,7 +192,8 @@ impl Rotate {
         drop(hold);
         format.print(json!({ "number": number, "fingerprint": fingerprint(&secret) }), || {
             output::line(format_args!(
-                "Saved the new secret first in {}. Check it with: sent-webhook voice test {number}",
+                "Saved the new secret first in {}. Once `sent-webhook voice test {number}` passes, \
+                 delete the old secret from the file: until then, the receiver accepts it.",
                 file.path()
             ));
         })?;
