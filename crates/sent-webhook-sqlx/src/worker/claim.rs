@@ -164,11 +164,14 @@ impl Claimer {
                 self.recover().await?;
             }
         }
-        // In halves, so that one half's results are written while the other is being claimed.
+        // In halves, so that one half's results are written while the other is being claimed. An
+        // ordered claim takes too many statements for that to pay.
         let half = (self.run.worker.concurrency / 2).max(MIN_HALF);
-        match self.room().min(half).min(self.max_batch_size) {
+        match self.room().min(self.max_batch_size) {
             0 => Ok(Queue::MayHaveMore),
-            limit if self.run.worker.ordering == Ordering::None => self.claim(limit).await,
+            limit if self.run.worker.ordering == Ordering::None => {
+                self.claim(limit.min(half)).await
+            }
             limit => self.claim_in_order(limit).await,
         }
     }

@@ -78,15 +78,19 @@ impl SqliteDriver {
             .filename(&path)
             .create_if_missing(false)
             .shared_cache(false);
+        let own = (options.clone())
+            // Otherwise each large statement in a transaction keeps its undo log in a temporary file.
+            .pragma("temp_store", "MEMORY")
+            .pragma("cache_size", "-16000");
         let driver = Self {
             anchor: Mutex::new(Some(anchor)),
             ..Self::new(
                 // The executor polls more often than SQLite would.
-                options.clone().busy_timeout(Duration::ZERO),
+                own.clone().busy_timeout(Duration::ZERO),
                 Files::watch(["", "-wal", "-shm"].map(|suffix| format!("{path}{suffix}"))),
             )
         };
-        let first = options.connect().await?;
+        let first = own.connect().await?;
         let pool = driver.job_pool(options);
         Ok((driver, without_busy_timeout(first).await?, pool))
     }

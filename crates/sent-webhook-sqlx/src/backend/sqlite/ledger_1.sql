@@ -10,7 +10,7 @@ CREATE TABLE sent_webhook_ledger (
     -- A MessageState or a ConsentEvent, as JSON.
     fact        BLOB NOT NULL,
     PRIMARY KEY (key, event_key, received_at)
-) STRICT, WITHOUT ROWID;
+) STRICT;
 
 CREATE INDEX sent_webhook_ledger_by_age ON sent_webhook_ledger (received_at, key) WHERE kind = 'message';
 
