@@ -78,10 +78,8 @@ impl SqliteDriver {
             .filename(&path)
             .create_if_missing(false)
             .shared_cache(false);
-        let own = (options.clone())
-            // Otherwise each large statement in a transaction keeps its undo log in a temporary file.
-            .pragma("temp_store", "MEMORY")
-            .pragma("cache_size", "-16000");
+        // Otherwise each large statement in a transaction keeps its undo log in a temporary file.
+        let own = options.clone().pragma("temp_store", "MEMORY");
         let driver = Self {
             anchor: Mutex::new(Some(anchor)),
             ..Self::new(
