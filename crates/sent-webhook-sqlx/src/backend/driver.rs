@@ -41,6 +41,7 @@ pub(crate) enum Fault {
     /// The database has no room for a writer or a connection just now. Nothing was changed.
     Busy,
     /// Another transaction holds something that the statement needs. Nothing was changed.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     Locked,
     /// The connection is of no further use, and the statement may have taken effect.
     Unavailable,
