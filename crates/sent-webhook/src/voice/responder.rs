@@ -14,7 +14,7 @@ use http::{HeaderValue, Response, header::CONTENT_TYPE};
 
 use super::{Answer, Question};
 use crate::{
-    BoxError, Headers, Outcome, Rejection, Verifier,
+    BoxError, Headers, Outcome, Rejection, RejectionKind, Verifier,
     headers::SignedHeaders,
     ledger::PhoneNumber,
     receiver::{BodyLimits, BodyReader, Reply, invalid_json, within},
@@ -176,10 +176,13 @@ impl Responder {
             }
         };
         // An unknown number is answered as a wrong secret is, so that strangers cannot list ours.
-        let checks = verifiers
+        let mut checks = verifiers
             .iter()
             .map(|verifier| verifier.check(&signed, &body));
-        checks.reduce(Result::or).ok_or_else(signature_mismatch)??;
+        let is_mismatch =
+            |rejection: &Rejection| rejection.kind() == RejectionKind::SignatureMismatch;
+        let matched = checks.find(|check| !check.as_ref().is_err_and(is_mismatch));
+        matched.ok_or_else(signature_mismatch)??;
         question().map_err(|error| invalid_json(&error))
     }
 }
