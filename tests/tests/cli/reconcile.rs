@@ -279,7 +279,8 @@ async fn another_contacts_event_is_recovered_without_an_erased_number(database: 
     let entries = inbox.list(&ListFilter::default()).await.unwrap();
     assert_eq!(entries.len(), 2);
     for entry in entries {
-        assert!(!entry.event().unwrap().json().contains("0142"));
+        let body: Value = serde_json::from_slice(entry.body()).unwrap();
+        assert_eq!(body["payload"]["text"], "Ring my friend on +0");
     }
 }
 

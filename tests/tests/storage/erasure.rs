@@ -176,9 +176,12 @@ async fn nothing_of_the_person_is_left_or_comes_back(database: Database) {
         0
     );
     let kept = inbox.without_erased(logged(before)).await.unwrap();
-    assert!(
-        matches!(&kept[..], [other] if other.id == "row-8" && !other.event.json().contains("0142"))
+    assert_eq!(
+        Vec::from_iter(kept.iter().map(|other| &other.id)),
+        ["row-8"]
     );
+    let json = kept[0].event.json();
+    assert!(json.contains("ring my friend on +0, please"), "{json}");
     assert_eq!(
         inbox
             .without_erased(logged(before + HOUR))
