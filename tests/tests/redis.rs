@@ -2,7 +2,7 @@
 
 #![cfg(unix)]
 
-use std::{fs, process::Command, time::Duration};
+use std::{fs, iter, process::Command, time::Duration};
 
 use futures_util::future::join_all;
 use sent_webhook::{
@@ -13,6 +13,12 @@ use sent_webhook_redis::{RedisStore, redis};
 use sent_webhook_tests::{
     eventually,
     redis::{Server, free_port},
+};
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    sync::{mpsc, watch},
+    time::sleep,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -155,6 +161,46 @@ async fn it_recovers_from_a_restart_a_freeze_and_a_demotion() {
     assert!(store.claim(&claim()).await.is_err());
     server.run::<()>("REPLICAOF NO ONE").await;
     works_again(&store).await;
+}
+
+/// Commands queue up during an outage, so the one that reconnects has little of its time left.
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn it_reconnects_under_load_over_a_slow_link() {
+    let server = Server::start(free_port(), "").await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let (port, (delay, delays)) = (server.port, watch::channel(Duration::ZERO));
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let delay = *delays.borrow();
+            tokio::spawn(async move {
+                sleep(delay).await;
+                let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
+                copy_bidirectional(&mut client, &mut server).await
+            });
+        }
+    });
+    let store = RedisStore::connect(&url).await.unwrap();
+
+    delay.send_replace(HOUR);
+    server.run::<()>("CLIENT KILL TYPE normal").await;
+    let (answered, mut answers) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        loop {
+            let (store, answered) = (store.clone(), answered.clone());
+            tokio::spawn(async move { answered.send(store.claim(&claim()).await.is_ok()) });
+            sleep(Duration::from_millis(10)).await;
+        }
+    });
+    for _ in 0..200 {
+        assert_eq!(answers.recv().await, Some(false));
+    }
+    delay.send_replace(Duration::from_millis(500));
+    eventually("it takes a claim", async || {
+        iter::from_fn(|| answers.try_recv().ok()).any(|is_ok| is_ok)
+    })
+    .await;
 }
 
 #[tokio::test]

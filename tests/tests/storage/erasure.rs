@@ -26,6 +26,7 @@ on_both_databases!(
     a_ledger_that_is_opened_later_has_the_opt_out,
     a_running_job_cannot_write_afterwards,
     it_keeps_to_its_namespace,
+    an_event_that_arrives_meanwhile_is_left_whole,
 );
 behind_poolers!(nothing_of_the_person_is_left_or_comes_back);
 
@@ -314,6 +315,31 @@ async fn a_running_job_cannot_write_afterwards(database: Database) {
         (JobState::Done, &b"{}"[..], None)
     );
     assert_eq!(counts(&inbox).await, [0, 0, 4, 0]);
+}
+
+async fn an_event_that_arrives_meanwhile_is_left_whole(database: Database) {
+    let inbox = connect(&database.url).await;
+    let ledger = inbox.ledger().await.unwrap();
+    let stop = event("message.received", THEM).text("STOP").delivery();
+    inbox.push(&stop).await.unwrap();
+    // The erasure's search now meets a row that was received after it began.
+    for table in ["inbox", "ledger"] {
+        let postdate =
+            format!("UPDATE sent_webhook_{table} SET received_at = received_at + 3600000");
+        database.execute(&postdate).await;
+    }
+    let earlier = event("message.sent", THEM).message_id("m-1");
+    inbox.push(&earlier.delivery()).await.unwrap();
+
+    let erased = inbox.erase(&them()).await.unwrap();
+    assert_eq!((erased.rows, erased.ledger_rows), (1, 1));
+    let entry = inbox.get(1.into()).await.unwrap().unwrap();
+    assert_eq!(
+        (entry.state(), entry.body()),
+        (JobState::Pending, stop.body())
+    );
+    assert!(ledger.consent(THEM).await.unwrap().is_opted_out());
+    assert!(ledger.message("m-1").await.unwrap().is_none());
 }
 
 async fn it_keeps_to_its_namespace(database: Database) {
