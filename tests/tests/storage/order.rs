@@ -9,21 +9,23 @@ use std::{
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use sent_webhook::{BoxError, Payload, testing::Sample};
-use sent_webhook_sqlx::{Inbox, Job, JobError, Worker};
+use sent_webhook_sqlx::{Inbox, Job, JobError};
 use sent_webhook_tests::{
     database::Database,
     eventually,
     program::{Process, program},
 };
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use crate::{HOUR, connect, counts, delivery_in, inbox_of, succeed, worker::steered};
+use crate::{HOUR, connect, counts, delivery_in, inbox_of, newest, succeed, worker::steered};
 
 sent_webhook_tests::on_both_databases! {
     a_contacts_jobs_run_by_the_events_own_time,
     a_contact_has_one_job_at_a_time_and_holds_up_no_other,
     a_retry_holds_its_contact_back_and_a_dead_job_does_not,
     a_done_job_that_runs_again_goes_last,
+    a_contact_that_keeps_writing_keeps_its_turn,
+    a_new_job_displaces_the_chosen_one_where_it_must,
     jobs_that_another_worker_has_or_had_are_respected,
     three_processes_keep_order_through_kills,
     pruning_leaves_nothing_behind,
@@ -162,6 +164,53 @@ async fn a_done_job_that_runs_again_goes_last(database: Database) {
     assert_eq!(drain(&inbox, |_| Ok(())).await, [2, 3, 1]);
 }
 
+/// Has each contact's next job chosen, and runs none of them.
+async fn choose(inbox: &Inbox) {
+    let elsewhere = inbox.worker(succeed).namespace("other");
+    assert_eq!(elsewhere.ordered_by_contact().drain().await.unwrap(), 0);
+}
+
+async fn a_contact_that_keeps_writing_keeps_its_turn(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    for reply in [(A, 1), (B, 2), (A, 3)] {
+        push(&inbox, &[reply]).await;
+        choose(&inbox).await;
+        // Turns are kept in milliseconds.
+        sleep(Duration::from_millis(2)).await;
+    }
+    let (worker, mut started) = steered(&inbox);
+    let worker = worker.concurrency(1).ordered_by_contact();
+    let running = tokio::spawn(worker.run(pending::<()>()));
+    for expected in [1, 2, 3] {
+        assert_eq!(time_of(&started.recv().await.unwrap().0), expected);
+    }
+    running.abort();
+}
+
+async fn a_new_job_displaces_the_chosen_one_where_it_must(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    // It is earlier.
+    push(&inbox, &[(A, 2)]).await;
+    choose(&inbox).await;
+    push(&inbox, &[(A, 3), (A, 1)]).await;
+    assert_eq!(drain(&inbox, |_| Ok(())).await, [1, 2, 3]);
+
+    // The chosen job was waiting for a retry, and has ended in another way.
+    push(&inbox, &[(A, 4)]).await;
+    assert_eq!(drain(&inbox, |_| Err("later".into())).await, [4]);
+    inbox.erase(&A.parse().unwrap()).await.unwrap();
+    push(&inbox, &[(A, 5)]).await;
+    assert_eq!(drain(&inbox, |_| Ok(())).await, [5]);
+
+    // The chosen job was run by a worker that keeps no order, and is back as a replay.
+    push(&inbox, &[(A, 6)]).await;
+    choose(&inbox).await;
+    inbox.worker(succeed).drain().await.unwrap();
+    inbox.retry(newest(&inbox).await.id()).await.unwrap();
+    push(&inbox, &[(A, 7)]).await;
+    assert_eq!(drain(&inbox, |_| Ok(())).await, [7, 6]);
+}
+
 async fn jobs_that_another_worker_has_or_had_are_respected(database: Database) {
     let inbox = inbox_of(0, &database).await;
     push(&inbox, &[(A, 9), (A, 1), (A, 2), (A, 3)]).await;
@@ -176,12 +225,7 @@ async fn jobs_that_another_worker_has_or_had_are_respected(database: Database) {
     set("running", "1").await;
     assert_eq!(drain(&inbox, |_| Ok(())).await, [0; 0]);
     set("done", "1").await;
-    // This chooses A's next job, and leaves it.
-    let elsewhere = inbox
-        .worker(succeed)
-        .namespace("other")
-        .ordered_by_contact();
-    assert_eq!(elsewhere.drain().await.unwrap(), 0);
+    choose(&inbox).await;
     set("done", "2, 3").await;
     assert_eq!(drain(&inbox.in_namespace(""), |_| Ok(())).await, [3]);
 }
@@ -240,8 +284,7 @@ async fn three_processes_keep_order_through_kills(database: Database) {
 async fn pruning_leaves_nothing_behind(database: Database) {
     let inbox = inbox_of(0, &database).await;
     push(&inbox, &[(A, 1), (A, 2), (B, 3)]).await;
-    let elsewhere = || Worker::ordered_by_contact(inbox.worker(succeed).namespace("other"));
-    elsewhere().drain().await.unwrap();
+    choose(&inbox).await;
     push(&inbox, &[(A, 4)]).await;
     assert_eq!(
         inbox
@@ -253,7 +296,7 @@ async fn pruning_leaves_nothing_behind(database: Database) {
         4
     );
     assert_eq!(database.count("sent_webhook_order_backlog").await, 0);
-    elsewhere().drain().await.unwrap();
+    choose(&inbox).await;
     for table in ["sent_webhook_order", "sent_webhook_order_contacts"] {
         assert_eq!(database.count(table).await, 0);
     }

@@ -247,7 +247,7 @@ pub(crate) trait OrderTables {
     /// Removes the first ids from the backlog, and returns them with their unfinished jobs.
     async fn take_order_backlog(&mut self, limit: i64) -> Result<Vec<UnplacedRow>>;
 
-    /// Records the places, and marks their contacts for `advance_contacts`.
+    /// Records the places, and marks for `advance_contacts` the contacts whose next job may change.
     async fn place(&mut self, places: &[Place]) -> Result<()>;
 
     /// Chooses the next job of each contact that is marked or was claimed, and has none running.

@@ -79,6 +79,21 @@ macro_rules! turn {
     };
 }
 
+/// Whether the contact of the job in the row `new` needs its next job chosen anew. It does not if
+/// that is about to happen anyway, or if the chosen job still comes first: it then keeps its turn.
+macro_rules! changes_the_choice {
+    () => {
+        "(new.is_running OR (
+             SELECT due_at IS NULL OR (
+                 job <> new.id
+                 AND (SELECT position FROM sent_webhook_order WHERE id = chosen.job) < new.position
+                 AND (SELECT state FROM sent_webhook_inbox WHERE id = chosen.job) = 'pending'
+             )
+             FROM sent_webhook_order_contacts AS chosen WHERE contact = new.contact
+         ) IS NOT TRUE)"
+    };
+}
+
 /// The earliest `state_at` of a group, with replays at their real times.
 macro_rules! earliest {
     () => {

@@ -103,6 +103,16 @@ impl Executor {
         &self.pool
     }
 
+    /// Whether a transaction holds up every other writer, and so every push.
+    pub(crate) fn has_one_write_lock(&self) -> bool {
+        match &*self.engine {
+            #[cfg(feature = "sqlite")]
+            AnyEngine::Sqlite(_) => true,
+            #[cfg(feature = "postgres")]
+            AnyEngine::Postgres(_) => false,
+        }
+    }
+
     /// `work` may be called several times, as the operation's rules for retries say.
     pub(crate) fn run<'a, T: Send + 'a>(
         &'a self,

@@ -226,13 +226,19 @@ impl Claimer {
             .run(Operation::CLAIM.access(Access::Transaction), |db| {
                 Box::pin(order::claim(db, due, (token, lease), batch_size))
             });
-        let (claimed, has_more) = self.confirm(claimed.await)?;
+        let claimed = self.confirm(claimed.await)?;
         self.max_batch_size = (self.max_batch_size * 2).min(MAX_BATCH_SIZE);
-        self.has_backlog = claimed.len() == limit;
-        if has_more && claimed.is_empty() {
+        let order::Claimed::Jobs { rows, has_more } = claimed else {
+            if inbox.executor.has_one_write_lock() {
+                share_the_lock(started).await;
+            }
+            return Ok(Queue::MayHaveMore);
+        };
+        self.has_backlog = rows.len() == limit;
+        if has_more && rows.is_empty() {
             share_the_lock(started).await;
         }
-        for row in claimed {
+        for row in rows {
             self.start(row, token, started)?;
         }
         Ok(if has_more {

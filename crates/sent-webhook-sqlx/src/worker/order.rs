@@ -14,13 +14,24 @@ use crate::{
     time::timestamp,
 };
 
-/// Returns the jobs, and whether more may be due. It needs a transaction.
+/// What an ordered claim came to.
+pub(super) enum Claimed {
+    /// Some jobs still have no place, and any of them could be a contact's earliest.
+    StillPlacing,
+    Jobs {
+        rows: Vec<EntryRow>,
+        /// Whether more may be due.
+        has_more: bool,
+    },
+}
+
+/// It needs a transaction.
 pub(super) async fn claim(
     db: &mut (dyn Backend + '_),
     due: &Due,
     (token, lease): (i64, Duration),
     batch_size: usize,
-) -> Result<(Vec<EntryRow>, bool), Error> {
+) -> Result<Claimed, Error> {
     let mut all_placed = true;
     if db.lock_order().await? {
         let unplaced = db.take_order_backlog(batch_size as i64).await?;
@@ -31,14 +42,13 @@ pub(super) async fn claim(
         }
     }
     db.advance_contacts().await?;
-    // Any job that has no place yet could be a contact's earliest.
     if !all_placed {
-        return Ok((Vec::new(), true));
+        return Ok(Claimed::StillPlacing);
     }
-    let claimed = db.claim_in_order(due, token, lease).await?;
+    let rows = db.claim_in_order(due, token, lease).await?;
     // A chosen job may have been finished by a worker that does not keep order.
-    let has_more = claimed.len() as i64 == due.limit || db.advance_contacts().await? > 0;
-    Ok((claimed, has_more))
+    let has_more = rows.len() as i64 == due.limit || db.advance_contacts().await? > 0;
+    Ok(Claimed::Jobs { rows, has_more })
 }
 
 /// `None` for a job that has finished meanwhile.

@@ -34,16 +34,18 @@ impl OrderTables for PgConnection {
 
     async fn place(&mut self, places: &[Place]) -> Result<()> {
         // A running job stays its contact's, and otherwise `advance_contacts` chooses anew.
-        const SQL: &str = "
-            WITH placed AS (
+        const SQL: &str = concat!(
+            "WITH placed AS (
                 INSERT INTO sent_webhook_order SELECT * FROM unnest($1, $2, $3)
                 ON CONFLICT (id) DO UPDATE SET contact = excluded.contact, position = excluded.position
             )
             INSERT INTO sent_webhook_order_contacts AS known (job, contact, namespace, consumer)
             SELECT DISTINCT ON (contact) CASE WHEN is_running THEN id ELSE 0 END, contact, namespace, consumer
-            FROM unnest($1, $2, $4, $5, $6) AS new (id, contact, namespace, consumer, is_running)
+            FROM unnest($1, $2, $3, $4, $5, $6) AS new (id, contact, position, namespace, consumer, is_running)
+            WHERE ", changes_the_choice!(), "
             ORDER BY contact, is_running DESC
-            ON CONFLICT (contact) DO UPDATE SET due_at = NULL, job = coalesce(nullif(excluded.job, 0), known.job)";
+            ON CONFLICT (contact) DO UPDATE SET due_at = NULL, job = coalesce(nullif(excluded.job, 0), known.job)"
+        );
         let place = query(SQL)
             .bind(Vec::from_iter(places.iter().map(|place| place.id)))
             .bind(Vec::from_iter(places.iter().map(|place| place.contact)))

@@ -57,18 +57,23 @@ impl OrderTables for SqliteConnection {
 
         // A running job stays its contact's, and otherwise `advance_contacts` chooses anew.
         let mut contacts = QueryBuilder::new(
-            "INSERT INTO sent_webhook_order_contacts (contact, namespace, consumer, job) ",
+            "WITH new (id, contact, position, namespace, consumer, is_running) AS (",
         );
         contacts.push_values(places, |mut values, place| {
             values
+                .push_bind(place.id)
                 .push_bind(&place.contact[..])
-                .push_bind(place.namespace.as_bytes());
-            values.push_bind(consumer(&place.namespace).as_bytes());
-            values.push_bind(if place.is_running { place.id } else { 0 });
+                .push_bind(&place.position)
+                .push_bind(place.namespace.as_bytes())
+                .push_bind(consumer(&place.namespace).as_bytes())
+                .push_bind(place.is_running);
         });
-        contacts.push(
-            " ON CONFLICT (contact) DO UPDATE SET due_at = NULL, job = coalesce(nullif(excluded.job, 0), job)",
-        );
+        contacts.push(concat!(
+            ") INSERT INTO sent_webhook_order_contacts (contact, namespace, consumer, job)
+             SELECT contact, namespace, consumer, CASE WHEN is_running THEN id ELSE 0 END
+             FROM new WHERE ", changes_the_choice!(), "
+             ON CONFLICT (contact) DO UPDATE SET due_at = NULL, job = coalesce(nullif(excluded.job, 0), job)"
+        ));
         contacts.build().execute(self).await?;
         Ok(())
     }
