@@ -144,15 +144,25 @@ impl Claimer {
         self.next_recovery <= Instant::now()
     }
 
+    /// An ordered claim costs more than a result does, so it also waits for the slots of handlers
+    /// that have ended.
+    fn should_linger(&mut self) -> bool {
+        while self.handlers.try_join_next().is_some() {}
+        let is_recording = self.run.attempts.slots_in_use() > self.handlers.len();
+        self.room() * 2 < self.run.worker.concurrency
+            || (is_recording && self.run.worker.ordering != Ordering::None)
+    }
+
     async fn fill(&mut self) -> Result<Queue, Error> {
         while self.handlers.try_join_next().is_some() {}
         if self.has_backlog {
-            let half_is_free = async {
-                while self.room() * 2 < self.run.worker.concurrency {
-                    self.run.attempts.slot_freed.notified().await;
+            let run = Arc::clone(&self.run);
+            let worth_a_claim = async {
+                while self.should_linger() {
+                    run.attempts.slot_freed.notified().await;
                 }
             };
-            timeout(LINGER, half_is_free).await.ok();
+            timeout(LINGER, worth_a_claim).await.ok();
         }
         self.release_unconfirmed().await?;
         self.recovered
