@@ -145,7 +145,7 @@ pub(crate) fn order(on: On) {
                 "A job of 1,000 contacts in {:?}, {concurrency} at once",
                 on.1
             ),
-            5,
+            11,
             contenders,
         );
         results.ratio("unordered", "ordered");

@@ -244,7 +244,7 @@ pub(crate) trait OrderTables {
     /// Keeps other ordered claims out, and returns whether any job has yet to be placed.
     async fn lock_order(&mut self) -> Result<bool>;
 
-    /// Removes the first ids from the backlog, and returns them with their unfinished jobs.
+    /// Removes up to `limit` ids from the backlog, and returns them with their unfinished jobs.
     async fn take_order_backlog(&mut self, limit: i64) -> Result<Vec<UnplacedRow>>;
 
     /// Records the places, and marks for `advance_contacts` the contacts whose next job may change.

@@ -13,8 +13,9 @@ use crate::{
 impl OrderTables for PgConnection {
     async fn lock_order(&mut self) -> Result<bool> {
         // The number is "sent-ord" in ASCII.
-        const SQL: &str = "SELECT (SELECT max(id) FROM sent_webhook_order_backlog) IS NOT NULL
-                           FROM pg_advisory_xact_lock(8315173732267029092)";
+        const SQL: &str = "
+            SELECT (SELECT is_replay FROM sent_webhook_order_backlog ORDER BY is_replay LIMIT 1) IS NOT NULL
+            FROM pg_advisory_xact_lock(8315173732267029092)";
         Ok(query_scalar(SQL).fetch_one(self).await?)
     }
 
@@ -22,7 +23,7 @@ impl OrderTables for PgConnection {
         const SQL: &str = "
             WITH taken AS (
                 DELETE FROM sent_webhook_order_backlog
-                WHERE id = ANY (ARRAY(SELECT id FROM sent_webhook_order_backlog ORDER BY id LIMIT $1))
+                WHERE id = ANY (ARRAY(SELECT id FROM sent_webhook_order_backlog ORDER BY is_replay LIMIT $1))
                 RETURNING id, is_replay
             )
             SELECT id, is_replay OR (state_at < 0) IS TRUE, state, received_at, namespace, body FROM taken LEFT JOIN LATERAL (

@@ -19,6 +19,10 @@ CREATE INDEX sent_webhook_order_contacts_by_consumer ON sent_webhook_order_conta
 
 CREATE TABLE sent_webhook_order_backlog (id bigint PRIMARY KEY, is_replay boolean NOT NULL DEFAULT false);
 
+-- Each claim reads past the entries of deleted rows until they are vacuumed. An index packs equal
+-- keys together, so this one has far fewer entries than the primary key.
+CREATE INDEX sent_webhook_order_backlog_by_kind ON sent_webhook_order_backlog (is_replay);
+
 -- It runs with its owner's rights, so a role that only pushes needs none on these tables.
 CREATE FUNCTION sent_webhook_order_note() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS $$
 BEGIN
