@@ -2,6 +2,7 @@
 
 use std::{env, time::SystemTime};
 
+use sent_webhook::testing::Sample;
 use sqlx::{AnyPool, AssertSqlSafe, Row, any::AnyPoolOptions};
 use tempfile::TempDir;
 
@@ -69,10 +70,15 @@ impl Database {
 
     /// Creates a role that may use the tables that exist now and nothing else, and returns its URL.
     pub async fn least_privilege(&self) -> String {
+        self.role_with("SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public")
+            .await
+    }
+
+    /// Creates a role with these rights, written as after `GRANT`, and returns its URL.
+    pub async fn role_with(&self, rights: &str) -> String {
         let role = format!("role_{:016x}", fastrand::u64(..));
         self.execute(&format!(
-            "CREATE ROLE {role} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC;
-             GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO {role}"
+            "CREATE ROLE {role} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC; GRANT {rights} TO {role}"
         ))
         .await;
         self.url.replace("//postgres@", &format!("//{role}@"))
@@ -90,6 +96,24 @@ impl Database {
              SELECT '{state}', {at}, {at}, {key}, {key}, {none}, {none}, '', {body} FROM numbers"
         ))
         .await;
+    }
+
+    /// Stores an event as a build that knows of no ledger does.
+    pub async fn store_without_facts(&self, namespace: &str, sample: &Sample) {
+        let insert = sqlx::query(
+            "INSERT INTO sent_webhook_inbox (state, state_at, received_at,
+                 event_key, signed_key, namespace, consumer, event_id, signed_id, body)
+             VALUES ('pending', $1, $1, $2, $2, $3, $4, $5, $5, $6)",
+        );
+        let consumer = namespace.split('/').next().unwrap();
+        let insert = insert
+            .bind(jiff::Timestamp::now().as_millisecond())
+            .bind(&sample.event_id().as_bytes()[..16])
+            .bind(namespace.as_bytes())
+            .bind(consumer.as_bytes())
+            .bind(sample.event_id())
+            .bind(sample.body().to_vec());
+        insert.execute(&self.pool).await.unwrap();
     }
 
     /// Picks this engine's spelling.

@@ -2,6 +2,8 @@
 
 pub mod client;
 pub mod database;
+pub mod driver;
+pub mod log;
 pub mod program;
 pub mod race;
 pub mod redis;

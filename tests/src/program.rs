@@ -49,14 +49,15 @@ static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
 
 /// One of the workspace's programs, with an empty environment, set to listen on a free port.
 ///
-/// `released-inbox` is `example-inbox` as it was released.
+/// A name such as `443decd/example-app` is that program as it was released.
 pub fn program(name: &str) -> Command {
-    let mut command = Command::new(match name {
-        "released-inbox" => env::var_os("TEST_RELEASED_INBOX")
-            .expect("set TEST_RELEASED_INBOX=$(.ci/released)")
-            .into(),
-        _ if Path::new(name).is_absolute() => name.into(),
-        _ => BUILT[name].clone(),
+    let mut command = Command::new(if Path::new(name).is_absolute() {
+        name.into()
+    } else if name.contains('/') {
+        let folder = env::var_os("TEST_RELEASED").expect("set TEST_RELEASED=$(.ci/released)");
+        Path::new(&folder).join(name)
+    } else {
+        BUILT[name].clone()
     });
     command
         .env_clear()

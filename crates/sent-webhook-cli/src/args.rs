@@ -77,23 +77,26 @@ fn time(text: &str) -> Result<Timestamp> {
 
 /// A body's exact bytes. `-` is standard input.
 pub(crate) fn read_body(path: &Path) -> Result<Vec<u8>> {
-    let mut body = Vec::new();
-    let mut read = |source: &mut dyn Read| {
-        source
-            .take(MAX_BODY_BYTES as u64 + 1)
-            .read_to_end(&mut body)
+    read_file(path, MAX_BODY_BYTES)
+}
+
+pub(crate) fn read_file(path: &Path, max_bytes: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut read =
+        |source: &mut dyn Read| source.take(max_bytes as u64 + 1).read_to_end(&mut bytes);
+    let read = if path == "-" {
+        read(&mut io::stdin())
+    } else {
+        File::open(path).and_then(|mut file| read(&mut file))
     };
-    match path == "-" {
-        true => read(&mut io::stdin()),
-        false => File::open(path).and_then(|mut file| read(&mut file)),
-    }
-    .with_context(|| format!("cannot read {}", path.display()))?;
+    read.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(
-        body.len() <= MAX_BODY_BYTES,
-        "{} is over 16 MiB",
-        path.display()
+        bytes.len() <= max_bytes,
+        "{} is over {} MiB",
+        path.display(),
+        max_bytes >> 20
     );
-    Ok(body)
+    Ok(bytes)
 }
 
 #[cfg(test)]

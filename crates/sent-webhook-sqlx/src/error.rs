@@ -43,6 +43,9 @@ pub enum ErrorKind {
     LeaseLost,
     /// The ledger was asked about text that is no phone number, or has no country code.
     InvalidPhoneNumber,
+    /// Too many events have yet to be folded into the ledger for a lookup to take them in, and it
+    /// could not fold them: its role may only read, or it ran inside your transaction.
+    LedgerBehind,
 }
 
 impl Error {

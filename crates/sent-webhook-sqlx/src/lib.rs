@@ -68,7 +68,7 @@ pub use self::{
     error::{Error, ErrorKind},
     handlers::{FromEvent, Handlers, WithState},
     inbox::{Counts, Entry, Inbox, JobId, JobState, ListFilter, LoggedEvent, Pushed, ReplayFilter},
-    ledger::{Ledger, LedgerReader},
+    ledger::{Ledger, LedgerReader, StatusCount, Unfinished, UnfinishedFilter},
     pool::Pool,
     store::SqlStore,
     worker::{Job, JobError, JobOutcome, JobResult, JobTransaction, Worker},

@@ -45,8 +45,12 @@ impl Scope {
     }
 
     /// The namespace, and the half-open range of its tenants' names.
+    pub(crate) fn text_bounds(&self) -> [Option<&str>; 3] {
+        [0, 1, 2].map(|index| self.0.as_ref().map(|bounds| bounds[index].as_str()))
+    }
+
     pub(crate) fn bounds(&self) -> [Option<&[u8]>; 3] {
-        [0, 1, 2].map(|index| self.0.as_ref().map(|bounds| bounds[index].as_bytes()))
+        self.text_bounds().map(|bound| bound.map(str::as_bytes))
     }
 }
 

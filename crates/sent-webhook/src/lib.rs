@@ -38,8 +38,11 @@ pub mod dedupe;
 mod delivery;
 pub mod event;
 mod headers;
+#[doc(hidden)]
+pub mod internal;
 mod json;
 pub mod ledger;
+mod phone;
 pub mod receiver;
 mod rejection;
 mod secret;

@@ -46,7 +46,7 @@ async fn main() -> Result<(), BoxError> {
 async fn answer(reply: Inbound, job: Job, ledger: Ledger) -> Result<(), BoxError> {
     // The ledger knows of a STOP as soon as it is stored, even one that came after this reply.
     if let Some(number) = PhoneNumber::from_payload(&reply.inbound_number)
-        && !ledger.consent(&number).await?.is_opted_out()
+        && !ledger.for_job(&job).consent(&number).await?.is_opted_out()
     {
         // `{:?}` escapes the text, which anyone with a phone can choose.
         send(

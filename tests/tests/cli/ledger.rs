@@ -40,7 +40,9 @@ async fn the_ledger_answers_for_an_inbox_that_had_none(database: Database) {
         inbox.push(&sample.delivery()).await.unwrap();
     }
 
-    let message = shell.run("ledger message m-1 --json").await.json();
+    let first_use = shell.run("ledger message m-1 --json").await;
+    let message = first_use.says("had no ledger, so one was created").json();
+    assert_eq!(shell.run("ledger message m-1").await.stderr, "");
     assert_eq!(
         (&message["status"], &*column(&message["routes"], "status")),
         (&"SENT".into(), "SENT FAILED")
@@ -80,7 +82,8 @@ async fn the_ledger_answers_for_an_inbox_that_had_none(database: Database) {
         .run("ledger consent +15555550142 --namespace other")
         .await
         .exits(0)
-        .says("unknown");
+        .says("unknown")
+        .says(r#"the namespace "other" has had no events"#);
     for (typed, cause) in [
         ("5555550142", "no country code"),
         ("0015555550142", "no country code"),
@@ -146,13 +149,20 @@ async fn a_stop_counts_at_once_behind_a_long_backlog(database: Database) {
     inbox.ledger().await.unwrap();
     database.fill(100_000, "pending").await;
     database
-        .execute("DELETE FROM sent_webhook_ledger_backlog")
+        .execute(
+            "DELETE FROM sent_webhook_ledger_backlog; DELETE FROM sent_webhook_ledger_backlog_2",
+        )
         .await;
     let patient = inbox.push_timeout(std::time::Duration::from_secs(60));
     patient.push(&reply("STOP").delivery()).await.unwrap();
 
     // The push wrote the fact, and left nothing to be folded in.
-    assert_eq!(database.count("sent_webhook_ledger").await, 1);
+    assert_eq!(
+        database
+            .count("sent_webhook_ledger WHERE kind = 'consent'")
+            .await,
+        1
+    );
     assert_eq!(database.count("sent_webhook_ledger_backlog").await, 0);
     let shell = Shell::new().with("DATABASE_URL", &database.url);
     assert_eq!(

@@ -8,6 +8,7 @@ mod doctor;
 mod endpoints;
 mod inbox;
 mod ledger;
+mod lists;
 mod manual;
 mod offline;
 mod operations;

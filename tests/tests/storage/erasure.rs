@@ -1,6 +1,10 @@
 //! Erasing a person, and exporting what is held about them.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{
+    fs,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use sent_webhook::{
@@ -16,9 +20,10 @@ use sent_webhook_tests::{
     database::{Database, Engine},
     on_both_databases,
 };
+use serde_json::Value;
 use tokio::sync::Notify;
 
-use crate::{HOUR, connect, counts, delivery_in, succeed};
+use crate::{HOUR, connect, counts, delivery_in, newest, succeed};
 
 on_both_databases!(
     nothing_of_the_person_is_left_or_comes_back,
@@ -27,6 +32,9 @@ on_both_databases!(
     a_running_job_cannot_write_afterwards,
     it_keeps_to_its_namespace,
     an_event_that_arrives_meanwhile_is_left_whole,
+    ids_that_another_contact_shares_stay_theirs,
+    it_takes_every_spelling_and_no_other_number,
+    an_import_that_only_a_start_has_lifted_is_kept,
 );
 behind_poolers!(nothing_of_the_person_is_left_or_comes_back);
 
@@ -69,6 +77,12 @@ async fn dump(database: &Database) -> String {
             ))
             .await
             .join("\n");
+    }
+    for rows in [
+        "message_id || coalesce(contact, '') FROM sent_webhook_messages",
+        "contact FROM sent_webhook_consent",
+    ] {
+        all += &database.texts(&format!("SELECT {rows}")).await.join("\n");
     }
     all
 }
@@ -155,8 +169,18 @@ async fn nothing_of_the_person_is_left_or_comes_back(database: Database) {
         (2, 2, None)
     );
 
+    ledger.catch_up().await.unwrap();
+    let rows_with_number = async || {
+        let messages = database
+            .count(&format!("sent_webhook_messages WHERE contact = '{THEM}'"))
+            .await;
+        [messages, database.count("sent_webhook_consent").await]
+    };
+    assert_eq!(rows_with_number().await, [2, 1]);
+
     let before = Timestamp::now() - Duration::from_secs(1);
     let erased = inbox.erase(&them()).await.unwrap();
+    assert_eq!(rows_with_number().await, [0, 0]);
     assert_eq!(
         (erased.rows, erased.mentions, erased.opt_out_kept),
         (8, 2, true)
@@ -285,8 +309,11 @@ async fn a_running_job_cannot_write_afterwards(database: Database) {
     }
     let (started, erased) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
     let shared = (inbox.clone(), Arc::clone(&started), Arc::clone(&erased));
+    let commits = Arc::new(Mutex::new(Vec::new()));
+    let seen = Arc::clone(&commits);
     let worker = inbox.worker(move |job: Job| {
         let (inbox, started, erased): (Inbox, _, _) = shared.clone();
+        let commits = Arc::clone(&commits);
         async move {
             if job.event()?.contact() == Some(OTHER) {
                 return Ok::<_, BoxError>(());
@@ -298,7 +325,10 @@ async fn a_running_job_cannot_write_afterwards(database: Database) {
                 Pool::Postgres(pool) => job.commit(pool.begin().await?).await,
                 _ => unreachable!(),
             };
-            assert_eq!(committed.unwrap_err().kind(), ErrorKind::LeaseLost);
+            commits
+                .lock()
+                .unwrap()
+                .push(committed.map_err(|error| error.kind()));
             Err(format!("could not answer {THEM}").into())
         }
     });
@@ -309,6 +339,7 @@ async fn a_running_job_cannot_write_afterwards(database: Database) {
     };
     let (attempts, ()) = tokio::join!(worker.ordered_by_contact().drain(), erase);
     assert_eq!(attempts.unwrap(), 2);
+    assert_eq!(*seen.lock().unwrap(), [Err(ErrorKind::LeaseLost)]);
     let entry = inbox.get(1.into()).await.unwrap().unwrap();
     assert_eq!(
         (entry.state(), &entry.body()[..], entry.last_error()),
@@ -383,4 +414,111 @@ async fn it_keeps_to_its_namespace(database: Database) {
             is_kept
         );
     }
+}
+
+async fn ids_that_another_contact_shares_stay_theirs(database: Database) {
+    let inbox = connect(&database.url).await;
+    let ledger = inbox.ledger().await.unwrap();
+    for contact in [THEM, OTHER] {
+        let help = event("contact.help", contact).with("contact_id", "c-1");
+        inbox.push(&help.delivery()).await.unwrap();
+        let status = event("message.sent", contact).message_id("m-1");
+        inbox
+            .push(&delivery_in(&contact[8..], &status).await)
+            .await
+            .unwrap();
+    }
+    let opt_out = raw(r#"{"event":"contact.opt_out","payload":{"contact_id":"c-1"}}"#);
+    inbox.push(&opt_out).await.unwrap();
+
+    let erased = inbox.erase(&them()).await.unwrap();
+    assert_eq!((erased.rows, erased.opt_out_kept), (2, true));
+    ledger.rebuild().await.unwrap();
+    for contact in [THEM, OTHER] {
+        assert!(
+            ledger.consent(contact).await.unwrap().is_opted_out(),
+            "{contact}"
+        );
+    }
+    let message = ledger.message("m-1").await.unwrap().unwrap();
+    assert_eq!(message.recipient(), Some(OTHER));
+    for table in ["messages", "consent"] {
+        let contacts = format!("SELECT contact FROM sent_webhook_{table}");
+        assert_eq!(database.texts(&contacts).await, [OTHER]);
+    }
+    assert_eq!(newest(&inbox).await.body(), opt_out.body());
+}
+
+async fn it_takes_every_spelling_and_no_other_number(database: Database) {
+    let inbox = connect(&database.url).await;
+    let ledger = inbox.ledger().await.unwrap();
+    let write = async |contact, text| {
+        let reply = event("message.received", contact).text(text);
+        inbox.push(&reply.delivery()).await.unwrap();
+        newest(&inbox).await.id()
+    };
+    let text_of = async |id| {
+        let body = inbox.get(id).await.unwrap().unwrap().body().clone();
+        serde_json::from_slice::<Value>(&body).unwrap()["payload"]["text"].clone()
+    };
+    let erase = async |number: &str| inbox.erase(&number.parse().unwrap()).await.unwrap();
+
+    let american = write(OTHER, "+1 659 555 0142 or (659) 555-0142").await;
+    let arabic = write(OTHER, "+٦٥ ٩٥٥٥ ٠١٤٢").await;
+    let no_number = write("US.1349120865", "ask +65 9555 0142").await;
+    let erased = erase("+6595550142").await;
+    assert_eq!((erased.rows, erased.mentions), (0, 2));
+    assert_eq!(text_of(american).await, "+1 659 555 0142 or (659) 555-0142");
+    assert_eq!(text_of(arabic).await, "+0");
+    assert_eq!(text_of(no_number).await, "ask +0");
+
+    for (stored, typed) in [
+        ("+5215555550142", "+525555550142"),
+        ("+447700900142", "+44 07700 900142"),
+    ] {
+        let stop = write(stored, "STOP").await;
+        assert_eq!(erase(typed).await.rows, 1);
+        assert_eq!(text_of(stop).await, Value::Null);
+        for number in [stored, typed] {
+            assert!(ledger.consent(number).await.unwrap().is_opted_out());
+        }
+    }
+    ledger.catch_up().await.unwrap();
+    assert_eq!(database.count("sent_webhook_consent").await, 0);
+}
+
+async fn an_import_that_only_a_start_has_lifted_is_kept(database: Database) {
+    let inbox = connect(&database.url).await;
+    let ledger = inbox.ledger().await.unwrap();
+    let import = ConsentEvent::opt_out(them(), "import").at(Timestamp::now() - HOUR);
+    ledger.record([import]).await.unwrap();
+    let start = event("message.received", THEM).text("START");
+    inbox.push(&start.delivery()).await.unwrap();
+    assert!(!ledger.consent(THEM).await.unwrap().is_opted_out());
+
+    assert!(inbox.erase(&them()).await.unwrap().opt_out_kept);
+    let north = ledger.for_tenant("north");
+    assert!(north.consent(THEM).await.unwrap().is_opted_out());
+}
+
+#[tokio::test]
+async fn text_is_overwritten_through_the_applications_pool() {
+    let database = Database::new(Engine::Sqlite).await;
+    let pool = sqlx::SqlitePool::connect(&format!("{}?mode=rwc", database.url))
+        .await
+        .unwrap();
+    let inbox = Inbox::from_pool(pool.clone()).await.unwrap();
+    for length in [1, 10, 1000, 1, 10] {
+        let reply = event("message.received", THEM).text(&"private words ".repeat(length));
+        inbox.push(&reply.delivery()).await.unwrap();
+    }
+    inbox.worker(succeed).drain().await.unwrap();
+    let has_text = || {
+        let file = fs::read(database.url.trim_start_matches("sqlite:")).unwrap();
+        String::from_utf8_lossy(&file).contains("private words")
+    };
+    assert!(has_text());
+    inbox.erase(&them()).await.unwrap();
+    pool.close().await;
+    assert!(!has_text());
 }

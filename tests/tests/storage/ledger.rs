@@ -37,6 +37,7 @@ sent_webhook_tests::on_postgres!(
 );
 
 pub(crate) const PHONE: &str = "+15555550142";
+pub(crate) const CONSENT_FACTS: &str = "sent_webhook_ledger WHERE kind = 'consent'";
 
 fn at(name: &str, second: i64) -> Sample {
     Sample::new(name)
@@ -44,7 +45,7 @@ fn at(name: &str, second: i64) -> Sample {
         .at(Timestamp::from_second(1_700_000_000 + second).unwrap())
 }
 
-fn status(name: &str, id: &str, channel: &str, second: i64) -> Sample {
+pub(crate) fn status(name: &str, id: &str, channel: &str, second: i64) -> Sample {
     at(&format!("message.{name}"), second)
         .message_id(id)
         .channel(channel)
@@ -57,16 +58,16 @@ pub(crate) fn says(number: &str, text: &str, second: i64) -> Sample {
         .account_id("a")
 }
 
-fn contact(name: &str, number: &str, second: i64) -> Sample {
+pub(crate) fn contact(name: &str, number: &str, second: i64) -> Sample {
     at(name, second).contact(number).account_id("a")
 }
 
-async fn open(database: &Database) -> (Inbox, Ledger) {
+pub(crate) async fn open(database: &Database) -> (Inbox, Ledger) {
     let inbox = inbox_of(0, database).await;
     (inbox.clone(), inbox.ledger().await.unwrap())
 }
 
-async fn push(inbox: &Inbox, samples: impl IntoIterator<Item = Sample>) {
+pub(crate) async fn push(inbox: &Inbox, samples: impl IntoIterator<Item = Sample>) {
     for sample in samples {
         assert_eq!(
             inbox.push(&sample.delivery()).await.unwrap(),
@@ -75,7 +76,7 @@ async fn push(inbox: &Inbox, samples: impl IntoIterator<Item = Sample>) {
     }
 }
 
-async fn consent(ledger: &Ledger, number: &str) -> &'static str {
+pub(crate) async fn consent(ledger: &Ledger, number: &str) -> &'static str {
     ledger.consent(number).await.unwrap().status.as_str()
 }
 
@@ -195,10 +196,7 @@ async fn rows_stored_without_their_facts_are_folded_in(database: Database) {
     assert_eq!(consent(&ledger, PHONE).await, "opted_out");
 
     push(&unaware, [says(PHONE, "START", 2)]).await;
-    eventually("it is folded in", async || {
-        consent(&ledger, PHONE).await == "opted_in"
-    })
-    .await;
+    assert_eq!(consent(&ledger, PHONE).await, "opted_in");
     // Pruning does not outrun the ledger.
     push(&unaware, [says(PHONE, "STOP", 3)]).await;
     unaware
@@ -227,8 +225,9 @@ async fn a_row_that_commits_late_is_not_passed_over(database: Database) {
     push(&inbox_of(0, &database).await, lives()).await;
     inbox.ledger().await.unwrap();
     slow.commit().await.unwrap();
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
     eventually("it is folded in", async || {
-        consent(&ledger, PHONE).await == "opted_out"
+        database.count(CONSENT_FACTS).await == 1
     })
     .await;
 }
@@ -240,7 +239,7 @@ async fn a_duplicate_adds_no_fact(database: Database) {
     assert_eq!(inbox.push(&start).await.unwrap(), Pushed::Duplicate);
     assert_eq!(database.count("sent_webhook_ledger_backlog").await, 0);
     assert_eq!(ledger.rebuild().await.unwrap(), 1);
-    assert_eq!(database.count("sent_webhook_ledger").await, 1);
+    assert_eq!(database.count(CONSENT_FACTS).await, 1);
 }
 
 async fn odd_input_fails_no_push(database: Database) {
@@ -408,8 +407,9 @@ async fn a_broken_ledger_fails_no_push(database: Database) {
     database
         .execute("ALTER TABLE away RENAME TO sent_webhook_ledger")
         .await;
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
     eventually("it is folded in", async || {
-        consent(&ledger, PHONE).await == "opted_out"
+        database.count(CONSENT_FACTS).await == 1
     })
     .await;
 }
@@ -432,7 +432,7 @@ async fn a_role_that_cannot_create_is_given_the_sql(database: Database) {
         .await
         .unwrap();
     assert_eq!(consent(&ledger, PHONE).await, "opted_out");
-    assert_eq!(database.count("sent_webhook_ledger").await, 2);
+    assert_eq!(database.count(CONSENT_FACTS).await, 2);
 }
 
 async fn the_inbox_example_keeps_the_same_rules(database: Database) {

@@ -1,6 +1,8 @@
 //! The inbox and the shared store, on real SQLite and real PostgreSQL.
 
 mod admin;
+mod consent;
+mod consent_model;
 mod endpoint;
 mod erasure;
 mod files;
@@ -13,12 +15,14 @@ mod order;
 mod processes;
 mod push;
 mod released;
+mod released_ledger;
 mod replay;
 mod schema;
 mod server;
 mod shutdown;
 mod stalls;
 mod store;
+mod tables;
 mod worker;
 
 use std::time::Duration;

@@ -14,7 +14,7 @@ use crate::{connect, ledger::says, sample, succeed};
 #[tokio::test]
 #[ignore = "needs PostgreSQL and the released build: .ci/run has the command"]
 async fn the_builds_take_turns_and_run_together() {
-    const OLD: &str = "released-inbox";
+    const OLD: &str = "cd0c486/example-inbox";
     const NEW: &str = "example-inbox";
     for (engine, turns) in [Engine::Sqlite, Engine::Postgres]
         .into_iter()
@@ -59,7 +59,7 @@ async fn the_builds_take_turns_and_run_together() {
 async fn a_released_database_gains_a_ledger_and_order_while_that_build_pushes() {
     for engine in [Engine::Sqlite, Engine::Postgres] {
         let (database, secret) = (Database::new(engine).await, Secret::generate().unwrap());
-        let mut server = replica("released-inbox", &database, &secret);
+        let mut server = replica("cd0c486/example-inbox", &database, &secret);
         let address = server.address().await;
         let numbers = Vec::from_iter((0..300).map(|n| format!("+1555000{n:04}")));
         let samples = Vec::from_iter(numbers.iter().map(|number| says(number, "STOP", 1)));
@@ -92,7 +92,7 @@ async fn a_released_database_gains_a_ledger_and_order_while_that_build_pushes() 
         let (ledger, ()) = tokio::join!(upgrade, send(&samples[100..200]));
         // The released build also starts on what has been added.
         all_worked_once(&database, &samples[..200]).await;
-        let mut restarted = replica("released-inbox", &database, &secret);
+        let mut restarted = replica("cd0c486/example-inbox", &database, &secret);
         let address = restarted.address().await;
         join_all(
             samples[200..]

@@ -1,7 +1,9 @@
 //! All that the command prints. Text passes through [`clean`] here, so no caller can forget to.
 
 mod clean;
+mod csv;
 mod table;
+mod tasks;
 
 use std::{
     fmt::Display,
@@ -22,7 +24,9 @@ use serde_json::Value;
 use self::clean::clean;
 pub(crate) use self::{
     clean::{conceal, excerpt, has_password, signing_secret_in},
+    csv::csv_row,
     table::{Cell, fields, table},
+    tasks::Tasks,
 };
 use crate::Exit;
 

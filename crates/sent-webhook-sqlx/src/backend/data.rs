@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use sent_webhook::{Delivery, Event};
 
+use super::Fact;
 use crate::{
     JobId, JobState,
     scope::{Scope, consumer},
@@ -171,35 +172,13 @@ impl Transition {
     }
 }
 
-/// What one event adds to the ledger.
-pub(crate) struct Fact {
-    pub(crate) key: KeyBytes,
-    pub(crate) kind: FactKind,
-    pub(crate) event_key: Vec<u8>,
-    pub(crate) namespace: String,
-    pub(crate) json: Vec<u8>,
+/// A fact that is stored with a push.
+pub(crate) struct NewFact {
+    pub(crate) fact: Fact,
+    /// That of its row. It is stored only if that row is, and with that row's time. A fact that
+    /// belongs to no row has none.
+    pub(crate) signed_key: Option<KeyBytes>,
 }
-
-#[derive(Clone, Copy)]
-pub(crate) enum FactKind {
-    Message,
-    Consent,
-}
-
-impl FactKind {
-    pub(super) fn as_str(self) -> &'static str {
-        match self {
-            Self::Message => "message",
-            Self::Consent => "consent",
-        }
-    }
-}
-
-/// A stored fact: `key`, `event_key`, `received_at` and its JSON.
-pub(crate) type FactRow = (Vec<u8>, Vec<u8>, i64, Vec<u8>);
-
-/// A row to fold in: `event_key`, `received_at`, `namespace`, `event_id` and `body`.
-pub(crate) type SourceRow = (Vec<u8>, i64, Vec<u8>, Option<String>, Vec<u8>);
 
 /// A job to place: its id and whether it is a replay, and unless it has finished, its `state`,
 /// `received_at`, `namespace` and `body`.

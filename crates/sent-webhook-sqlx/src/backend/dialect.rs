@@ -31,9 +31,10 @@ macro_rules! sql_file {
 }
 
 impl Dialect {
-    /// The name and SQL of each migration: `inbox`, `prunes`, `erasures`, `ledger` and `order`.
+    /// The name and SQL of each migration: `inbox`, `prunes`, `erasures`, `ledger`, `order` and
+    /// `reports`.
     ///
-    /// Run each once, with `inbox` first. The others are needed only by their features. A
+    /// Run each once, in this order. All but `inbox` are needed only by their features. A
     /// migration never changes, and a later release adds new ones at the end.
     pub fn migrations(self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let extensions = Extension::ALL.map(|extension| (extension.name(), self.script(extension)));
@@ -50,6 +51,7 @@ impl Dialect {
             Extension::Erasures => sql_file!(self, "erasures_1.sql"),
             Extension::Ledger => sql_file!(self, "ledger_1.sql"),
             Extension::Order => sql_file!(self, "order_1.sql"),
+            Extension::Reports => sql_file!(self, "reports_1.sql"),
         }
     }
 }

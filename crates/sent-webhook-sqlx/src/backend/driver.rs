@@ -16,6 +16,9 @@ pub(crate) trait Driver: Send + Sync + Sized {
     /// Opens one of the executor's own connections.
     fn connect(&self) -> impl Future<Output = Result<Connection<Self>>> + Send;
 
+    /// Sets what a write of ours needs on one of the application's connections.
+    fn borrow(&self, connection: &mut Connection<Self>) -> impl Future<Output = Result<()>> + Send;
+
     /// The statement that opens the transaction of an operation, if it needs one.
     fn begin(&self, access: Access) -> Option<&str>;
 

@@ -9,10 +9,18 @@ pub(crate) enum Extension {
     Erasures,
     Ledger,
     Order,
+    /// The ledger's tables for SQL. It comes after `Ledger`.
+    Reports,
 }
 
 impl Extension {
-    pub(super) const ALL: [Self; 4] = [Self::Prunes, Self::Erasures, Self::Ledger, Self::Order];
+    pub(super) const ALL: [Self; 5] = [
+        Self::Prunes,
+        Self::Erasures,
+        Self::Ledger,
+        Self::Order,
+        Self::Reports,
+    ];
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -20,6 +28,7 @@ impl Extension {
             Self::Erasures => "erasures",
             Self::Ledger => "ledger",
             Self::Order => "order",
+            Self::Reports => "reports",
         }
     }
 }
@@ -32,29 +41,12 @@ pub(crate) struct Installed {
     pub(crate) backfill_before: i64,
 }
 
-/// Implements [`Extensions`](super::Extensions) and [`LedgerSettings`](super::LedgerSettings), which
-/// both dialects spell alike.
+/// Implements [`Extensions`](super::Extensions), which both dialects spell alike.
 macro_rules! extensions {
     ($connection:ty, has_table: $has_table:expr) => {
         const _: () = {
             use sqlx::{query, query_as, query_scalar};
-            use $crate::backend::{Extension, Extensions, Installed, LedgerSettings, Result};
-
-            #[async_trait::async_trait]
-            impl LedgerSettings for $connection {
-                async fn settings(&mut self) -> Result<Vec<Vec<u8>>> {
-                    const SQL: &str = "SELECT value FROM sent_webhook_ledger_settings";
-                    Ok(query_scalar(SQL).fetch_all(self).await?)
-                }
-
-                async fn set_setting(&mut self, name: &str, value: &[u8]) -> Result<bool> {
-                    const SQL: &str = "
-                        INSERT INTO sent_webhook_ledger_settings AS known VALUES ($1, $2)
-                        ON CONFLICT (name) DO UPDATE SET value = $2 WHERE known.value <> $2";
-                    let set = query(SQL).bind(name).bind(value).execute(self).await?;
-                    Ok(set.rows_affected() > 0)
-                }
-            }
+            use $crate::backend::{Extension, Extensions, Installed, Result};
 
             #[async_trait::async_trait]
             impl Extensions for $connection {
@@ -76,11 +68,7 @@ macro_rules! extensions {
                         )
                         WHERE name = $1 AND backfill_before = $2";
                     let add = match extension {
-                        Extension::Prunes | Extension::Erasures => return Ok(()),
-                        Extension::Ledger => {
-                            "INSERT INTO sent_webhook_ledger_backlog SELECT id FROM sent_webhook_inbox
-                             WHERE id < $1 AND id >= $1 - $2 ON CONFLICT DO NOTHING"
-                        }
+                        Extension::Prunes | Extension::Erasures | Extension::Ledger | Extension::Reports => return Ok(()),
                         Extension::Order => {
                             "INSERT INTO sent_webhook_order_backlog (id) SELECT id FROM sent_webhook_inbox
                              WHERE id < $1 AND id >= $1 - $2 AND state || '' IN ('pending', 'running')
@@ -91,15 +79,6 @@ macro_rules! extensions {
                     if moved.execute(&mut *self).await?.rows_affected() > 0 {
                         query(add).bind(before).bind(rows).execute(self).await?;
                     }
-                    Ok(())
-                }
-
-                async fn restart_backfill(&mut self, extension: Extension) -> Result<()> {
-                    const SQL: &str = "
-                        UPDATE sent_webhook_extensions
-                        SET backfill_before = (SELECT coalesce(max(id) + 1, 0) FROM sent_webhook_inbox)
-                        WHERE name = $1";
-                    query(SQL).bind(extension.name()).execute(self).await?;
                     Ok(())
                 }
             }

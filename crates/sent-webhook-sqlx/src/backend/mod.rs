@@ -11,17 +11,18 @@ mod sql;
 mod extension;
 
 #[macro_use]
-mod erasure;
-#[macro_use]
 mod survey;
 
 mod data;
 mod dialect;
 mod driver;
+mod erasure;
+mod ledger;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
+mod statement;
 
 use std::time::Duration;
 
@@ -29,13 +30,19 @@ use async_trait::async_trait;
 use sent_webhook::dedupe::{Claim, Key};
 
 pub use self::dialect::Dialect;
+use self::statement::Statements;
 pub(crate) use self::{
     data::{
-        Change, Depth, Due, EntryRow, Fact, FactKind, FactRow, Finished, KeyBytes, Lease, NewRow,
-        Page, Place, Position, REPLAY_MARK, REPLAY_OFFSET, SourceRow, Transition, UnplacedRow,
+        Change, Depth, Due, EntryRow, Finished, KeyBytes, Lease, NewFact, NewRow, Page, Place,
+        Position, REPLAY_MARK, REPLAY_OFFSET, Transition, UnplacedRow,
     },
     driver::{Connection, Driver, Fault, classify},
+    erasure::{ERASED_BODY, Erasure},
     extension::{Extension, Installed},
+    ledger::{
+        Arrears, ChangedKey, ConsentRow, Fact, FactKind, Link, MessageRow, OldMessage, Pass,
+        Rights, Stage, StoredEvent, Tables,
+    },
 };
 use crate::{Error, JobState, scope::Scope};
 
@@ -48,11 +55,10 @@ pub(crate) trait Backend:
     + InboxTable
     + JobQueue
     + DedupeTable
-    + LedgerTable
-    + LedgerSettings
+    + LedgerPush
     + OrderTables
     + Survey
-    + ErasureTables
+    + Statements
     + Send
 {
 }
@@ -185,57 +191,18 @@ pub(crate) trait Extensions {
 
     /// Adds the `rows` ids below `before` to the extension's backlog. Needs a transaction.
     async fn backfill(&mut self, extension: Extension, before: i64, rows: i64) -> Result<()>;
-
-    async fn restart_backfill(&mut self, extension: Extension) -> Result<()>;
 }
 
 #[async_trait]
-pub(crate) trait LedgerTable {
+pub(crate) trait LedgerPush {
     /// As [`InboxTable::insert`], and with the same commit, the facts of the rows that are new.
-    /// Each fact comes with its row's signed key. Needs [`Access::Atomic`](crate::executor::Access).
+    /// Needs [`Access::Atomic`](crate::executor::Access).
     async fn insert_with_facts(
         &mut self,
+        tables: Tables,
         rows: &[&NewRow],
-        facts: &[(KeyBytes, Fact)],
+        facts: &[NewFact],
     ) -> Result<Vec<(KeyBytes, KeyBytes)>>;
-
-    /// Each fact comes with the time when its event was received.
-    async fn insert_facts(&mut self, facts: &[(i64, Fact)]) -> Result<()>;
-
-    /// The first and the last id that wait to be folded in.
-    async fn ledger_backlog(&mut self) -> Result<Option<(i64, i64)>>;
-
-    /// Removes the first ids from that backlog, and returns their rows. Needs a transaction.
-    async fn take_ledger_backlog(&mut self, limit: i64) -> Result<Vec<SourceRow>>;
-
-    async fn facts(&mut self, scope: &Scope, keys: &[KeyBytes]) -> Result<Vec<FactRow>>;
-
-    /// The next facts about messages, by key.
-    async fn message_facts(
-        &mut self,
-        scope: &Scope,
-        after: &FactRow,
-        limit: i64,
-    ) -> Result<Vec<FactRow>>;
-
-    /// The times and keys of the next facts about messages that were received by `until`.
-    async fn old_messages(
-        &mut self,
-        until: i64,
-        after: &(i64, Vec<u8>),
-        limit: i64,
-    ) -> Result<Vec<(i64, Vec<u8>)>>;
-
-    /// Deletes all the facts of each key that has none from after `until`.
-    async fn delete_messages(&mut self, keys: &[KeyBytes], until: i64) -> Result<u64>;
-}
-
-#[async_trait]
-pub(crate) trait LedgerSettings {
-    async fn settings(&mut self) -> Result<Vec<Vec<u8>>>;
-
-    /// Returns whether that changed anything.
-    async fn set_setting(&mut self, name: &str, value: &[u8]) -> Result<bool>;
 }
 
 /// All of these need a transaction that began with `lock_order`.
@@ -280,42 +247,4 @@ pub(crate) trait Survey {
 
     /// Each [stored scope](Scope::to_stored) that was pruned, and how far.
     async fn prunes(&mut self) -> Result<Vec<(Vec<u8>, i64)>>;
-}
-
-#[async_trait]
-pub(crate) trait ErasureTables {
-    async fn record_erasure(
-        &mut self,
-        scope: &Scope,
-        person: KeyBytes,
-        keys: &[KeyBytes],
-        at: i64,
-    ) -> Result<()>;
-
-    /// The key, [stored scope](Scope::to_stored) and time of each erasure of one of `keys`.
-    async fn erasures(&mut self, keys: &[KeyBytes]) -> Result<Vec<(Vec<u8>, Vec<u8>, i64)>>;
-
-    /// Every key that was erased with this person.
-    async fn erased_keys(&mut self, person: KeyBytes) -> Result<Vec<Vec<u8>>>;
-
-    async fn erased_opt_outs(&mut self, scope: &Scope, person: KeyBytes) -> Result<Vec<FactRow>>;
-
-    /// Needs a transaction.
-    async fn replace_erased_opt_outs(
-        &mut self,
-        scope: &Scope,
-        person: KeyBytes,
-        facts: &[(i64, Fact)],
-    ) -> Result<()>;
-
-    /// Adds to the ledger the erased opt-outs that it lacks.
-    async fn copy_erased_opt_outs(&mut self) -> Result<()>;
-
-    /// Makes a row done, with the body `{}`, no error and no lease.
-    async fn erase_row(&mut self, id: i64) -> Result<()>;
-
-    /// Leaves the row's state as it is.
-    async fn rewrite_row(&mut self, id: i64, body: &[u8], error: Option<&[u8]>) -> Result<()>;
-
-    async fn delete_facts(&mut self, scope: &Scope, keys: &[KeyBytes], until: i64) -> Result<u64>;
 }

@@ -1,136 +1,96 @@
-//! Finds everything that the inbox and the ledger hold about one person.
-
-use std::collections::{BTreeSet, HashSet};
+//! Finds everything that the inbox and the ledger hold about one person. It takes no lock.
 
 use jiff::Timestamp;
-use sent_webhook::{
-    Event, Payload,
-    ledger::{ConsentEvent, MessageState, PhoneNumber},
-};
+use sent_webhook::ledger::{ConsentEvent, MessageState, PhoneNumber};
 
-use super::numbers;
+use super::{
+    opt_outs::History,
+    person::{Person, Record, id_keys},
+};
 use crate::{
     Entry, Error, Inbox, JobId,
-    backend::{Extension, FactRow, KeyBytes},
+    backend::{ERASED_BODY, Extension, Fact, FactKind, KeyBytes},
     executor::Operation,
-    inbox::ERASED_BODY,
-    ledger::{Settings, facts},
+    ledger::{
+        Settings,
+        facts::{self, Source},
+    },
     schema,
 };
 
 pub(super) struct Found {
-    pub(super) number: PhoneNumber,
-    /// The ledger's keys for the number, and for the person's message ids and contact ids.
-    pub(super) keys: HashSet<KeyBytes>,
+    pub(super) person: Person,
     /// The rows that are about the person.
     pub(super) own: Vec<JobId>,
     /// Other contacts' rows, whose body or error has the number in it.
     pub(super) mentions: Vec<JobId>,
-    /// Each with the time when it was received.
-    pub(super) consent: BTreeSet<(i64, ConsentEvent)>,
+    pub(super) consent: History,
+    /// The keys in the ledger of their contact ids, and of their messages.
+    pub(super) contact_keys: Vec<KeyBytes>,
+    pub(super) message_keys: Vec<KeyBytes>,
     pub(super) has_ledger: bool,
 }
 
-/// The keys of the message and the contact that an event names by id.
-pub(super) fn id_keys(event: &Event) -> impl Iterator<Item = KeyBytes> {
-    let (message, contact) = match event.payload() {
-        Payload::Message(message) => (Some(&message.message_id), None),
-        Payload::Inbound(inbound) => (inbound.message_id.as_ref(), None),
-        Payload::Contact(contact) => (contact.message_id.as_ref(), contact.contact_id.as_ref()),
-        Payload::Link(link) => (link.message_id.as_ref(), None),
-        Payload::Agent(agent) => (None, agent.contact_id.as_ref()),
-        _ => (None, None),
-    };
-    let is_filled = |id: &&String| !id.is_empty();
-    let message = message.filter(is_filled).map(|id| facts::message_key(id));
-    message
-        .into_iter()
-        .chain(contact.filter(is_filled).map(|id| facts::contact_key(id)))
+fn record_of_row(entry: &Entry) -> Record<'_> {
+    let event = entry.event().ok();
+    Record {
+        namespace: entry.namespace(),
+        contact: event.and_then(|event| event.contact()),
+        ids: event.map(id_keys).unwrap_or_default(),
+        json: entry.body(),
+    }
 }
 
-impl Found {
-    /// `text` without the number, if it has it.
-    pub(super) fn redact(&self, text: &[u8]) -> Option<String> {
-        let wanted = &self.number.as_str()[1..];
-        numbers::redact(&String::from_utf8_lossy(text), |digits| digits == wanted)
-    }
-
-    fn is_in(&self, text: &[u8]) -> bool {
-        self.redact(text).is_some()
-    }
-
-    fn is_another_contact(&self, number: Option<&str>) -> bool {
-        number
-            .and_then(PhoneNumber::from_payload)
-            .is_some_and(|number| number != self.number)
-    }
-
-    fn is_anothers_message(&self, fact: &[u8]) -> bool {
-        facts::read::<MessageState>(fact)
-            .is_ok_and(|message| self.is_another_contact(message.recipient()))
-    }
-
-    fn is_own(&self, entry: &Entry) -> bool {
-        let Ok(event) = entry.event() else {
-            return self.is_in(entry.body());
-        };
-        !self.is_another_contact(event.contact())
-            && (id_keys(event).any(|key| self.keys.contains(&key)) || self.is_in(entry.body()))
-    }
-
-    fn add_consent(&mut self, rows: Vec<FactRow>) -> Result<(), Error> {
-        for (_, _, received_at, json) in rows {
-            let event = facts::read_consent(&json, Some(&self.number))?;
-            self.keys.extend(event.contact_id().map(facts::contact_key));
-            self.consent.insert((received_at, event));
+/// Calls `with` on what a fact has about people.
+pub(super) fn with_record<T>(fact: &Fact, with: impl FnOnce(&Record) -> T) -> T {
+    let mut ids = Vec::new();
+    let mut contact = None;
+    if fact.kind == FactKind::Message {
+        ids.push(fact.key);
+        if let Ok(state) = facts::read::<MessageState>(&fact.json) {
+            contact = state.recipient().map(str::to_owned);
         }
-        Ok(())
+    } else if let Ok(event) = facts::read::<ConsentEvent>(&fact.json) {
+        ids.extend(event.contact_id().map(facts::contact_key));
+        contact = event.number().map(PhoneNumber::to_string);
     }
+    with(&Record {
+        namespace: &fact.namespace,
+        contact: contact.as_deref(),
+        ids,
+        json: &fact.json,
+    })
 }
 
 impl Inbox {
-    /// Reads the inbox twice, with no lock: first for the person's ids, and then for their rows.
-    /// Rows that were received after `until` are left out.
+    /// It first gathers the person's ids, and then reads the inbox again for their rows. Rows that
+    /// were received after `until` are left out.
     pub(super) async fn find_person(
         &self,
         number: &PhoneNumber,
         until: Timestamp,
     ) -> Result<Found, Error> {
-        let person = facts::number_key(number);
         let mut found = Found {
-            number: number.clone(),
-            keys: HashSet::from([person]),
+            person: Person::new(number),
             own: Vec::new(),
             mentions: Vec::new(),
-            consent: BTreeSet::new(),
+            consent: History::default(),
+            contact_keys: Vec::new(),
+            message_keys: Vec::new(),
             has_ledger: schema::is_installed(&self.executor, Extension::Ledger).await?,
         };
         if schema::is_installed(&self.executor, Extension::Erasures).await? {
-            let keys = self
-                .executor
-                .run(Operation::READ, |db| db.erased_keys(person))
-                .await?;
-            found.keys.extend(
-                keys.into_iter()
-                    .filter_map(|key| KeyBytes::try_from(key).ok()),
-            );
-            let opt_outs = self.executor.run(Operation::READ, |db| {
-                db.erased_opt_outs(&self.scope, person)
-            });
-            found.add_consent(opt_outs.await?)?;
+            self.search_earlier_erasures(&mut found).await?;
         }
-
-        let mut page = self.scan(&[]).await?;
-        while !page.is_empty() {
-            for entry in &page {
-                if found.is_in(entry.body()) && found.is_own(entry) {
-                    found
-                        .keys
-                        .extend(entry.event().into_iter().flat_map(id_keys));
-                }
+        let person = &mut found.person;
+        let gather_ids = self.for_each_entry(|entry| {
+            let record = record_of_row(&entry);
+            if person.owns_by_number(&record) {
+                person.ids.extend(record.ids);
             }
-            page = self.scan(&page).await?;
-        }
+            Ok(())
+        });
+        gather_ids.await?;
 
         let mut settings = Settings::default();
         if found.has_ledger {
@@ -140,72 +100,153 @@ impl Inbox {
                 .run(Operation::READ, |db| Box::pin(Settings::read(db)))
                 .await?;
         }
+        self.search_rows(&mut found, &settings, until).await?;
+        Ok(found)
+    }
 
-        let mut page = self.scan(&[]).await?;
-        while !page.is_empty() {
-            for entry in page
-                .iter()
-                .filter(|entry| entry.body() != ERASED_BODY && entry.received_at() <= until)
-            {
-                if found.is_own(entry) {
-                    found.own.push(entry.id());
-                    found.consent.extend(consent_in(entry, &settings));
-                } else if found.is_in(entry.body())
-                    || found.is_in(entry.last_error().unwrap_or_default().as_bytes())
-                {
-                    found.mentions.push(entry.id());
+    /// An erasure that was interrupted may have emptied the rows that led to some ids.
+    async fn search_earlier_erasures(&self, found: &mut Found) -> Result<(), Error> {
+        let numbers = &found.person.number_keys();
+        let read = self.executor.run(Operation::READ, |db| {
+            Box::pin(async move {
+                let keys = db.erased_keys(numbers).await?;
+                Ok((keys, db.erased_opt_outs(&self.scope, numbers).await?))
+            })
+        });
+        let (keys, opt_outs) = read.await?;
+        let ids = keys.into_iter().filter(|key| !numbers.contains(key));
+        found.person.ids.extend(ids);
+        found.consent.add(&found.person, &opt_outs)
+    }
+
+    /// The ledger outlives the inbox's rows. This reads all its facts, since the tables for SQL may
+    /// be behind or missing.
+    async fn search_ledger(&self, found: &mut Found) -> Result<(), Error> {
+        let person = &mut found.person;
+        let by_number = self.facts_of(&person.number_keys()).await?;
+        found.consent.add(person, &by_number)?;
+        let contact_ids = found.consent.events().filter_map(ConsentEvent::contact_id);
+        person.ids.extend(contact_ids.map(facts::contact_key));
+
+        let messages = self
+            .keeper
+            .for_each_fact(&self.scope, FactKind::Message, |fact| {
+                if with_record(fact, |record| person.owns_by_number(record)) {
+                    person.ids.insert(fact.key);
                 }
+                Ok(())
+            });
+        messages.await?;
+
+        let ids: Vec<_> = person.ids.iter().copied().collect();
+        for fact in self.facts_of(&ids).await? {
+            if fact.kind == FactKind::Message {
+                with_record(&fact, |record| person.note_shared_ids(record));
+                found.message_keys.push(fact.key);
+            } else {
+                found.contact_keys.push(fact.key);
+                found.consent.add(person, &[fact])?;
             }
-            page = self.scan(&page).await?;
+        }
+        for keys in [&mut found.message_keys, &mut found.contact_keys] {
+            keys.sort_unstable();
+            keys.dedup();
+        }
+
+        let other_numbers = self
+            .keeper
+            .for_each_fact(&self.scope, FactKind::Consent, |fact| {
+                with_record(fact, |record| person.note_shared_ids(record));
+                Ok(())
+            });
+        other_numbers.await
+    }
+
+    async fn search_rows(
+        &self,
+        found: &mut Found,
+        settings: &Settings,
+        until: Timestamp,
+    ) -> Result<(), Error> {
+        // A later row may show that the id which ties one of these to the person is shared.
+        let mut undecided = Vec::new();
+        let search = self.for_each_entry(|entry| {
+            let record = record_of_row(&entry);
+            found.person.note_shared_ids(&record);
+            if entry.body() == ERASED_BODY || entry.received_at() > until {
+                return Ok(());
+            }
+            if found.person.has_id_of(&record) && !found.person.owns_by_number(&record) {
+                undecided.push(entry);
+                return Ok(());
+            }
+            found.sort(&entry, settings)
+        });
+        search.await?;
+        for entry in &undecided {
+            // Whoever else it is about, an opt-out of their contact id counts for them.
+            found.add_consent(entry, settings)?;
+            found.sort(entry, settings)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn facts_of(&self, keys: &[KeyBytes]) -> Result<Vec<Fact>, Error> {
+        let mut found = Vec::new();
+        for keys in keys.chunks(facts::BATCH_SIZE) {
+            let read = self
+                .executor
+                .run(Operation::READ, |db| Box::pin(db.facts(&self.scope, keys)));
+            found.extend(read.await?);
         }
         Ok(found)
     }
 
-    /// The ledger outlives the inbox's rows, and no index has its messages by recipient.
-    async fn search_ledger(&self, found: &mut Found) -> Result<(), Error> {
-        let mut after = FactRow::default();
-        loop {
-            let cursor = &after;
-            let page = self.executor.run(Operation::SCAN, |db| {
-                db.message_facts(&self.scope, cursor, 2000)
-            });
-            let mut page = page.await?;
-            for (key, _, _, json) in &page {
-                if found.is_in(json) && !found.is_anothers_message(json) {
-                    found.keys.extend(KeyBytes::try_from(&key[..]));
-                }
+    async fn for_each_entry(
+        &self,
+        mut visit: impl FnMut(Entry) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let mut page = self.scan(&[]).await?;
+        while !page.is_empty() {
+            let next = self.scan(&page).await?;
+            self.keeper.report(page.len());
+            for entry in page {
+                visit(entry)?;
             }
-            let Some(last) = page.pop() else { break };
-            after = last;
+            page = next;
         }
-        // The number's own facts name its contact ids, which may have facts of their own.
-        let person = [facts::number_key(&found.number)];
-        found.add_consent(self.facts_of(&person).await?)?;
-        let mut rows = self
-            .facts_of(&Vec::from_iter(found.keys.iter().copied()))
-            .await?;
-        rows.retain(|row| facts::read::<ConsentEvent>(&row.3).is_ok());
-        found.add_consent(rows)
-    }
-
-    pub(super) async fn facts_of(&self, keys: &[KeyBytes]) -> Result<Vec<FactRow>, Error> {
-        let mut rows = Vec::new();
-        for keys in keys.chunks(1000) {
-            rows.extend(
-                self.executor
-                    .run(Operation::READ, |db| db.facts(&self.scope, keys))
-                    .await?,
-            );
-        }
-        Ok(rows)
+        Ok(())
     }
 }
 
-fn consent_in(entry: &Entry, settings: &Settings) -> Option<(i64, ConsentEvent)> {
-    let event =
-        ConsentEvent::from_event(entry.event().ok()?, &settings.keywords(entry.namespace()))?;
-    let event = event
-        .in_namespace(entry.namespace())
-        .with_event_id(entry.event_id());
-    Some((entry.received_at().as_millisecond(), event))
+impl Found {
+    /// Adds a row to those that are the person's or that mention them, or to neither.
+    fn sort(&mut self, entry: &Entry, settings: &Settings) -> Result<(), Error> {
+        let error = entry.last_error().unwrap_or_default();
+        if self.person.owns(&record_of_row(entry)) {
+            self.own.push(entry.id());
+            self.add_consent(entry, settings)?;
+        } else if self.person.is_mentioned_in(entry.body())
+            || self.person.is_mentioned_in(error.as_bytes())
+        {
+            self.mentions.push(entry.id());
+        }
+        Ok(())
+    }
+
+    /// The database may have no ledger yet, and the opt-out has to be there when it gets one.
+    fn add_consent(&mut self, entry: &Entry, settings: &Settings) -> Result<(), Error> {
+        let Ok(event) = entry.event() else {
+            return Ok(());
+        };
+        let event_key = entry.event_key();
+        let source = Source {
+            event: event.clone(),
+            event_key: event_key.as_bytes(),
+            event_id: entry.event_id(),
+            namespace: entry.namespace(),
+            received_at: entry.received_at().as_millisecond(),
+        };
+        self.consent.add(&self.person, &source.facts(settings))
+    }
 }

@@ -102,8 +102,12 @@ impl<D: Driver> Engine<D> {
             None => {
                 let mut borrowed = Borrowed::<D>(None);
                 let connection = borrowed.0.insert(self.pool.acquire().await?);
-                let result =
-                    Self::unless_silent(operation, self.execute(connection, operation, work));
+                let result = Self::unless_silent(operation, async {
+                    if operation.access != Access::Read {
+                        self.driver.borrow(connection).await?;
+                    }
+                    self.execute(connection, operation, work).await
+                });
                 let result = result.await;
                 if !is_unavailable(&result) {
                     drop(borrowed.0.take());

@@ -10,7 +10,7 @@ mod operation;
 use std::{fmt, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use self::engine::Engine;
 pub(crate) use self::operation::{Access, Lane, Operation};
@@ -22,6 +22,7 @@ use crate::{
     Error, ErrorKind, Pool,
     backend::{Backend, Result},
     schema::IfMissing,
+    time::share_the_lock,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -104,12 +105,19 @@ impl Executor {
     }
 
     /// Whether a transaction holds up every other writer, and so every push.
-    pub(crate) fn has_one_write_lock(&self) -> bool {
+    fn has_one_write_lock(&self) -> bool {
         match &*self.engine {
             #[cfg(feature = "sqlite")]
             AnyEngine::Sqlite(_) => true,
             #[cfg(feature = "postgres")]
             AnyEngine::Postgres(_) => false,
+        }
+    }
+
+    /// Pauses after one batch of a long task, if its writes hold up everyone else's.
+    pub(crate) async fn give_way(&self, batch_started: Instant) {
+        if self.has_one_write_lock() {
+            share_the_lock(batch_started).await;
         }
     }
 

@@ -1,9 +1,8 @@
-//! Counting, listing, running again and pruning.
+//! Counting, listing and running again.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::Instant;
 
 use super::{Entry, Inbox, JobId, JobState};
 use crate::{
@@ -11,7 +10,7 @@ use crate::{
     backend::{Finished, Page},
     executor::Operation,
     scope::Scope,
-    time::{millis, share_the_lock, timestamp},
+    time::timestamp,
 };
 
 /// Rows changed by one statement, so that it never holds SQLite's one lock for long.
@@ -169,7 +168,12 @@ impl Inbox {
     pub async fn retry_dead(&self) -> Result<u64, Error> {
         // Only those that are dead now, or jobs that die as fast as they return would never end.
         let rows = self.finished(JobState::Dead, Duration::ZERO).await?;
-        self.in_batches(rows, Action::Requeue).await
+        let mut batches = self.batches(rows);
+        let mut total = 0;
+        while let Some(batch) = batches.next().await? {
+            total += self.requeue(&batch.ids, Some(rows)).await?;
+        }
+        Ok(total)
     }
 
     pub(super) async fn requeue(&self, ids: &[i64], only: Option<Finished>) -> Result<u64, Error> {
@@ -180,72 +184,4 @@ impl Inbox {
         self.arrivals.send_replace(());
         Ok(requeued)
     }
-
-    /// Deletes the rows that have been done for at least `age`, and returns how many. A worker
-    /// does this for its own namespace, after its retention.
-    ///
-    /// Their keys go with them, so a later copy of one of these events is stored as new.
-    pub async fn prune(&self, age: Duration) -> Result<u64, Error> {
-        let rows = self.finished(JobState::Done, age).await?;
-        self.in_batches(rows, Action::Delete).await
-    }
-
-    /// Deletes the rows that have been dead for at least `age`, and returns how many. Their
-    /// events are lost.
-    pub async fn prune_dead(&self, age: Duration) -> Result<u64, Error> {
-        let rows = self.finished(JobState::Dead, age).await?;
-        self.in_batches(rows, Action::Delete).await
-    }
-
-    async fn finished(&self, state: JobState, age: Duration) -> Result<Finished, Error> {
-        let now = self.executor.run(Operation::READ, |db| db.now()).await?;
-        let until = now - millis(age);
-        Ok(Finished { state, until })
-    }
-
-    /// Reads a batch with no lock and then changes it, so that passing over other namespaces'
-    /// rows holds up no push.
-    async fn in_batches(&self, rows: Finished, action: Action) -> Result<u64, Error> {
-        if let Action::Delete = action {
-            // The ledger cannot fold in a row that is gone. A role that does not use the ledger
-            // may have no rights on it, and must still be able to prune.
-            if let Err(error) = crate::ledger::catch_up(&self.executor).await {
-                tracing::debug!(%error, "pruning without bringing the ledger up to date");
-            }
-        }
-        let (mut total, mut after) = (0, (i64::MIN, i64::MIN));
-        loop {
-            let next = self.executor.run(Operation::READ, move |db| {
-                db.finished(&self.scope, rows, after, BATCH_SIZE)
-            });
-            let next = next.await?;
-            let ids = &Vec::from_iter(next.iter().filter(|row| row.2).map(|row| row.1));
-            if let (Action::Delete, Some(newest)) = (action, next.iter().rfind(|row| row.2)) {
-                self.record_prune(newest.0).await;
-            }
-            let started = Instant::now();
-            total += match action {
-                _ if ids.is_empty() => 0,
-                Action::Requeue => self.requeue(ids, Some(rows)).await?,
-                Action::Delete => {
-                    self.executor
-                        .run(Operation::WRITE, |db| db.delete(ids, rows))
-                        .await?
-                }
-            };
-            match next.last() {
-                Some(&(state_at, id, _)) if next.len() as i64 == BATCH_SIZE => {
-                    after = (state_at, id)
-                }
-                _ => return Ok(total),
-            }
-            share_the_lock(started).await;
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Action {
-    Requeue,
-    Delete,
 }

@@ -11,12 +11,9 @@ use tokio::{
 use super::Pushed;
 use crate::{
     Error, ErrorKind,
-    backend::{Fault, KeyBytes, NewRow},
+    backend::{Fault, KeyBytes, NewRow, Tables},
     executor::{Access, Executor, Operation},
-    ledger::{
-        Settings, Switch,
-        facts::{self, Source},
-    },
+    ledger::{Batch, Keeper},
     time::millis,
 };
 
@@ -67,21 +64,17 @@ impl Push {
 pub(super) struct Committer {
     executor: Executor,
     arrivals: watch::Sender<()>,
-    ledger: Arc<Switch>,
+    keeper: Keeper,
     /// Pushes that wait for another transaction take turns, and so use one connection in all.
     blocked: Mutex<()>,
 }
 
 impl Committer {
-    pub(super) fn new(
-        executor: Executor,
-        arrivals: watch::Sender<()>,
-        ledger: Arc<Switch>,
-    ) -> Self {
+    pub(super) fn new(executor: Executor, arrivals: watch::Sender<()>, keeper: Keeper) -> Self {
         Self {
             executor,
             arrivals,
-            ledger,
+            keeper,
             blocked: Mutex::default(),
         }
     }
@@ -192,38 +185,26 @@ impl Committer {
         operation: Operation,
         rows: &[&NewRow],
     ) -> Result<Option<Vec<(KeyBytes, KeyBytes)>>, Error> {
-        if !self.ledger.is_on() {
-            return Ok(None);
-        }
-        let events = &Vec::from_iter(
-            rows.iter()
-                .filter_map(|row| Some((*row, row.event.as_ref()?))),
-        );
-        let inserted = self.executor.run(operation.access(Access::Atomic), |db| {
-            Box::pin(async move {
-                let settings = match events.iter().any(|(_, event)| facts::needs_keywords(event)) {
-                    true => Settings::read(db).await?,
-                    false => Settings::default(),
-                };
-                let facts = events.iter().filter_map(|(row, event)| {
-                    let source = Source {
-                        event_key: &row.event_key,
-                        namespace: &row.namespace,
-                        event_id: row.event_id.as_deref(),
-                    };
-                    let fact =
-                        facts::of_event(event, &source, &settings.keywords(source.namespace))?;
-                    Some((row.signed_key, fact))
-                });
-                db.insert_with_facts(rows, &Vec::from_iter(facts)).await
-            })
-        });
+        let read = operation.access(Access::Read);
+        let inserted = async {
+            let tables = self.keeper.recent_rights(read).await?.writable;
+            if tables == Tables::None {
+                return Ok(None);
+            }
+            let batch = Batch::new(rows);
+            let write = operation.access(batch.access());
+            let insert = self
+                .executor
+                .run(write, |db| Box::pin(batch.insert(db, tables)));
+            insert.await.map(Some)
+        };
         match inserted.await {
             Err(error) if matches!(error.fault(), Fault::Permanent | Fault::Rejected) => {
                 tracing::warn!(%error, "could not store events with their ledger facts, so trying without");
+                self.keeper.doubt_rights();
                 Ok(None)
             }
-            inserted => inserted.map(Some),
+            inserted => inserted,
         }
     }
 

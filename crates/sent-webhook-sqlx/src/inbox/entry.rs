@@ -10,9 +10,6 @@ use crate::{
     time::timestamp,
 };
 
-/// The body of a row whose contact was erased.
-pub(crate) const ERASED_BODY: &[u8] = b"{}";
-
 /// How the signed id of a recovered row starts.
 pub(super) const RECOVERED: &str = "recovered:";
 

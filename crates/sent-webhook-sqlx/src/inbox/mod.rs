@@ -1,6 +1,8 @@
 mod admin;
+mod batches;
 mod commit;
 mod entry;
+mod prune;
 mod ready;
 mod recover;
 mod replay;
@@ -12,7 +14,6 @@ use sent_webhook::{BoxError, Delivery, Outcome, Receiver, receiver::Endpoint};
 use sent_webhook_tower::SentEndpoint;
 use tokio::sync::watch;
 
-pub(crate) use self::entry::ERASED_BODY;
 pub use self::{
     admin::{Counts, ListFilter},
     entry::{Entry, JobId, JobState},
@@ -25,7 +26,8 @@ use crate::{
     Error, Job, Pool, Worker,
     backend::NewRow,
     executor::{Executor, Operation},
-    ledger, metrics,
+    ledger::{Keeper, UpkeepTask},
+    metrics,
     schema::{self, IfMissing},
     scope::Scope,
     time::CENTURY,
@@ -41,7 +43,8 @@ const CLOSE_PATIENCE: Duration = Duration::from_millis(750);
 pub struct Inbox {
     pub(crate) executor: Executor,
     pub(crate) scope: Scope,
-    pub(crate) ledger: Arc<ledger::Switch>,
+    pub(crate) keeper: Keeper,
+    pub(crate) upkeep: Arc<UpkeepTask>,
     writer: Writer,
     health: Arc<Health>,
     push_timeout: Duration,
@@ -89,14 +92,15 @@ impl Inbox {
     fn new(executor: Executor) -> Self {
         metrics::register_pushes();
         let arrivals = watch::Sender::new(());
-        let ledger = Arc::<ledger::Switch>::default();
+        let keeper = Keeper::new(executor.clone());
         Self {
             writer: Writer::spawn(Committer::new(
                 executor.clone(),
                 arrivals.clone(),
-                Arc::clone(&ledger),
+                keeper.clone(),
             )),
-            ledger,
+            keeper,
+            upkeep: Arc::default(),
             executor,
             health: Arc::default(),
             scope: Scope::default(),
@@ -118,6 +122,15 @@ impl Inbox {
     #[must_use]
     pub fn push_timeout(mut self, timeout: Duration) -> Self {
         self.push_timeout = timeout.min(CENTURY);
+        self
+    }
+
+    /// Calls `hook` with the number of rows that a long task has just dealt with, for a progress
+    /// bar. Those tasks are erasing and exporting, and opening, rebuilding, recording in and
+    /// keeping up a ledger that comes from this handle. The hook must not block.
+    #[must_use]
+    pub fn on_progress(mut self, hook: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        self.keeper.progress = Some(Arc::new(hook));
         self
     }
 
@@ -159,7 +172,7 @@ impl Inbox {
     /// SQLite could not move its write-ahead log into the main file. Nothing is lost while the
     /// two stay together.
     pub async fn close(&self) -> Result<(), Error> {
-        self.ledger.stop_upkeep();
+        self.upkeep.stop();
         self.writer.close(CLOSE_PATIENCE).await;
         self.executor.close(CLOSE_PATIENCE).await
     }

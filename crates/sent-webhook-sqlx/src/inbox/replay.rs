@@ -4,8 +4,13 @@ use jiff::Timestamp;
 use sent_webhook::{Event, ledger::PhoneNumber};
 use tokio::time::Instant;
 
-use super::{ERASED_BODY, Entry, Inbox, JobId, JobState, admin::BATCH_SIZE};
-use crate::{Error, backend::Finished, executor::Operation, time::share_the_lock};
+use super::{Entry, Inbox, JobId, JobState, admin::BATCH_SIZE};
+use crate::{
+    Error,
+    backend::{ERASED_BODY, Finished},
+    executor::Operation,
+    time::share_the_lock,
+};
 
 /// The jobs for [`Inbox::replay`], which has an example: by default, all that are done or dead.
 #[derive(Clone, Debug, Default)]
@@ -15,7 +20,8 @@ pub struct ReplayFilter {
     state: Option<JobState>,
     since: Option<Timestamp>,
     until: Option<Timestamp>,
-    contact: Option<PhoneNumber>,
+    /// The spellings of one number, or none for every contact.
+    contact: Vec<PhoneNumber>,
 }
 
 impl ReplayFilter {
@@ -47,7 +53,7 @@ impl ReplayFilter {
 
     /// Only events of this [contact](Event::contact).
     pub fn contact(mut self, number: PhoneNumber) -> Self {
-        self.contact = Some(number);
+        self.contact = number.spellings();
         self
     }
 
@@ -66,7 +72,8 @@ impl ReplayFilter {
             && self.since.is_none_or(|since| entry.received_at() >= since)
             && self.until.is_none_or(|until| entry.received_at() < until)
             && (self.names.is_empty() || entry.event().is_ok_and(is_named))
-            && (self.contact.is_none() || contact() == self.contact)
+            && (self.contact.is_empty()
+                || contact().is_some_and(|number| self.contact.contains(&number)))
     }
 }
 

@@ -13,73 +13,78 @@ use crate::{Error, backend::Backend, scope::Scope};
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(90 * 24 * 60 * 60);
 
+/// Older builds fail on a setting that they do not know, so none can be added.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Setting {
     RetentionMillis(u64),
-    Keyword {
-        namespace: Option<String>,
-        word: String,
-        meaning: ConsentStatus,
-    },
+    Keyword(Keyword),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Keyword {
+    pub(super) namespace: Option<String>,
+    pub(super) word: String,
+    pub(super) meaning: ConsentStatus,
 }
 
 impl Setting {
-    pub(super) fn name(&self) -> String {
-        match self {
-            Self::RetentionMillis(_) => "retention".to_owned(),
-            Self::Keyword {
-                namespace, word, ..
-            } => {
-                let scope = namespace
-                    .as_ref()
-                    .map_or(String::new(), |name| format!("{name}/"));
-                format!("keyword {}", Key::of_event_key(&scope, word))
-            }
-        }
+    /// Returns whether that changed anything.
+    pub(super) async fn store(&self, db: &mut (dyn Backend + '_)) -> Result<bool, Error> {
+        db.set_setting(&self.name(), &facts::to_json(self)).await
+    }
+
+    fn name(&self) -> String {
+        let Self::Keyword(keyword) = self else {
+            return "retention".to_owned();
+        };
+        let scope = match &keyword.namespace {
+            Some(namespace) => format!("{namespace}/"),
+            None => String::new(),
+        };
+        format!("keyword {}", Key::of_event_key(&scope, &keyword.word))
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Settings(Vec<Setting>);
+pub(crate) struct Settings {
+    retention: Option<Duration>,
+    keywords: Vec<Keyword>,
+}
 
 impl Settings {
-    pub(crate) async fn read(db: &mut dyn Backend) -> Result<Self, Error> {
-        let values = db.settings().await?;
-        values
-            .iter()
-            .map(|json| facts::read(json))
-            .collect::<Result<_, _>>()
-            .map(Self)
+    pub(crate) async fn read(db: &mut (dyn Backend + '_)) -> Result<Self, Error> {
+        let mut settings = Self::default();
+        for json in db.settings().await? {
+            match facts::read(&json) {
+                Ok(Setting::RetentionMillis(millis)) => {
+                    settings.retention = Some(Duration::from_millis(millis));
+                }
+                Ok(Setting::Keyword(keyword)) => settings.keywords.push(keyword),
+                // A later release wrote it.
+                Err(_) => {}
+            }
+        }
+        Ok(settings)
     }
 
     pub(super) fn retention(&self) -> Duration {
-        let stored = self.0.iter().find_map(|setting| match setting {
-            Setting::RetentionMillis(millis) => Some(Duration::from_millis(*millis)),
-            _ => None,
-        });
-        stored.unwrap_or(DEFAULT_RETENTION)
+        self.retention.unwrap_or(DEFAULT_RETENTION)
     }
 
-    pub(crate) fn keywords(&self, own: &str) -> Keywords {
-        self.0
-            .iter()
-            .fold(Keywords::default(), |keywords, setting| match setting {
-                Setting::Keyword {
-                    namespace: Some(name),
-                    ..
-                } if !Scope::of(name).covers(own) => keywords,
-                Setting::Keyword {
-                    word,
-                    meaning: ConsentStatus::OptedOut,
-                    ..
-                } => keywords.opt_out(word),
-                Setting::Keyword {
-                    word,
-                    meaning: ConsentStatus::OptedIn,
-                    ..
-                } => keywords.opt_in(word),
-                _ => keywords,
-            })
+    pub(super) fn keywords(&self, namespace: &str) -> Keywords {
+        let mut keywords = Keywords::default();
+        for keyword in &self.keywords {
+            let scope = keyword.namespace.as_deref().map(Scope::of);
+            if !scope.unwrap_or_default().covers(namespace) {
+                continue;
+            }
+            keywords = match keyword.meaning {
+                ConsentStatus::OptedOut => keywords.opt_out(&keyword.word),
+                ConsentStatus::OptedIn => keywords.opt_in(&keyword.word),
+                ConsentStatus::Unknown => keywords,
+            };
+        }
+        keywords
     }
 }

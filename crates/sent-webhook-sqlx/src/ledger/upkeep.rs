@@ -1,116 +1,133 @@
-//! Folds in the rows that were stored without their facts, and prunes old messages.
+//! Keeps the ledger up to date: in the background while it is open, and when the user asks.
 
-use std::time::Duration;
+use std::{convert::Infallible, sync::OnceLock, time::Duration};
 
-use sent_webhook::Event;
-use tokio::time::{Instant, sleep};
-
-use super::{
-    facts::{self, Source},
-    settings::Settings,
-};
-use crate::{
-    Error,
-    backend::{Backend, Extension},
-    executor::{Executor, Operation},
-    schema,
-    time::{PRUNE_INTERVAL, millis, share_the_lock},
+use tokio::{
+    task::AbortHandle,
+    time::{Instant, sleep, sleep_until},
 };
 
-const BATCH_SIZE: i64 = 250;
-const CATCH_UP_INTERVAL: Duration = Duration::from_secs(1);
+use super::{Keeper, Ledger};
+use crate::{Error, ErrorKind, backend::Tables, time::PRUNE_INTERVAL};
 
-pub(super) async fn run(executor: Executor) {
-    let mut next_prune = Instant::now() + PRUNE_INTERVAL;
-    let pruner = async {
+const ROUND: Duration = Duration::from_secs(1);
+
+/// The task that an inbox starts when its ledger is first opened.
+#[derive(Debug, Default)]
+pub(crate) struct UpkeepTask(OnceLock<AbortHandle>);
+
+impl UpkeepTask {
+    pub(super) fn start(&self, keeper: &Keeper) {
+        self.0.get_or_init(|| {
+            let keeper = keeper.clone();
+            let task =
+                tokio::spawn(async move { tokio::join!(keeper.keep_up(), keeper.keep_pruning()) });
+            task.abort_handle()
+        });
+    }
+
+    pub(crate) fn stop(&self) {
+        if let Some(task) = self.0.get() {
+            task.abort();
+        }
+    }
+}
+
+impl Drop for UpkeepTask {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Keeper {
+    async fn keep_up(&self) -> Infallible {
+        let mut next_round = Instant::now() + ROUND;
+        let mut last_warning = None::<Instant>;
         loop {
-            tokio::time::sleep_until(next_prune).await;
-            next_prune = Instant::now() + PRUNE_INTERVAL;
-            if let Err(error) = prune(&executor).await {
+            sleep_until(next_round).await;
+            next_round = Instant::now() + ROUND;
+            let Err(error) = self.round(next_round).await else {
+                last_warning = None;
+                continue;
+            };
+            if last_warning.is_none_or(|at| at.elapsed() >= PRUNE_INTERVAL) {
+                tracing::warn!(%error, "the ledger failed to catch up with the inbox");
+                last_warning = Some(Instant::now());
+            }
+            self.doubt_rights();
+        }
+    }
+
+    /// A pass over the whole inbox gets the time that is left, so the tables never wait for one.
+    async fn round(&self, deadline: Instant) -> Result<(), Error> {
+        if self
+            .work_left()
+            .await?
+            .is_none_or(|(_, arrears)| arrears.is_empty())
+        {
+            return Ok(());
+        }
+        self.fold_waiting().await?;
+        self.update_tables().await?;
+        self.refold(Some(deadline.max(Instant::now() + ROUND / 4)))
+            .await
+    }
+
+    async fn keep_pruning(&self) -> Infallible {
+        loop {
+            sleep(PRUNE_INTERVAL).await;
+            if self.known_rights().writable != Tables::None
+                && let Err(error) = self.prune().await
+            {
                 tracing::warn!(%error, "the ledger failed to prune");
             }
         }
-    };
-    let folder = async {
-        loop {
-            sleep(CATCH_UP_INTERVAL).await;
-            if let Err(error) = catch_up(&executor).await {
-                tracing::warn!(%error, "the ledger failed to catch up with the inbox");
-            }
-        }
-    };
-    tokio::join!(pruner, folder);
-}
-
-/// Returns how many rows this process folded. It does nothing if there is no ledger.
-pub(crate) async fn catch_up(executor: &Executor) -> Result<u64, Error> {
-    let mut folded = 0;
-    while let Some(has_more) = schema::backfill(executor, Extension::Ledger).await? {
-        let backlog = || executor.run(Operation::READ, |db| db.ledger_backlog());
-        // Only as far as the last row that is there now, or a steady stream would never end.
-        let mut range = backlog().await?;
-        let last = range.map(|(_, last)| last);
-        while range.is_some_and(|(first, _)| Some(first) <= last) {
-            let started = Instant::now();
-            folded += executor
-                .run(Operation::TRANSACTION, |db| Box::pin(fold(db)))
-                .await?;
-            share_the_lock(started).await;
-            range = backlog().await?;
-        }
-        if !has_more {
-            break;
-        }
     }
-    Ok(folded)
+
+    pub(crate) async fn catch_up(&self) -> Result<(), Error> {
+        self.fold_waiting().await?;
+        self.refold(None).await?;
+        self.update_tables().await
+    }
 }
 
-async fn fold(db: &mut (dyn Backend + '_)) -> Result<u64, Error> {
-    let rows = db.take_ledger_backlog(BATCH_SIZE).await?;
-    let settings = Settings::read(db).await?;
-    let facts = rows
-        .iter()
-        .filter_map(|(event_key, received_at, namespace, event_id, body)| {
-            let namespace = &String::from_utf8_lossy(namespace);
-            let source = Source {
-                event_key,
-                namespace,
-                event_id: event_id.as_deref(),
-            };
-            let fact = facts::of_event(
-                &Event::from_slice(body).ok()?,
-                &source,
-                &settings.keywords(namespace),
-            )?;
-            Some((*received_at, fact))
-        });
-    db.insert_facts(&Vec::from_iter(facts)).await?;
-    Ok(rows.len() as u64)
-}
+#[expect(
+    clippy::missing_errors_doc,
+    reason = "each fails only when the database does"
+)]
+impl Ledger {
+    /// Brings the tables for SQL up to date with everything that is stored now. They otherwise
+    /// trail by a second or two, so call this in a test before you query them.
+    ///
+    /// It fails if the role may not write them.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.require_tables().await?;
+        let keeper = &self.inbox.keeper;
+        if keeper.known_rights().writable != Tables::Reports {
+            let message = "this role may not write the ledger's tables";
+            return Err(Error::new(ErrorKind::Database, message));
+        }
+        keeper.catch_up().await
+    }
 
-/// A message goes whole, once its newest event is old. What was left of a part could say that a
-/// delivered message was only sent.
-pub(super) async fn prune(executor: &Executor) -> Result<u64, Error> {
-    let until = executor.run(Operation::READ, |db| {
-        Box::pin(async move { Ok(db.now().await? - millis(Settings::read(db).await?.retention())) })
-    });
-    let (until, mut after, mut total) = (until.await?, (i64::MIN, Vec::new()), 0);
-    loop {
-        let cursor = &after;
-        let mut old = executor
-            .run(Operation::READ, |db| {
-                db.old_messages(until, cursor, BATCH_SIZE)
-            })
-            .await?;
-        let keys = &Vec::from_iter(old.iter().filter_map(|(_, key)| key[..].try_into().ok()));
-        let Some(last) = old.pop() else {
-            return Ok(total);
-        };
-        let started = Instant::now();
-        total += executor
-            .run(Operation::WRITE, |db| db.delete_messages(keys, until))
-            .await?;
-        share_the_lock(started).await;
-        after = last;
+    /// Deletes the messages that are past the retention, and returns how many events that was.
+    /// An open ledger does this every minute, and so does whatever prunes the inbox.
+    pub async fn prune(&self) -> Result<u64, Error> {
+        self.inbox.keeper.prune().await
+    }
+
+    /// Folds every row of the inbox in again, and returns how many. It also makes every row of the
+    /// tables for SQL again.
+    ///
+    /// Each text is read by today's keywords. That can add an opt-out or remove an opt-in, but it
+    /// never removes an opt-out.
+    pub async fn rebuild(&self) -> Result<u64, Error> {
+        let keeper = &self.inbox.keeper;
+        let folded = keeper.fold_everything().await?;
+        if keeper.rights().await?.writable == Tables::Reports {
+            keeper.note_everything().await?;
+        }
+        keeper.catch_up().await?;
+        Ok(folded)
     }
 }

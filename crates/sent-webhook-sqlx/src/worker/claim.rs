@@ -239,9 +239,7 @@ impl Claimer {
         let claimed = self.confirm(claimed.await)?;
         self.max_batch_size = (self.max_batch_size * 2).min(MAX_BATCH_SIZE);
         let order::Claimed::Jobs { rows, has_more } = claimed else {
-            if inbox.executor.has_one_write_lock() {
-                share_the_lock(started).await;
-            }
+            inbox.executor.give_way(started).await;
             return Ok(Queue::MayHaveMore);
         };
         self.has_backlog = rows.len() == limit;

@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use sent_webhook::{Payload, ledger::PhoneNumber};
+use sent_webhook::{internal, ledger::PhoneNumber};
 
 use super::Worker;
-use crate::{Entry, backend::Transition, erasure::numbers, metrics};
+use crate::{Entry, backend::Transition, metrics};
 
 /// What became of an attempt at a job. [`Worker::on_result`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -120,12 +120,7 @@ impl Worker {
 /// else that is written as an international number. The row keeps the whole error.
 pub(super) fn masked(error: &str, entry: &Entry) -> String {
     let event = entry.event().ok();
-    let text = event.and_then(|event| match event.payload() {
-        Payload::Message(message) => message.body.as_deref(),
-        Payload::Inbound(inbound) => inbound.text.as_deref(),
-        Payload::Contact(contact) => contact.text.as_deref(),
-        _ => None,
-    });
+    let text = event.and_then(|event| internal::personal(event).text);
     let mut error = match event {
         Some(event) => error.replace(event.json(), "[event]"),
         None => error.to_owned(),
@@ -143,11 +138,5 @@ pub(super) fn masked(error: &str, entry: &Entry) -> String {
         }
     }
     let contact = event.and_then(|event| PhoneNumber::from_payload(event.contact()?));
-    let without_numbers = numbers::replace(&error, "[number]", |place, digits| {
-        error[..place.start].ends_with('+')
-            || contact
-                .as_ref()
-                .is_some_and(|contact| contact.as_str().ends_with(digits))
-    });
-    without_numbers.unwrap_or(error)
+    internal::mask_numbers(&error, contact.as_ref())
 }

@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::family::Family;
+use super::family::{Family, Personal};
 
 payload! {
     /// Something that a Sent Agent did. Sent has not published these events' names, so read
@@ -38,6 +38,18 @@ payload! {
 impl Family for Agent {
     const NAME: &str = "agent";
     const KEEPS_ITS_SPELLING: bool = true;
+
+    fn personal(&self) -> Personal<'_> {
+        Personal {
+            message_id: None,
+            contact_id: self.contact_id.as_deref(),
+            text: None,
+        }
+    }
+
+    fn account_id(&self) -> Option<&str> {
+        self.account_id.as_deref()
+    }
 
     fn contact(&self) -> Option<&str> {
         self.contact_phone_number.as_deref()

@@ -1,7 +1,11 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Channel, family::Family, key::nanoseconds};
+use super::{
+    Channel,
+    family::{Family, Personal},
+    key::nanoseconds,
+};
 
 payload! {
     /// A step in a call. The event's name says which. See [`Payload`](super::Payload) for an example.
@@ -34,6 +38,14 @@ payload! {
 
 impl Family for Call {
     const NAME: &str = "call";
+
+    fn personal(&self) -> Personal<'_> {
+        Personal::default()
+    }
+
+    fn account_id(&self) -> Option<&str> {
+        self.account_id.as_deref()
+    }
 
     fn occurred_at(&self) -> Option<Timestamp> {
         self.updated_at

@@ -3,7 +3,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Channel, ChannelStatus,
-    family::Family,
+    family::{Family, Personal},
     key::{filled, folded, nanoseconds},
 };
 
@@ -36,6 +36,14 @@ payload! {
 
 impl Family for ChannelChange {
     const NAME: &str = "channel";
+
+    fn personal(&self) -> Personal<'_> {
+        Personal::default()
+    }
+
+    fn account_id(&self) -> Option<&str> {
+        self.account_id.as_deref()
+    }
 
     fn implied_action(&self) -> Option<&str> {
         self.status.as_ref().map(ChannelStatus::as_str)

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::{
     Channel,
-    family::{Body, Family},
+    family::{Body, Family, Personal},
     key::{filled, nanoseconds},
 };
 
@@ -48,6 +48,18 @@ fn opt_out(body: &Body) -> Option<bool> {
 
 impl Family for Contact {
     const NAME: &str = "contact";
+
+    fn personal(&self) -> Personal<'_> {
+        Personal {
+            message_id: self.message_id.as_deref(),
+            contact_id: self.contact_id.as_deref(),
+            text: self.text.as_deref(),
+        }
+    }
+
+    fn account_id(&self) -> Option<&str> {
+        self.account_id.as_deref()
+    }
 
     fn implied_action(&self) -> Option<&str> {
         Some(if self.opt_out { "opt_out" } else { "opt_in" })

@@ -58,6 +58,13 @@ pub(super) trait Family: Declared {
     /// Set this on every new family. Its events had names before it was typed, and must keep them.
     const KEEPS_ITS_SPELLING: bool = false;
 
+    /// What erasure searches by, and what logs leave out. It has no default, so that no family can
+    /// escape either.
+    fn personal(&self) -> Personal<'_>;
+
+    /// The Sent account that the event comes from.
+    fn account_id(&self) -> Option<&str>;
+
     /// Chooses between two payloads with one `NAME`. The first in `payload.rs` is asked first.
     fn claims(_: &Body) -> bool {
         true
@@ -80,6 +87,24 @@ pub(super) trait Family: Declared {
     /// changes, and a new family leaves it as it is: its events already have a key.
     fn identity(&self, _emitted_at: Option<Timestamp>) -> Option<Value> {
         None
+    }
+}
+
+/// What ties a payload to a person, besides their number.
+#[derive(Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Personal<'a> {
+    /// A message that they sent or were sent.
+    pub message_id: Option<&'a str>,
+    /// Sent's id for them.
+    pub contact_id: Option<&'a str>,
+    /// What they wrote or were sent.
+    pub text: Option<&'a str>,
+}
+
+impl fmt::Debug for Personal<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Personal").finish_non_exhaustive()
     }
 }
 

@@ -3,7 +3,7 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Channel,
-    family::{Body, Declared, Family},
+    family::{Body, Declared, Family, Personal},
     key::filled,
 };
 use crate::json::{Field, Object};
@@ -65,6 +65,18 @@ fn attachments(field: Field) -> Vec<Media> {
 
 impl Family for Inbound {
     const NAME: &str = "message";
+
+    fn personal(&self) -> Personal<'_> {
+        Personal {
+            message_id: self.message_id.as_deref(),
+            contact_id: None,
+            text: self.text.as_deref(),
+        }
+    }
+
+    fn account_id(&self) -> Option<&str> {
+        self.account_id.as_deref()
+    }
 
     fn claims(body: &Body) -> bool {
         let is_received = |word: &str| word.eq_ignore_ascii_case("received");

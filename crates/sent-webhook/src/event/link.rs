@@ -1,6 +1,9 @@
 use jiff::Timestamp;
 
-use super::{Channel, family::Family};
+use super::{
+    Channel,
+    family::{Family, Personal},
+};
 
 payload! {
     /// A use, or the end, of a tracked link. See [`Payload`](super::Payload) for an example.
@@ -45,6 +48,18 @@ payload! {
 
 impl Family for Link {
     const NAME: &str = "link";
+
+    fn personal(&self) -> Personal<'_> {
+        Personal {
+            message_id: self.message_id.as_deref(),
+            contact_id: None,
+            text: None,
+        }
+    }
+
+    fn account_id(&self) -> Option<&str> {
+        None
+    }
 
     fn occurred_at(&self) -> Option<Timestamp> {
         self.occurred_at

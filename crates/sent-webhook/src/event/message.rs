@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::{
     Channel, MessageStatus,
-    family::{Body, Family},
+    family::{Body, Family, Personal},
     key::{folded, nanoseconds},
 };
 
@@ -61,6 +61,18 @@ fn status(body: &Body) -> Option<MessageStatus> {
 
 impl Family for Message {
     const NAME: &str = "message";
+
+    fn personal(&self) -> Personal<'_> {
+        Personal {
+            message_id: Some(&self.message_id),
+            contact_id: None,
+            text: self.body.as_deref(),
+        }
+    }
+
+    fn account_id(&self) -> Option<&str> {
+        self.account_id.as_deref()
+    }
 
     fn implied_action(&self) -> Option<&str> {
         Some(self.status.as_str())

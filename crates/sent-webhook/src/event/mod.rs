@@ -5,7 +5,7 @@
 //! untrusted input. [`Event`] has an example.
 
 #[macro_use]
-mod family;
+pub(crate) mod family;
 
 mod agent;
 mod call;

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{
     Agent, Call, ChannelChange, Contact, Inbound, Link, Message, Template,
-    family::{self, Body, Declared, Family},
+    family::{self, Body, Declared, Family, Personal},
 };
 
 /// Declares [`Payload`], and passes each question on to the family.
@@ -40,6 +40,14 @@ macro_rules! families {
 
             pub(super) fn implied_action(&self) -> Option<&str> {
                 match self { $(Self::$variant(payload) => payload.implied_action(),)* Self::Unknown => None }
+            }
+
+            pub(crate) fn personal(&self) -> Personal<'_> {
+                match self { $(Self::$variant(payload) => payload.personal(),)* Self::Unknown => Personal::default() }
+            }
+
+            pub(crate) fn account_id(&self) -> Option<&str> {
+                match self { $(Self::$variant(payload) => payload.account_id(),)* Self::Unknown => None }
             }
 
             pub(super) fn contact(&self) -> Option<&str> {

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::{
     Channel, TemplateStatus,
-    family::{Body, Family},
+    family::{Body, Family, Personal},
     key::{folded, nanoseconds},
 };
 
@@ -54,6 +54,14 @@ fn status(body: &Body) -> Option<TemplateStatus> {
 
 impl Family for Template {
     const NAME: &str = "templates";
+
+    fn personal(&self) -> Personal<'_> {
+        Personal::default()
+    }
+
+    fn account_id(&self) -> Option<&str> {
+        self.account_id.as_deref()
+    }
 
     fn implied_action(&self) -> Option<&str> {
         self.status.as_ref().map(TemplateStatus::as_str)

@@ -3,7 +3,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ConsentEvent, PhoneNumber};
+use super::{
+    ConsentEvent, PhoneNumber,
+    consent_rules::{Change, View, covers},
+};
 
 /// Whether a contact may be sent messages. [`ConsentState`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -69,8 +72,8 @@ pub struct Evidence {
 ///    [`ConsentEvent::counts_from`] gives an event's time.
 /// 2. Consent is kept for each namespace, account and number. A contact has opted out if they
 ///    have in any that the question covers.
-/// 3. An opt-out with no account counts for every account, and an opt-in with no account lifts
-///    only that kind.
+/// 3. An opt-out that names no account counts for every account. If an opt-in names no account,
+///    it lifts only the opt-outs that name none either.
 /// 4. An opt-out with no number is kept by its `contact_id`, and counts for any number that other
 ///    events give that contact.
 ///
@@ -88,10 +91,11 @@ pub struct Evidence {
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConsentState {
-    /// The winning change of each subject, by namespace and account.
-    changes: BTreeMap<Subject, BTreeMap<(String, Option<String>), Change>>,
-    /// Each number's contacts, as a namespace and an id.
-    contacts: BTreeMap<PhoneNumber, BTreeSet<(String, String)>>,
+    /// The latest change of each kind. No earlier one can bear on an answer.
+    changes: BTreeMap<Subject, BTreeMap<Kind, Change>>,
+    contacts: BTreeMap<PhoneNumber, BTreeSet<ContactId>>,
+    /// Each namespace that has had events, and the accounts that they came from.
+    accounts: BTreeMap<String, BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,17 +104,29 @@ enum Subject {
     ContactId(String),
 }
 
-/// The greater wins. After the first two fields, the order only settles ties.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Change {
-    second: Option<i64>,
-    event: ConsentEvent,
-    counts_from: Option<Timestamp>,
+struct ContactId {
+    namespace: String,
+    id: String,
 }
 
-impl Change {
-    fn is_opt_out(&self) -> bool {
-        self.event.status == ConsentStatus::OptedOut
+/// All that the rules ask of a change, but for its subject and its time.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Kind {
+    namespace: String,
+    account_id: Option<String>,
+    status: ConsentStatus,
+    is_recorded: bool,
+}
+
+impl Kind {
+    fn of(event: &ConsentEvent) -> Self {
+        Self {
+            namespace: event.namespace.clone(),
+            account_id: event.account_id.clone(),
+            status: event.status,
+            is_recorded: event.is_recorded(),
+        }
     }
 }
 
@@ -119,77 +135,155 @@ impl ConsentState {
     pub fn merge(&mut self, event: ConsentEvent, received_at: Timestamp) {
         if let (Some(number), Some(id)) = (&event.number, &event.contact_id) {
             let contacts = self.contacts.entry(number.clone()).or_default();
-            contacts.insert((event.namespace.clone(), id.clone()));
+            contacts.insert(ContactId {
+                namespace: event.namespace.clone(),
+                id: id.clone(),
+            });
         }
         let subject = match (event.status, &event.number, &event.contact_id) {
             (ConsentStatus::Unknown, ..) | (_, None, None) => return,
             (_, Some(number), _) => Subject::Number(number.clone()),
             (_, None, Some(id)) => Subject::ContactId(id.clone()),
         };
-        let (place, counts_from) = (
-            (event.namespace.clone(), event.account_id.clone()),
-            event.counts_from(received_at),
-        );
-        let change = Change {
-            second: counts_from.map(Timestamp::as_second),
-            event,
-            counts_from,
-        };
+        let kind = Kind::of(&event);
+        let change = Change::new(event, received_at);
         let changes = self.changes.entry(subject).or_default();
-        if changes.get(&place).is_none_or(|known| *known < change) {
-            changes.insert(place, change);
+        if changes.get(&kind).is_none_or(|known| *known < change) {
+            changes.insert(kind, change);
         }
+    }
+
+    /// Tells [`consent_in`](Self::consent_in) that a namespace has had events, about any contact,
+    /// from these accounts. Give all of the namespace's accounts, or none if you are not sure.
+    pub fn merge_accounts(&mut self, namespace: &str, accounts: impl IntoIterator<Item = String>) {
+        let known = self.accounts.entry(namespace.to_owned()).or_default();
+        known.extend(accounts);
     }
 
     /// A number's consent in every namespace that was merged, for one account or for all.
     pub fn consent(&self, number: &PhoneNumber, account_id: Option<&str>) -> Consent {
-        let of = |subject| {
-            self.changes
-                .get(&subject)
-                .into_iter()
-                .flat_map(BTreeMap::values)
-        };
-        let by_contact =
-            self.contacts
-                .get(number)
-                .into_iter()
-                .flatten()
-                .flat_map(|(namespace, id)| {
-                    of(Subject::ContactId(id.clone())).filter(move |change| {
-                        change.event.namespace == *namespace && change.is_opt_out()
-                    })
-                });
-        let changes = Vec::from_iter(of(Subject::Number(number.clone())).chain(by_contact));
-
-        // Any account that the changes do not name stands as `None` does.
-        let winner = |namespace: &str, account: Option<&str>| {
-            let applies = |change: &&&Change| match change.event.account_id.as_deref() {
-                None => account.is_none() || change.is_opt_out(),
-                own => own == account,
+        let changes = self.changes_of(std::slice::from_ref(number));
+        let decisions = namespaces_of(&changes).into_iter().filter_map(|namespace| {
+            let own = changes.iter().filter(|change| change.is_in(namespace));
+            let view = View {
+                namespace,
+                changes: own.copied().collect(),
+                accounts: None,
             };
-            let here = changes
-                .iter()
-                .filter(|change| change.event.namespace == namespace);
-            here.filter(applies).max().copied()
-        };
-        let winners = changes.iter().filter_map(|Change { event, .. }| {
-            winner(&event.namespace, account_id.or(event.account_id.as_deref()))
+            view.decide(account_id)
         });
-        let decisive = winners.max_by_key(|change| (change.is_opt_out(), *change));
-        Consent {
-            status: decisive.map_or(ConsentStatus::Unknown, |change| change.event.status),
-            evidence: decisive.map(
-                |Change {
-                     event, counts_from, ..
-                 }| Evidence {
-                    event: event.name.clone(),
-                    event_id: event.event_id.clone(),
-                    source: event.source.clone(),
-                    at: *counts_from,
-                    namespace: event.namespace.clone(),
-                    account_id: event.account_id.clone(),
-                },
-            ),
+        answer(decisions)
+    }
+
+    /// A contact's consent as the ledger gives it: in one namespace and those beneath it, or in all.
+    /// `spellings` are the numbers that lead to the contact, and count as one.
+    ///
+    /// It adds two rules to those of [`consent`](Self::consent):
+    ///
+    /// - A [recorded](ConsentEvent::is_recorded) opt-out also counts beneath its namespace, and one
+    ///   in the empty namespace counts everywhere. An opt-in that is recorded in the same namespace
+    ///   lifts it as widely. Any other opt-in lifts it in the opt-in's own namespace alone.
+    /// - An opt-out with no account is lifted once the contact has opted in to each of the
+    ///   namespace's [accounts](Self::merge_accounts).
+    ///
+    /// ```
+    /// use jiff::Timestamp;
+    /// use sent_webhook::ledger::{ConsentEvent, ConsentState, PhoneNumber};
+    ///
+    /// let number: PhoneNumber = "+15555550142".parse()?;
+    /// let mut state = ConsentState::default();
+    /// state.merge(ConsentEvent::opt_out(number.clone(), "import"), Timestamp::now());
+    /// assert!(state.consent_in(Some("north"), &[number], None).is_opted_out());
+    /// # Ok::<(), sent_webhook::BoxError>(())
+    /// ```
+    pub fn consent_in(
+        &self,
+        namespace: Option<&str>,
+        spellings: &[PhoneNumber],
+        account_id: Option<&str>,
+    ) -> Consent {
+        let changes = self.changes_of(spellings);
+        let mut namespaces = namespaces_of(&changes);
+        if changes.iter().any(|change| change.event.is_recorded()) {
+            namespaces.extend(self.accounts.keys().map(String::as_str));
+        }
+        if let Some(asked) = namespace {
+            namespaces.retain(|namespace| covers(asked, namespace));
+            namespaces.insert(asked);
+        }
+        let decisions = namespaces.into_iter().filter_map(|namespace| {
+            let reaching = changes.iter().filter(|change| change.reaches(namespace));
+            let view = View {
+                namespace,
+                changes: reaching.copied().collect(),
+                accounts: self.accounts.get(namespace),
+            };
+            view.decide(account_id)
+        });
+        answer(decisions)
+    }
+
+    /// The changes that name one of these numbers, or a contact that has had one of them.
+    fn changes_of(&self, numbers: &[PhoneNumber]) -> Vec<&Change> {
+        let of = |subject| {
+            let changes = self.changes.get(&subject);
+            changes.into_iter().flat_map(BTreeMap::values)
+        };
+        let mut changes = Vec::new();
+        for number in numbers {
+            changes.extend(of(Subject::Number(number.clone())));
+            for contact in self.contacts.get(number).into_iter().flatten() {
+                let by_id = of(Subject::ContactId(contact.id.clone()));
+                changes.extend(by_id.filter(|change| change.is_in(&contact.namespace)));
+            }
+        }
+        changes
+    }
+}
+
+fn namespaces_of<'a>(changes: &[&'a Change]) -> BTreeSet<&'a str> {
+    changes
+        .iter()
+        .map(|change| change.event.namespace())
+        .collect()
+}
+
+/// An opt-out in any namespace beats every opt-in.
+fn answer<'a>(decisions: impl Iterator<Item = &'a Change>) -> Consent {
+    let Some(change) = decisions.max_by_key(|change| (change.is_opt_out(), *change)) else {
+        return Consent {
+            status: ConsentStatus::Unknown,
+            evidence: None,
+        };
+    };
+    let event = &change.event;
+    Consent {
+        status: event.status,
+        evidence: Some(Evidence {
+            event: event.name.clone(),
+            event_id: event.event_id.clone(),
+            source: event.source.clone(),
+            at: change.counts_from,
+            namespace: event.namespace.clone(),
+            account_id: event.account_id.clone(),
+        }),
+    }
+}
+
+/// The indexes of the events that give the same answers as all of them do, whatever is merged
+/// later. Each event comes with the time when it was received.
+pub fn latest_of_each_kind(events: Vec<(ConsentEvent, Timestamp)>) -> BTreeSet<usize> {
+    let mut latest = BTreeMap::<_, (Change, Timestamp, usize)>::new();
+    for (index, (event, received_at)) in events.into_iter().enumerate() {
+        let group = (
+            Kind::of(&event),
+            event.number.clone(),
+            event.contact_id.clone(),
+        );
+        let candidate = (Change::new(event, received_at), received_at, index);
+        if latest.get(&group).is_none_or(|known| *known < candidate) {
+            latest.insert(group, candidate);
         }
     }
+    latest.into_values().map(|(.., index)| index).collect()
 }

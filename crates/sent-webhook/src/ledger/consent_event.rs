@@ -3,11 +3,17 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ConsentStatus, Keywords, PhoneNumber};
-use crate::{Event, Payload};
+use super::{ConsentStatus, Keywords, MessageState, PhoneNumber};
+use crate::{Event, Payload, event::MessageStatus};
 
 /// An event's time is believed if it is no further ahead of its receipt than this.
 const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+
+/// The reason code of a send that Sent has filtered because its recipient has opted out.
+pub const REFUSAL_CODE: &str = "BUSINESS_004";
+
+/// Sent may have checked a send just before a START, and reported the refusal just after it.
+const REFUSAL_LAG: Duration = Duration::from_secs(60);
 
 /// What one event says about a contact's consent. [`ConsentState`](super::ConsentState) has an
 /// example.
@@ -70,6 +76,24 @@ impl ConsentEvent {
         })
     }
 
+    /// The opt-out that Sent reveals when it filters a send with `BUSINESS_004`. Give it the
+    /// message's [account](Self::for_account).
+    ///
+    /// It is dated a minute before the refusal, since Sent may have checked just before a START.
+    pub fn from_refusal(message: &MessageState) -> Option<Self> {
+        let report = message.last_failure()?;
+        let code = report.reason_code.as_deref()?;
+        if report.status != MessageStatus::FILTERED || !code.eq_ignore_ascii_case(REFUSAL_CODE) {
+            return None;
+        }
+        let number = PhoneNumber::from_payload(message.recipient()?)?;
+        Some(Self {
+            at: report.at.and_then(|at| at.saturating_sub(REFUSAL_LAG).ok()),
+            name: Some("message.filtered".to_owned()),
+            ..Self::opt_out(number, REFUSAL_CODE)
+        })
+    }
+
     /// An opt-out from elsewhere, such as a web form, made now. `source` is kept as evidence.
     pub fn opt_out(number: PhoneNumber, source: &str) -> Self {
         Self {
@@ -126,6 +150,17 @@ impl ConsentEvent {
     /// The namespace.
     pub fn namespace(&self) -> &str {
         &self.namespace
+    }
+
+    /// The Sent account, or `None` if it applies to every account.
+    pub fn account_id(&self) -> Option<&str> {
+        self.account_id.as_deref()
+    }
+
+    /// Whether you made it, with [`opt_out`](Self::opt_out) or [`opt_in`](Self::opt_in), and it did
+    /// not come from Sent.
+    pub fn is_recorded(&self) -> bool {
+        self.name.is_none()
     }
 
     /// The contact's number, if the event has one that can be read.

@@ -14,16 +14,16 @@
 //! # Ok::<(), sent_webhook::BoxError>(())
 //! ```
 
-mod consent;
-mod consent_event;
+pub(crate) mod consent;
+pub(crate) mod consent_event;
+mod consent_rules;
 mod keywords;
 mod message;
-mod phone;
 
 pub use self::{
     consent::{Consent, ConsentState, ConsentStatus, Evidence},
     consent_event::ConsentEvent,
     keywords::Keywords,
     message::{MessageState, StatusReport},
-    phone::{InvalidPhoneNumber, PhoneNumber},
 };
+pub use crate::phone::{InvalidPhoneNumber, PhoneNumber};

@@ -50,6 +50,9 @@ pub(super) const NAMES: &[&str] = &[
 
 pub(super) const AGENT: &str = "agent";
 
+/// Samples share an account, so that a START cancels a STOP.
+const ACCOUNT: &str = "5a3b1e00-7c41-4d2a-9f60-0000000000a1";
+
 pub(super) const CONTACT: &str = "+12025550143";
 pub(super) const OURS: &str = "+12025550100";
 
@@ -65,28 +68,28 @@ pub(super) fn payload(family: &str, action: &str, now: &str) -> Value {
     let status = action.to_ascii_uppercase();
     let mut payload = match (family, action) {
         ("message", "received") => json!({
-            "message_id": fresh_id(), "account_id": fresh_id(), "channel": "sms",
+            "message_id": fresh_id(), "account_id": ACCOUNT, "channel": "sms",
             "inbound_number": CONTACT, "outbound_number": OURS,
             "text": "Can I move it to Friday?", "received_at": now, "updated_at": now,
         }),
         ("message", _) => json!({
-            "message_id": fresh_id(), "account_id": fresh_id(), "channel": "sms",
+            "message_id": fresh_id(), "account_id": ACCOUNT, "channel": "sms",
             "message_status": status, "outbound_number": CONTACT, "template_id": fresh_id(),
             "template_name": "parcel_on_its_way", "updated_at": now,
             "body": "Your parcel is on its way and will arrive tomorrow.",
         }),
         ("templates", _) => json!({
-            "template_id": fresh_id(), "account_id": fresh_id(), "channel": "whatsapp",
+            "template_id": fresh_id(), "account_id": ACCOUNT, "channel": "whatsapp",
             "template_name": "parcel_on_its_way", "whatsapp_template_id": "4070000000000001",
             "status": status, "language": "en_US", "category": "UTILITY",
         }),
         ("contact", _) => json!({
-            "contact_id": fresh_id(), "account_id": fresh_id(), "message_id": fresh_id(),
+            "contact_id": fresh_id(), "account_id": ACCOUNT, "message_id": fresh_id(),
             "channel": "sms", "from": CONTACT, "to": OURS, "source": "INBOUND_KEYWORD",
             "opt_out": action == "opt_out",
         }),
         ("channel", _) => json!({
-            "account_id": fresh_id(), "channel": "sms", "country": "GB",
+            "account_id": ACCOUNT, "channel": "sms", "country": "GB",
             "number_type": "ALPHANUMERIC", "sender_value": "PARCELS", "updated_at": now,
         }),
         ("link", _) => json!({
@@ -94,12 +97,12 @@ pub(super) fn payload(family: &str, action: &str, now: &str) -> Value {
             "channel": "sms", "link_kind": "url", "occurred_at": now,
         }),
         (AGENT, _) => json!({
-            "event_id": fresh_id(), "account_id": fresh_id(), "sequence": 1, "occurred_at": now,
+            "event_id": fresh_id(), "account_id": ACCOUNT, "sequence": 1, "occurred_at": now,
             "agent_id": fresh_id(), "agent_name": "Parcel desk", "agent_version": 1,
             "instance_id": fresh_id(), "contact_id": fresh_id(), "contact_phone_number": CONTACT,
         }),
         _ => json!({
-            "call_id": fresh_call_id(), "account_id": fresh_id(), "channel": "voice",
+            "call_id": fresh_call_id(), "account_id": ACCOUNT, "channel": "voice",
             "number": OURS, "mode": "inapp", "updated_at": now,
         }),
     };

@@ -113,7 +113,7 @@ impl Sample {
         self.with("message_id", id)
     }
 
-    /// Sets the account's id.
+    /// Sets the account's id. Samples share one account unless you set another.
     #[must_use]
     pub fn account_id(self, id: &str) -> Self {
         self.with("account_id", id)

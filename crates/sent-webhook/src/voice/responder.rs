@@ -16,7 +16,7 @@ use super::{Answer, Question};
 use crate::{
     BoxError, Headers, Outcome, Rejection, RejectionKind, Verifier,
     headers::SignedHeaders,
-    ledger::PhoneNumber,
+    phone::{PhoneNumber, scan::mask_long_runs},
     receiver::{BodyLimits, BodyReader, Reply, invalid_json, within},
     verifier::signature_mismatch,
 };
@@ -140,7 +140,7 @@ impl Responder {
                 tracing::error!(
                     question = name,
                     call_id,
-                    error = without_numbers(&error.to_string()),
+                    error = mask_long_runs(&error.to_string()),
                     "sent the fallback answer"
                 );
                 (self.shared.fallback.clone(), Outcome::Failed)
@@ -193,16 +193,6 @@ fn count(outcome: &'static str) {
     let _ = outcome;
 }
 
-/// Masks each run of digits that is long enough to be a phone number.
-fn without_numbers(text: &str) -> String {
-    let runs = text.split_inclusive(|c: char| !c.is_ascii_digit() && !" -.()".contains(c));
-    runs.map(|run| match run.bytes().filter(u8::is_ascii_digit).count() {
-        ..7 => run.to_owned(),
-        _ => run.replace(|c: char| c.is_ascii_digit(), "#"),
-    })
-    .collect()
-}
-
 fn boxed<Fut, E>(handler: impl Fn(Question) -> Fut + Send + Sync + 'static) -> Box<Handler>
 where
     Fut: Future<Output = Result<Answer, E>> + Send + 'static,
@@ -224,7 +214,7 @@ mod tests {
     #[test]
     fn a_handlers_error_loses_its_phone_numbers_and_nothing_else() {
         assert_eq!(
-            super::without_numbers("503 for /customers/%2B15555550142, or (555) 555-0142: 2 tries"),
+            super::mask_long_runs("503 for /customers/%2B15555550142, or (555) 555-0142: 2 tries"),
             "503 for /customers/%2B###########, or (###) ###-####: 2 tries"
         );
     }

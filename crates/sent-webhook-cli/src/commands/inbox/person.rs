@@ -4,7 +4,7 @@ use sent_webhook_sqlx::Inbox;
 use serde_json::{Value, json};
 
 use super::view::{exact, summary};
-use crate::output::{self, Format, count};
+use crate::output::{self, Format, Tasks, count};
 
 /// Remove a person from the inbox and the ledger. An opt-out is kept, under a hash of the number
 #[derive(clap::Args)]
@@ -25,7 +25,10 @@ impl Erase {
                 self.phone
             ))?;
         }
-        let erased = inbox.erase(&self.phone).await?;
+        let tasks = Tasks::default();
+        let progress = tasks.start("searching and erasing", None);
+        let erased = tasks.watch(inbox.clone()).erase(&self.phone).await?;
+        drop(progress);
         // On SQLite, this empties the write-ahead log, which still has the old pages.
         inbox.close().await.ok();
         let result = json!({
@@ -56,7 +59,10 @@ pub(super) struct Export {
 
 impl Export {
     pub(super) async fn run(self, inbox: &Inbox, format: Format) -> Result<()> {
-        let export = inbox.export(&self.phone).await?;
+        let tasks = Tasks::default();
+        let progress = tasks.start("searching", None);
+        let export = tasks.watch(inbox.clone()).export(&self.phone).await?;
+        drop(progress);
         let jobs = Value::from_iter(export.entries.iter().map(|entry| {
             let mut job = summary(entry);
             job["body"] = String::from_utf8_lossy(entry.body()).into();

@@ -1,21 +1,17 @@
-use std::path::PathBuf;
-
-use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
-use sent_webhook::ledger::{ConsentEvent, ConsentStatus, PhoneNumber};
+use anyhow::{Result, ensure};
+use sent_webhook::ledger::{Consent, ConsentStatus, Evidence, PhoneNumber};
 use sent_webhook_sqlx::Ledger;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{
-    args,
-    output::{self, Cell, Format, Tone, or_dash, time},
-};
+use crate::output::{self, Cell, Format, Tone, count, excerpt, or_dash, time};
+
+pub(super) fn consent_json(number: &PhoneNumber, consent: &Consent) -> Value {
+    json!({ "phone": number, "consent": consent.status, "evidence": consent.evidence })
+}
 
 pub(super) async fn show(ledger: &Ledger, number: &PhoneNumber, format: Format) -> Result<()> {
     let consent = ledger.consent(number).await?;
-    let result =
-        json!({ "phone": number, "consent": consent.status, "evidence": consent.evidence });
-    format.print(result, || {
+    format.print(consent_json(number, &consent), || {
         let tone = match consent.status {
             ConsentStatus::OptedOut => Tone::Bad,
             ConsentStatus::OptedIn => Tone::Good,
@@ -42,66 +38,53 @@ pub(super) async fn show(ledger: &Ledger, number: &PhoneNumber, format: Format) 
     })
 }
 
-#[derive(clap::Args)]
-pub(super) struct RecordArgs {
-    /// What the contacts have done
-    #[arg(ignore_case = true)]
-    change: Change,
-    /// The numbers, each with its country code
-    #[arg(required_unless_present = "file")]
-    phone: Vec<PhoneNumber>,
-    /// A file with one number a line, or - for standard input
-    #[arg(long, value_name = "PATH")]
-    file: Option<PathBuf>,
-    /// Where it came from, to be kept as evidence
-    #[arg(long, value_parser = args::word)]
-    source: String,
-    /// When it happened [default: now]
-    #[arg(long, value_name = "WHEN", value_parser = args::since)]
-    at: Option<Timestamp>,
-    /// The Sent account. With none, an opt-out counts for all, and an opt-in lifts only such an opt-out
-    #[arg(long, value_name = "ID", value_parser = args::word)]
-    account: Option<String>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Change {
-    #[value(alias = "opted_out")]
-    OptedOut,
-    #[value(alias = "opted_in")]
-    OptedIn,
-}
-
-impl RecordArgs {
-    /// Reads all before any is recorded, so that a bad line changes nothing.
-    pub(super) fn changes(self) -> Result<Vec<ConsentEvent>> {
-        let mut numbers = self.phone;
-        if let Some(path) = &self.file {
-            let text =
-                String::from_utf8(args::read_body(path)?).context("the file is not UTF-8")?;
-            let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-            for (line, number) in (1..).zip(text.split(['\r', '\n'])) {
-                if !number.trim().is_empty() {
-                    numbers.push(
-                        number
-                            .parse()
-                            .with_context(|| format!("line {line} of {}", path.display()))?,
-                    );
-                }
-            }
-        }
-        ensure!(!numbers.is_empty(), "the file has no numbers");
-        let changes = numbers.into_iter().map(|number| {
-            let change = match self.change {
-                Change::OptedOut => ConsentEvent::opt_out(number, &self.source),
-                Change::OptedIn => ConsentEvent::opt_in(number, &self.source),
-            };
-            let change = self.at.into_iter().fold(change, ConsentEvent::at);
-            self.account
-                .as_deref()
-                .into_iter()
-                .fold(change, ConsentEvent::for_account)
+pub(super) async fn opt_outs(ledger: &Ledger, format: Format) -> Result<()> {
+    let mut opt_outs = Vec::new();
+    ledger
+        .for_each_opt_out(|number, evidence| opt_outs.push((number, evidence)))
+        .await?;
+    let listed = opt_outs
+        .iter()
+        .map(|(number, evidence)| json!({ "phone": number, "evidence": evidence }));
+    format.print(json!({ "opt_outs": listed.collect::<Value>() }), || {
+        let text = |value: Option<&str>| {
+            or_dash(value.filter(|value| !value.is_empty()).map(excerpt)).into()
+        };
+        let rows = opt_outs.iter().map(|(number, evidence)| {
+            [
+                number.into(),
+                time(evidence.at).into(),
+                text(evidence.source.as_deref()),
+                text(Some(&evidence.namespace)),
+                text(evidence.account_id.as_deref()),
+            ]
         });
-        Ok(changes.collect())
-    }
+        output::table(["PHONE", "SINCE", "SOURCE", "NAMESPACE", "ACCOUNT"], rows);
+        output::line(format_args!("{} in all.", count(opt_outs.len(), "opt-out")));
+    })
+}
+
+/// Writes each row as it comes, so its memory does not grow with the list.
+pub(super) async fn opt_outs_as_csv(ledger: &Ledger, format: Format) -> Result<()> {
+    ensure!(format == Format::Text, "give either --csv or --json");
+    output::csv_row(["phone", "since", "source", "event", "namespace", "account"])?;
+    let mut written = Ok(());
+    let write = |number, evidence| {
+        if written.is_ok() {
+            written = csv_row(&number, &evidence);
+        }
+    };
+    ledger.for_each_opt_out(write).await?;
+    written
+}
+
+fn csv_row(number: &PhoneNumber, evidence: &Evidence) -> Result<()> {
+    output::csv_row([
+        number.as_str(),
+        &time(evidence.at),
+        evidence.source.as_deref().unwrap_or_default(),
+        evidence.event.as_deref().unwrap_or_default(),
+        &evidence.namespace,
+        evidence.account_id.as_deref().unwrap_or_default(),
+    ])
 }

@@ -1,9 +1,7 @@
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use jiff::Timestamp;
 use sent_webhook::ledger::{MessageState, StatusReport};
-use sent_webhook_sqlx::Ledger;
+use sent_webhook_sqlx::{Ledger, UnfinishedFilter};
 use serde_json::{Value, json};
 
 use crate::{
@@ -72,45 +70,53 @@ pub(super) async fn show(ledger: &Ledger, id: &str, format: Format) -> Result<Ex
     Ok(Exit::Success)
 }
 
-pub(super) async fn unfinished(
-    ledger: &Ledger,
-    until: Timestamp,
-    include_failed: bool,
-    limit: usize,
-    format: Format,
-) -> Result<()> {
-    let (mut oldest, mut total) = (BTreeMap::new(), 0_u64);
-    let scan = ledger.for_each_message(|message, received_at| {
-        let (status, since) = (
-            message.status(),
-            message.current().at.unwrap_or(received_at),
-        );
-        let has_ended = status.is_final() || (status.is_delivery_failure() && !include_failed);
-        if !has_ended && since.min(received_at) <= until {
-            total += 1;
-            oldest.insert((since, total), message);
-            if oldest.len() > limit {
-                oldest.pop_last();
-            }
-        }
-    });
-    scan.await?;
-    let result = json!({ "unfinished": total, "messages": Value::from_iter(oldest.values().map(message_json)) });
-    format.print(result, || {
-        let rows = oldest.iter().map(|((since, _), message)| {
+pub(super) fn list(messages: &[MessageState], noun: &str, format: Format) -> Result<()> {
+    let listed: Value = messages.iter().map(message_json).collect();
+    format.print(json!({ "messages": listed }), || {
+        let rows = messages.iter().map(|message| {
+            let current = message.current();
             [
                 text(Some(message.message_id())),
-                text(Some(message.status())),
-                text(message.current().channel.as_ref()),
-                time(Some(*since)).into(),
+                text(Some(&current.status)),
+                text(current.channel.as_ref()),
+                time(current.at).into(),
+                text(current.reason_code.as_ref()),
             ]
         });
-        output::table(["ID", "STATUS", "CHANNEL", "SINCE"], rows);
-        output::line(format_args!(
-            "{} with no ending status.",
-            count(total, "message")
-        ));
+        output::table(["ID", "STATUS", "CHANNEL", "SINCE", "REASON CODE"], rows);
+        output::line(format_args!("Listed {}.", count(messages.len(), noun)));
     })
+}
+
+pub(super) async fn unfinished(
+    ledger: &Ledger,
+    filter: &UnfinishedFilter,
+    format: Format,
+) -> Result<()> {
+    let unfinished = ledger.unfinished(filter).await?;
+    let listed: Value = unfinished
+        .oldest
+        .iter()
+        .map(|(message, _)| message_json(message))
+        .collect();
+    format.print(
+        json!({ "unfinished": unfinished.count, "messages": listed }),
+        || {
+            let rows = unfinished.oldest.iter().map(|(message, since)| {
+                [
+                    text(Some(message.message_id())),
+                    text(Some(message.status())),
+                    text(message.current().channel.as_ref()),
+                    time(Some(*since)).into(),
+                ]
+            });
+            output::table(["ID", "STATUS", "CHANNEL", "SINCE"], rows);
+            output::line(format_args!(
+                "{} with no ending status.",
+                count(unfinished.count, "message")
+            ));
+        },
+    )
 }
 
 pub(super) async fn summary(
@@ -118,34 +124,20 @@ pub(super) async fn summary(
     since: Option<Timestamp>,
     format: Format,
 ) -> Result<()> {
-    let mut counts = BTreeMap::<_, u64>::new();
-    let scan = ledger.for_each_message(|message, received_at| {
-        let current = message.current();
-        if since.is_none_or(|since| since <= current.at.unwrap_or(received_at)) {
-            let channel = current.channel.as_ref().map(ToString::to_string);
-            *counts
-                .entry((
-                    current.status.to_string(),
-                    channel,
-                    current.reason_code.clone(),
-                ))
-                .or_default() += 1;
-        }
-    });
-    scan.await?;
-    let total: u64 = counts.values().sum();
-    let groups = counts.iter().map(|((status, channel, reason_code), count)| {
-        json!({ "status": status, "channel": channel, "reason_code": reason_code, "count": count })
+    let groups = ledger.summary(since).await?;
+    let total: u64 = groups.iter().map(|group| group.count).sum();
+    let listed = groups.iter().map(|group| {
+        json!({ "status": group.status, "channel": group.channel, "reason_code": group.reason_code, "count": group.count })
     });
     format.print(
-        json!({ "messages": total, "groups": Value::from_iter(groups) }),
+        json!({ "messages": total, "groups": listed.collect::<Value>() }),
         || {
-            let rows = counts.iter().map(|((status, channel, code), count)| {
+            let rows = groups.iter().map(|group| {
                 [
-                    text(Some(status)),
-                    text(channel.as_ref()),
-                    text(code.as_ref()),
-                    count.into(),
+                    text(Some(&group.status)),
+                    text(group.channel.as_ref()),
+                    text(group.reason_code.as_ref()),
+                    group.count.into(),
                 ]
             });
             output::table(["STATUS", "CHANNEL", "REASON CODE", "MESSAGES"], rows);

@@ -1,16 +1,19 @@
 mod consent;
+mod list_file;
 mod messages;
+mod record;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use sent_webhook::ledger::PhoneNumber;
+use sent_webhook_sqlx::{Ledger, UnfinishedFilter};
 use serde_json::json;
 
 use crate::{
     Exit, args,
     database::DatabaseArgs,
-    output::{self, Format, count},
+    output::{self, Format, Tasks, count, excerpt},
 };
 
 /// Ask what became of a message, and who has opted out
@@ -43,6 +46,27 @@ It exits 1 if the ledger has no status of that message.")]
         id: String,
     },
 
+    /// List the messages that were sent to a contact, newest first
+    #[command(after_help = "Example:\n  sent-webhook ledger messages +15555550142 --limit 5")]
+    Messages {
+        /// The number, with its country code
+        #[arg(required = true)]
+        phone: Vec<String>,
+        /// List at most this many
+        #[arg(long, default_value_t = 50)]
+        limit: usize,
+    },
+
+    /// List a message's resends, oldest first
+    #[command(
+        after_help = "Example:\n  sent-webhook ledger resends 6ba7b810-9dad-11d1-80b4-00c04fd430c8"
+    )]
+    Resends {
+        /// The message's id
+        #[arg(value_parser = args::word)]
+        id: String,
+    },
+
     /// Show whether a contact has opted out, and the evidence
     #[command(after_help = "Example:\n  sent-webhook ledger consent '+1 (555) 555-0142'")]
     Consent {
@@ -54,12 +78,27 @@ It exits 1 if the ledger has no status of that message.")]
         account: Option<String>,
     },
 
+    /// List the contacts who have opted out
+    #[command(after_help = "Example:\n  sent-webhook ledger opt-outs --csv > opt-outs.csv")]
+    OptOuts {
+        /// Print CSV, for a spreadsheet or for `ledger record`
+        #[arg(long)]
+        csv: bool,
+        /// Only this Sent account [default: opted out in any]
+        #[arg(long, value_name = "ID", value_parser = args::word)]
+        account: Option<String>,
+    },
+
     /// Record opt-outs or opt-ins from elsewhere. This does not tell Sent
     #[command(after_help = "\
 Examples:
   sent-webhook ledger record opted-out +15555550142 --source web-form
-  sent-webhook ledger record opted-out --file opt-outs.txt --source import --at 2026-01-01")]
-    Record(consent::RecordArgs),
+  sent-webhook ledger record opted-out --file opt-outs.txt --source import --at 2026-01-01
+  sent-webhook ledger record opted-out --file crm.csv --column Mobile --country GB --source crm
+
+An opt-out counts for its namespace and all beneath it, and with no --namespace for all.
+If any line of the file cannot be read, nothing is recorded.")]
+    Record(record::Args),
 
     /// List the messages that have no ending status, oldest first
     #[command(after_help = "Example:\n  sent-webhook ledger unfinished --older-than 2h")]
@@ -83,40 +122,46 @@ Examples:
         since: Option<jiff::Timestamp>,
     },
 
-    /// Fold the inbox's rows into the ledger again. It clears nothing
+    /// Fold the inbox's rows into the ledger again, and remake its tables. It removes no opt-out
     #[command(after_help = "Example:\n  sent-webhook ledger rebuild")]
     Rebuild,
 }
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
-        let open = async || {
-            let inbox = self.database.open().await?;
-            let _progress = output::progress("bringing the ledger up to date", None);
-            let ledger = inbox.ledger().await?;
-            anyhow::Ok(
-                self.namespace
-                    .iter()
-                    .fold(ledger, |ledger, name| ledger.in_namespace(name)),
-            )
-        };
+        let tasks = Tasks::default();
+        let open = || open(&self.database, self.namespace.as_deref(), &tasks);
+        let reading = || tasks.start("reading the ledger", None);
         match self.command {
             Command::Message { id } => return messages::show(&open().await?, &id, format).await,
+            Command::Messages { phone, limit } => {
+                let number = typed_number(&phone)?;
+                let ledger = open().await?;
+                let _progress = reading();
+                messages::list(&ledger.messages_to(number, limit).await?, "message", format)?;
+            }
+            Command::Resends { id } => {
+                let ledger = open().await?;
+                let _progress = reading();
+                messages::list(&ledger.resends(&id).await?, "resend", format)?;
+            }
             Command::Consent { phone, account } => {
-                // A number with spaces in it is often typed with no quotes.
-                let number: PhoneNumber = phone.join(" ").parse()?;
-                let ledger = account
-                    .iter()
-                    .fold(open().await?, |ledger, id| ledger.for_account(id));
+                let number = typed_number(&phone)?;
+                let ledger = for_account(&open().await?, account.as_deref());
                 consent::show(&ledger, &number, format).await?;
             }
+            Command::OptOuts { csv, account } => {
+                let ledger = for_account(&open().await?, account.as_deref());
+                if csv {
+                    consent::opt_outs_as_csv(&ledger, format).await?;
+                } else {
+                    let _progress = reading();
+                    consent::opt_outs(&ledger, format).await?;
+                }
+            }
             Command::Record(record) => {
-                let changes = record.changes()?;
-                let recorded = changes.len();
-                open().await?.record(changes).await?;
-                let print =
-                    || output::line(format_args!("Recorded {}.", count(recorded, "change")));
-                format.print(json!({ "recorded": recorded }), print)?;
+                let entries = record.entries()?;
+                record.run(entries, &open().await?, &tasks, format).await?;
             }
             Command::Unfinished {
                 older_than,
@@ -124,15 +169,83 @@ impl Args {
                 limit,
             } => {
                 let until = jiff::Timestamp::now().saturating_sub(older_than)?;
-                messages::unfinished(&open().await?, until, include_failed, limit, format).await?;
+                let mut filter = UnfinishedFilter::until(until).limit(limit);
+                if include_failed {
+                    filter = filter.include_failed();
+                }
+                let ledger = open().await?;
+                let _progress = reading();
+                messages::unfinished(&ledger, &filter, format).await?;
             }
-            Command::Summary { since } => messages::summary(&open().await?, since, format).await?,
+            Command::Summary { since } => {
+                let ledger = open().await?;
+                let _progress = reading();
+                messages::summary(&ledger, since, format).await?;
+            }
             Command::Rebuild => {
-                let folded = open().await?.rebuild().await?;
+                let ledger = open().await?;
+                let _progress = tasks.start("rebuilding the ledger", None);
+                let folded = ledger.rebuild().await?;
                 let print = || output::line(format_args!("Folded in {}.", count(folded, "row")));
                 format.print(json!({ "folded": folded }), print)?;
             }
         }
         Ok(Exit::Success)
     }
+}
+
+async fn open(database: &DatabaseArgs, namespace: Option<&str>, tasks: &Tasks) -> Result<Ledger> {
+    let inbox = tasks.watch(database.open().await?);
+    let had_ledger = inbox.has_ledger().await?;
+    let progress = tasks.start("bringing the ledger up to date", None);
+    let ledger = inbox.ledger().await?;
+    drop(progress);
+    if !had_ledger {
+        update_tables(&ledger, tasks).await;
+        output::note(
+            "This database had no ledger, so one was created. It keeps each message's recipient for 90 \
+             days and consent for good, and is pruned whenever the inbox is.",
+        );
+    }
+    let Some(namespace) = namespace else {
+        return Ok(ledger);
+    };
+    let narrowed = ledger.in_namespace(namespace);
+    if narrowed.namespaces().await?.is_empty() {
+        warn_of_namespace(namespace, &ledger.namespaces().await?);
+    }
+    Ok(narrowed)
+}
+
+fn warn_of_namespace(namespace: &str, known: &[String]) {
+    let is_alike = |other: &&String| other.rsplit('/').next() == namespace.rsplit('/').next();
+    if let Some(other) = known.iter().find(is_alike).or(known.first()) {
+        output::warning(format_args!(
+            "the namespace {:?} has had no events, while others have, such as {:?}",
+            excerpt(namespace),
+            excerpt(other)
+        ));
+    }
+}
+
+/// No service may be running to do it. The command's own work is done even if this fails.
+async fn update_tables(ledger: &Ledger, tasks: &Tasks) {
+    let _progress = tasks.start("updating the tables for SQL", None);
+    if let Err(error) = ledger.catch_up().await {
+        output::warning(format_args!(
+            "the tables for SQL are not up to date: {error}"
+        ));
+    }
+}
+
+fn for_account(ledger: &Ledger, account: Option<&str>) -> Ledger {
+    match account {
+        Some(account) => ledger.for_account(account),
+        None => ledger.clone(),
+    }
+}
+
+/// A number with spaces in it is often typed with no quotes.
+fn typed_number(words: &[String]) -> Result<PhoneNumber> {
+    Ok(words.join(" ").parse()?)
 }

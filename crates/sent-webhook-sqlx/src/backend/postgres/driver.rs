@@ -109,6 +109,11 @@ impl Driver for PostgresDriver {
         Ok(self.options.connect().await?)
     }
 
+    /// Each transaction brings its own settings.
+    async fn borrow(&self, _: &mut PgConnection) -> Result<()> {
+        Ok(())
+    }
+
     fn begin(&self, access: Access) -> Option<&str> {
         match self.session {
             Session::Own => (access == Access::Transaction).then_some(BEGIN),

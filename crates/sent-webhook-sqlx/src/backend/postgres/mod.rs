@@ -22,13 +22,6 @@ macro_rules! marked {
     };
 }
 
-/// Whether a key is in a parameter that [`key_list`] has made.
-macro_rules! in_keys {
-    ($parameter:literal) => {
-        concat!("= ANY (", $parameter, ")")
-    };
-}
-
 /// Inserts the rows that [`inbox::bind_rows`] has bound. Its first condition makes this one commit
 /// durable on a server whose commits are not.
 macro_rules! insert_rows {
@@ -51,6 +44,7 @@ mod jobs;
 mod ledger;
 mod order;
 mod schema;
+mod statement;
 mod url;
 
 pub(crate) use self::driver::PostgresDriver;
@@ -58,12 +52,7 @@ pub(super) use self::fault::classify;
 
 type QueryAs<'q, T> = sqlx::query::QueryAs<'q, sqlx::Postgres, T, sqlx::postgres::PgArguments>;
 
-fn key_list(keys: &[super::KeyBytes]) -> &[super::KeyBytes] {
-    keys
-}
-
 survey!(sqlx::PgConnection);
-erasure_tables!(sqlx::PgConnection);
 
 extensions! {
     sqlx::PgConnection,

@@ -39,6 +39,9 @@ impl Schema for PgConnection {
         self.execute("LOCK sent_webhook_schema IN ACCESS SHARE MODE")
             .await?;
         if self.installed(extension).await?.is_none() {
+            if let Some(lock) = outwait_autovacuum(extension) {
+                self.execute(lock).await?;
+            }
             self.execute(Dialect::Postgres.script(extension)).await?;
         }
         Ok(())
@@ -48,5 +51,23 @@ impl Schema for PgConnection {
         Ok(query_scalar(concat!("SELECT ", now!()))
             .fetch_one(self)
             .await?)
+    }
+}
+
+/// Creating a trigger has to wait for autovacuum, which gives way only after `deadlock_timeout`.
+/// So this first takes autovacuum's own lock, which holds up no push and can be waited for longer.
+fn outwait_autovacuum(extension: Extension) -> Option<&'static str> {
+    match extension {
+        Extension::Prunes | Extension::Erasures => None,
+        Extension::Ledger | Extension::Order => Some(
+            "SET LOCAL lock_timeout = '3s';
+             LOCK sent_webhook_inbox IN SHARE UPDATE EXCLUSIVE MODE;
+             SET LOCAL lock_timeout = '20ms'",
+        ),
+        Extension::Reports => Some(
+            "SET LOCAL lock_timeout = '3s';
+             LOCK sent_webhook_inbox, sent_webhook_ledger IN SHARE UPDATE EXCLUSIVE MODE;
+             SET LOCAL lock_timeout = '20ms'",
+        ),
     }
 }

@@ -138,6 +138,12 @@ impl Driver for SqliteDriver {
         Ok(self.options.connect().await?)
     }
 
+    /// So that an erased or pruned body does not stay in the file's free space.
+    async fn borrow(&self, connection: &mut SqliteConnection) -> Result<()> {
+        connection.execute("PRAGMA secure_delete = ON").await?;
+        Ok(())
+    }
+
     fn begin(&self, access: Access) -> Option<&str> {
         // A deferred transaction fails midway if another writes before it does.
         matches!(access, Access::Atomic | Access::Transaction).then_some("BEGIN IMMEDIATE")

@@ -201,8 +201,10 @@ impl JobQueue for SqliteConnection {
     }
 
     async fn complete(&mut self, lease: Lease) -> Result<bool> {
+        // The connection may be the application's, which would leave the old row in free space.
         const SQL: &str = concat!(
-            "UPDATE sent_webhook_inbox SET state = 'done', state_at = ",
+            "PRAGMA secure_delete = ON;
+             UPDATE sent_webhook_inbox SET state = 'done', state_at = ",
             now!(),
             ", token = NULL
              WHERE id = $1 AND token = $2"

@@ -22,13 +22,6 @@ macro_rules! marked {
     };
 }
 
-/// Whether a key is in a parameter that [`key_list`] has made.
-macro_rules! in_keys {
-    ($parameter:literal) => {
-        concat!("IN (SELECT unhex(value) FROM json_each(", $parameter, "))")
-    };
-}
-
 mod driver;
 mod files;
 mod inbox;
@@ -36,12 +29,12 @@ mod jobs;
 mod ledger;
 mod order;
 mod schema;
+mod statement;
 
 pub(crate) use self::driver::SqliteDriver;
 pub(super) use self::driver::classify;
 
 survey!(sqlx::SqliteConnection);
-erasure_tables!(sqlx::SqliteConnection);
 
 extensions! {
     sqlx::SqliteConnection,
@@ -61,12 +54,4 @@ dedupe_table! {
 /// A list for `json_each`.
 fn json_array(numbers: &[i64]) -> String {
     serde_json::Value::from(numbers).to_string()
-}
-
-/// A list for `json_each` and `unhex`.
-fn key_list(keys: &[super::KeyBytes]) -> String {
-    let hex = keys
-        .iter()
-        .map(|key| sent_webhook::dedupe::Key::from_bytes(*key).to_string());
-    serde_json::Value::from_iter(hex).to_string()
 }

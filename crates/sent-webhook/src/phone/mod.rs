@@ -1,6 +1,19 @@
+//! All that the crates know about phone numbers: how people write them, how to find them in a
+//! text, and which spellings lead to one line.
+
+mod characters;
+#[cfg(feature = "phonenumber")]
+pub(crate) mod mentions;
+#[cfg(feature = "phonenumber")]
+pub(crate) mod plan;
+pub(crate) mod scan;
+
 use std::{error::Error, fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+
+/// How many digits a number has, with its country code.
+const DIGITS: std::ops::RangeInclusive<usize> = 7..=15;
 
 /// A phone number in E.164 form, which is how Sent writes them.
 ///
@@ -34,43 +47,18 @@ impl FromStr for PhoneNumber {
     type Err = InvalidPhoneNumber;
 
     fn from_str(text: &str) -> Result<Self, InvalidPhoneNumber> {
-        let text = text.trim();
-        // `(0)` marks a digit that is dialled only inside the country.
-        let text = text
-            .strip_prefix("tel:")
-            .unwrap_or(text)
-            .replacen("(0)", "", 1);
-        let number: String = text
-            .chars()
-            .filter(|&c| !is_decoration(c))
-            .map(narrow)
-            .collect();
+        let number = characters::without_decoration(text);
         let digits = number.strip_prefix('+').unwrap_or(&number);
         let problem = if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
             "a phone number is a + and digits, as in +15555550142"
         } else if !number.starts_with('+') || digits.starts_with('0') {
             "the phone number has no country code: start it with + and that code, as in +15555550142"
-        } else if !(7..=15).contains(&digits.len()) {
+        } else if !DIGITS.contains(&digits.len()) {
             "a phone number has 7 to 15 digits, with its country code"
         } else {
             return Ok(Self(number));
         };
         Err(InvalidPhoneNumber(problem))
-    }
-}
-
-/// Punctuation, quotes, and the invisible marks that come with a number copied from an address book.
-fn is_decoration(c: char) -> bool {
-    c.is_whitespace()
-        || "()-./'\"\u{2212}\u{feff}".contains(c)
-        || matches!(c, '\u{200b}'..='\u{2015}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// East Asian keyboards type full-width digits.
-fn narrow(c: char) -> char {
-    match c {
-        '＋' | '０'..='９' => char::from_u32(u32::from(c) - 0xfee0).unwrap_or(c),
-        _ => c,
     }
 }
 

@@ -1,0 +1,130 @@
+-- One row for each namespace and message. Times are UTC, as datetime('now', 'subsec') writes them.
+CREATE TABLE sent_webhook_messages (
+    namespace         TEXT NOT NULL,
+    message_id        TEXT NOT NULL,
+    parent_message_id TEXT,
+    contact           TEXT,
+    status            TEXT NOT NULL,
+    -- in_flight, failed or final.
+    stage             TEXT NOT NULL,
+    channel           TEXT,
+    reason_code       TEXT,
+    template_id       TEXT,
+    template_name     TEXT,
+    account_id        TEXT,
+    -- By Sent's clock: its first status, its present one, and its delivery.
+    first_status_at   TEXT NOT NULL,
+    status_at         TEXT NOT NULL,
+    delivered_at      TEXT,
+    -- By the database's clock: when its first and its latest event were stored.
+    first_seen_at     TEXT NOT NULL,
+    updated_at        TEXT NOT NULL,
+    -- Whether another namespace has the same message.
+    is_shared         INTEGER NOT NULL,
+    -- The facts that it was made from.
+    ledger_key        BLOB NOT NULL,
+    ledger_namespace  BLOB NOT NULL,
+    PRIMARY KEY (ledger_key, namespace)
+) STRICT;
+
+CREATE INDEX sent_webhook_messages_by_id ON sent_webhook_messages (message_id);
+CREATE INDEX sent_webhook_messages_by_contact ON sent_webhook_messages (contact, first_status_at, first_seen_at);
+CREATE INDEX sent_webhook_messages_by_parent ON sent_webhook_messages (parent_message_id)
+    WHERE parent_message_id IS NOT NULL;
+CREATE INDEX sent_webhook_messages_by_status ON sent_webhook_messages (namespace, status, channel, reason_code, status_at, is_shared)
+    WHERE NOT is_shared;
+CREATE INDEX sent_webhook_messages_unfinished ON sent_webhook_messages (stage, status_at) WHERE stage <> 'final';
+CREATE INDEX sent_webhook_messages_shared ON sent_webhook_messages (ledger_key) WHERE is_shared;
+
+-- One row for each namespace and number whose consent is known.
+CREATE TABLE sent_webhook_consent (
+    namespace          TEXT NOT NULL,
+    contact            TEXT NOT NULL,
+    -- opted_out or opted_in.
+    consent            TEXT NOT NULL,
+    since              TEXT,
+    -- The evidence. A change that was recorded has no event.
+    event              TEXT,
+    event_id           TEXT,
+    source             TEXT,
+    account_id         TEXT,
+    evidence_namespace TEXT NOT NULL,
+    -- When this row last changed.
+    updated_at         TEXT NOT NULL,
+    -- The facts that it was made from.
+    ledger_key         BLOB NOT NULL,
+    ledger_namespace   BLOB NOT NULL,
+    PRIMARY KEY (contact, namespace)
+) STRICT;
+
+CREATE INDEX sent_webhook_consent_by_key ON sent_webhook_consent (ledger_key);
+
+-- The other keys that a number's rows depend on: its contact ids, and the list of accounts.
+CREATE TABLE sent_webhook_ledger_links (
+    source_key BLOB NOT NULL,
+    number_key BLOB NOT NULL,
+    PRIMARY KEY (source_key, number_key)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX sent_webhook_ledger_links_by_number ON sent_webhook_ledger_links (number_key);
+
+-- The consent facts that no later one has replaced. A lookup reads only these.
+CREATE TABLE sent_webhook_ledger_latest (
+    key         BLOB NOT NULL,
+    event_key   BLOB NOT NULL,
+    received_at INTEGER NOT NULL,
+    PRIMARY KEY (key, event_key, received_at)
+) STRICT, WITHOUT ROWID;
+
+-- The keys whose facts have changed since their rows were made. A key can appear many times.
+CREATE TABLE sent_webhook_ledger_changes (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    key        BLOB NOT NULL,
+    kind       TEXT NOT NULL,
+    is_removal INTEGER NOT NULL
+) STRICT;
+
+-- The inbox's rows that no build which knows these tables has folded in. Older ones keep fewer facts.
+CREATE TABLE sent_webhook_ledger_backlog_2 (id INTEGER PRIMARY KEY) STRICT;
+
+-- It has one row while the facts from before these tables are being read: the last key so far.
+CREATE TABLE sent_webhook_ledger_upgrade (after_key BLOB PRIMARY KEY) STRICT;
+
+CREATE TRIGGER sent_webhook_reports_stored AFTER INSERT ON sent_webhook_inbox BEGIN
+    INSERT INTO sent_webhook_ledger_backlog_2 VALUES (NEW.id) ON CONFLICT DO NOTHING;
+END;
+
+-- Whoever prunes, a row stays until its facts are stored. Older builds keep no opt-out for a refused send.
+CREATE TRIGGER sent_webhook_reports_kept BEFORE DELETE ON sent_webhook_inbox BEGIN
+    SELECT RAISE(IGNORE)
+    WHERE OLD.id < (SELECT backfill_before FROM sent_webhook_extensions WHERE name = 'ledger')
+       OR OLD.id IN (SELECT id FROM sent_webhook_ledger_backlog)
+       OR (OLD.id IN (SELECT id FROM sent_webhook_ledger_backlog_2) AND instr(OLD.body, CAST('BUSINESS_004' AS BLOB)) > 0);
+    DELETE FROM sent_webhook_ledger_backlog_2 WHERE id = OLD.id;
+END;
+
+CREATE TRIGGER sent_webhook_reports_added AFTER INSERT ON sent_webhook_ledger BEGIN
+    INSERT INTO sent_webhook_ledger_changes (key, kind, is_removal) VALUES (NEW.key, NEW.kind, false);
+END;
+
+CREATE TRIGGER sent_webhook_reports_consent_added AFTER INSERT ON sent_webhook_ledger WHEN NEW.kind = 'consent' BEGIN
+    INSERT INTO sent_webhook_ledger_latest VALUES (NEW.key, NEW.event_key, NEW.received_at) ON CONFLICT DO NOTHING;
+END;
+
+CREATE TRIGGER sent_webhook_reports_corrected AFTER UPDATE ON sent_webhook_ledger BEGIN
+    INSERT INTO sent_webhook_ledger_changes (key, kind, is_removal) VALUES (NEW.key, NEW.kind, false);
+    INSERT INTO sent_webhook_ledger_latest
+    SELECT NEW.key, NEW.event_key, NEW.received_at WHERE NEW.kind = 'consent' ON CONFLICT DO NOTHING;
+END;
+
+-- An erased person's rows go with their facts, even if no process keeps these tables.
+CREATE TRIGGER sent_webhook_reports_removed AFTER DELETE ON sent_webhook_ledger BEGIN
+    INSERT INTO sent_webhook_ledger_changes (key, kind, is_removal) VALUES (OLD.key, OLD.kind, true);
+    DELETE FROM sent_webhook_messages WHERE ledger_key = OLD.key AND ledger_namespace = OLD.namespace;
+    DELETE FROM sent_webhook_consent WHERE ledger_key = OLD.key AND ledger_namespace = OLD.namespace;
+    DELETE FROM sent_webhook_ledger_latest
+    WHERE key = OLD.key AND event_key = OLD.event_key AND received_at = OLD.received_at;
+END;
+
+INSERT INTO sent_webhook_ledger_upgrade SELECT x'' WHERE EXISTS (SELECT 1 FROM sent_webhook_ledger);
+INSERT INTO sent_webhook_extensions SELECT 'reports', 1, coalesce(max(id) + 1, 0) FROM sent_webhook_inbox;

@@ -1,0 +1,88 @@
+//! Deletes old messages, and says whether the inbox's rows may be deleted.
+
+use super::{Keeper, Settings};
+use crate::{
+    Error, ErrorKind,
+    backend::{KeyBytes, OldMessage, Tables},
+    executor::Operation,
+    time::millis,
+};
+
+const BATCH_SIZE: i64 = 250;
+
+/// Whether deleting the inbox's finished rows could lose their facts.
+pub(crate) enum Clearance {
+    /// They are all folded in, or there is no ledger.
+    Folded,
+    /// Some may not be, for this reason, but a trigger keeps those.
+    Guarded(Error),
+    /// Some may not be, for this reason, and nothing would keep them.
+    Refused(Error),
+}
+
+impl Keeper {
+    /// Folds in the rows that wait, before the inbox is pruned.
+    pub(crate) async fn clear_for_pruning(&self) -> Result<Clearance, Error> {
+        let rights = self.rights().await?;
+        let folded = match (rights.installed, rights.writable) {
+            (Tables::None, _) => Ok(()),
+            (_, Tables::None) => {
+                let message =
+                    "this role may not write the ledger's tables, or one of them is missing";
+                Err(Error::new(ErrorKind::Database, message))
+            }
+            _ => self.fold_waiting().await,
+        };
+        Ok(match folded {
+            Ok(()) => Clearance::Folded,
+            Err(error) if rights.installed == Tables::Reports => Clearance::Guarded(error),
+            Err(error) => Clearance::Refused(error),
+        })
+    }
+
+    /// Does all the upkeep once, if this role may, for a ledger that perhaps no process has open.
+    pub(crate) async fn prune_with_inbox(&self) {
+        if self.known_rights().writable == Tables::None {
+            return;
+        }
+        let upkeep = async {
+            self.prune().await?;
+            self.catch_up().await
+        };
+        if let Err(error) = upkeep.await {
+            tracing::warn!(%error, "the ledger failed to prune");
+        }
+    }
+
+    /// A message goes whole, once its newest event is old. What was left of a part could say that a
+    /// delivered message was only sent.
+    pub(super) async fn prune(&self) -> Result<u64, Error> {
+        self.fold_waiting().await?;
+        let until = self.executor.run(Operation::READ, |db| {
+            Box::pin(async move {
+                let retention = Settings::read(db).await?.retention();
+                Ok(db.now().await? - millis(retention))
+            })
+        });
+        let until = until.await?;
+        let mut after = OldMessage {
+            received_at: i64::MIN,
+            key: KeyBytes::default(),
+        };
+        let mut total = 0;
+        loop {
+            let old = self.executor.run(Operation::READ, move |db| {
+                Box::pin(db.old_messages(until, after, BATCH_SIZE))
+            });
+            let old = old.await?;
+            let Some(&last) = old.last() else {
+                return Ok(total);
+            };
+            let keys: Vec<_> = old.iter().map(|message| message.key).collect();
+            total += self
+                .step(|db| Box::pin(db.delete_messages(&keys, until)))
+                .await?;
+            after = last;
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What the user adds to the ledger: changes of consent from elsewhere, and settings.
+
+use std::time::Duration;
+
+use sent_webhook::ledger::{ConsentEvent, ConsentStatus};
+use tokio::time::Instant;
+
+use super::{
+    Ledger, facts,
+    settings::{Keyword, Setting},
+};
+use crate::{
+    Error,
+    backend::{Backend, Pass},
+    executor::Operation,
+    time::millis,
+};
+
+#[expect(
+    clippy::missing_errors_doc,
+    reason = "each fails only when the database does"
+)]
+impl Ledger {
+    /// Records changes of consent from elsewhere, such as a web form or the opt-outs from before
+    /// the ledger. This does not tell Sent. The handle's namespace and account, if it has them,
+    /// replace each change's own.
+    ///
+    /// An opt-out counts for its namespace and all beneath it, and with no namespace for all. An
+    /// opt-in does not lift every opt-out, so ask for the contact's [consent](Self::consent) afterwards.
+    pub async fn record(
+        &self,
+        changes: impl IntoIterator<Item = ConsentEvent>,
+    ) -> Result<(), Error> {
+        let changes: Vec<_> = changes
+            .into_iter()
+            .map(|change| self.narrow(change))
+            .collect();
+        let executor = &self.inbox.executor;
+        let now = executor.run(Operation::READ, |db| db.now()).await?;
+        let mut last_batch = None;
+        for changes in changes.chunks(facts::BATCH_SIZE) {
+            if let Some(started) = last_batch {
+                executor.give_way(started).await;
+            }
+            let fact = |change| facts::of_consent(change, &rand::random::<[u8; 16]>(), now);
+            let facts: Vec<_> = changes.iter().filter_map(fact).collect();
+            last_batch = Some(Instant::now());
+            executor
+                .run(Operation::WRITE, |db| Box::pin(db.insert_facts(&facts)))
+                .await?;
+            self.inbox.keeper.report(changes.len());
+        }
+        Ok(())
+    }
+
+    fn narrow(&self, mut change: ConsentEvent) -> ConsentEvent {
+        if let Some(namespace) = self.inbox.scope.namespace() {
+            change = change.in_namespace(namespace);
+        }
+        if let Some(account_id) = &self.account_id {
+            change = change.for_account(account_id);
+        }
+        change
+    }
+
+    /// Gives a word the meaning that your Sent account gives it, in this handle's namespace.
+    /// `Unknown` takes an added word's meaning away again.
+    ///
+    /// Keywords are kept in the database. A change also counts for the texts that the inbox still
+    /// has, so this reads them all again. That can add an opt-out or remove an opt-in, but it never
+    /// removes an opt-out. Setting a word that is already set reads no texts.
+    pub async fn set_keyword(&self, word: &str, meaning: ConsentStatus) -> Result<(), Error> {
+        let keyword = Setting::Keyword(Keyword {
+            namespace: self.inbox.scope.namespace().map(str::to_owned),
+            word: word.trim().to_uppercase(),
+            meaning,
+        });
+        let keeper = &self.inbox.keeper;
+        // A waiting text that is an opt-out by today's keywords has to stay one.
+        keeper.fold_waiting().await?;
+        if keeper
+            .step(|db| Box::pin(change_keyword(db, &keyword)))
+            .await?
+        {
+            keeper.catch_up().await?;
+        }
+        Ok(())
+    }
+
+    /// How long a message is kept after its last event (default: 90 days). It is kept in the
+    /// database, and applies to every namespace. Consent is never pruned.
+    pub async fn set_retention(&self, retention: Duration) -> Result<(), Error> {
+        let retention = Setting::RetentionMillis(millis(retention).unsigned_abs());
+        let store = self
+            .inbox
+            .executor
+            .run(Operation::WRITE, |db| Box::pin(retention.store(db)));
+        store.await.map(drop)
+    }
+}
+
+/// Returns whether it is a change.
+async fn change_keyword(db: &mut (dyn Backend + '_), keyword: &Setting) -> Result<bool, Error> {
+    let is_change = keyword.store(db).await?;
+    if is_change {
+        // A push that has read the old keywords commits first, so the pass includes its rows.
+        db.lock_settings().await?;
+        db.restart_pass(Pass::Keywords).await?;
+    }
+    Ok(is_change)
+}

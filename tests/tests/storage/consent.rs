@@ -1,0 +1,444 @@
+//! Consent from every process and role, and the rules for tenants, accounts and spellings.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sent_webhook::{
+    ledger::{ConsentEvent, ConsentStatus},
+    testing::Sample,
+};
+use sent_webhook_sqlx::{ErrorKind, Inbox, Job, Ledger, LoggedEvent};
+use sent_webhook_tests::{
+    database::{Database, Engine},
+    log::Log,
+};
+
+use crate::{
+    HOUR, connect, counts, delivery_in, inbox_of,
+    ledger::{CONSENT_FACTS, PHONE, consent, contact, open, push, says, status},
+    succeed,
+};
+
+sent_webhook_tests::on_both_databases! {
+    a_recovered_stop_counts_at_once,
+    a_reader_takes_in_the_waiting_rows_or_fails,
+    an_import_counts_for_every_tenant,
+    a_start_lifts_an_import_for_its_own_account_and_namespace,
+    an_import_stands_while_the_accounts_are_uncertain,
+    a_mistaken_namespace_is_warned_of_once,
+    a_corrected_keyword_never_removes_an_opt_out,
+    a_refused_send_is_an_opt_out_for_good,
+    every_spelling_is_the_same_person,
+    a_lookup_reads_only_the_latest_of_a_long_history,
+    pruning_keeps_the_rows_that_are_not_folded,
+    whoever_prunes_the_inbox_prunes_the_ledger,
+    a_setting_of_a_later_release_is_passed_over,
+}
+
+sent_webhook_tests::on_postgres! {
+    a_role_that_only_pushes_and_prunes_loses_no_stop,
+    a_new_keyword_waits_for_a_push_that_has_read_the_old_ones,
+}
+
+sent_webhook_tests::behind_poolers!(a_start_lifts_an_import_for_its_own_account_and_namespace);
+
+pub(crate) fn second(second: i64) -> Timestamp {
+    Timestamp::from_second(1_700_000_000 + second).unwrap()
+}
+
+pub(crate) fn import(number: &str, at: i64) -> ConsentEvent {
+    ConsentEvent::opt_out(number.parse().unwrap(), "import").at(second(at))
+}
+
+fn web_form(number: &str, at: i64) -> ConsentEvent {
+    ConsentEvent::opt_in(number.parse().unwrap(), "web form").at(second(at))
+}
+
+pub(crate) fn refusal(number: &str, at: i64) -> Sample {
+    let id = format!("refused-{number}-{at}");
+    status("filtered", &id, "auto", at)
+        .contact(number)
+        .account_id("a")
+}
+
+pub(crate) async fn push_in(inbox: &Inbox, namespace: &str, sample: Sample) {
+    inbox
+        .push(&delivery_in(namespace, &sample).await)
+        .await
+        .unwrap();
+}
+
+/// A ledger whose upkeep never runs, since it cannot write.
+pub(crate) async fn read_only(database: &Database) -> Ledger {
+    let url = match database.engine {
+        Engine::Sqlite => format!("{}?mode=ro", database.url),
+        Engine::Postgres => {
+            database
+                .role_with("SELECT ON ALL TABLES IN SCHEMA public")
+                .await
+        }
+    };
+    Inbox::open(&url).await.unwrap().ledger().await.unwrap()
+}
+
+/// Leaves a database with a ledger that no process has open.
+async fn unkept_ledger(database: &Database) {
+    let (inbox, _) = open(database).await;
+    inbox.close().await.unwrap();
+}
+
+async fn work_and_prune(inbox: &Inbox) {
+    let worker = inbox.worker(succeed).retention(Duration::ZERO);
+    worker.drain().await.unwrap();
+}
+
+async fn a_recovered_stop_counts_at_once(database: Database) {
+    let (_inbox, ledger) = open(&database).await;
+    let numbers: Vec<_> = (0..200).map(|n| format!("+1555000{n:04}")).collect();
+    let logged =
+        |number: &String| LoggedEvent::new(number, second(1), says(number, "STOP", 1).event());
+    let tool = Inbox::open(&database.url).await.unwrap();
+    tool.recover(numbers.iter().map(logged).collect())
+        .await
+        .unwrap();
+
+    assert_eq!(database.count(CONSENT_FACTS).await, 200);
+    let consents = ledger.consents(&numbers).await.unwrap();
+    assert!(consents.iter().all(|consent| consent.is_opted_out()));
+}
+
+async fn a_reader_takes_in_the_waiting_rows_or_fails(database: Database) {
+    let (inbox, _) = open(&database).await;
+    push(&inbox, [says("+15555550101", "STOP", 1)]).await;
+    inbox.erase(&"+15555550101".parse().unwrap()).await.unwrap();
+    inbox.close().await.unwrap();
+    database
+        .store_without_facts("", &says(PHONE, "STOP", 1))
+        .await;
+    database
+        .store_without_facts("", &status("read", "m-1", "rcs", 1))
+        .await;
+
+    let reader = read_only(&database).await;
+    assert_eq!(consent(&reader, "+15555550101").await, "opted_out");
+    assert_eq!(consent(&reader, PHONE).await, "opted_out");
+    assert!(reader.message("m-1").await.unwrap().is_some());
+    assert_eq!(database.count("sent_webhook_ledger_backlog").await, 2);
+
+    database.fill(2000, "done").await;
+    let error = reader.consent(PHONE).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::LedgerBehind);
+
+    // A role that may write folds them first.
+    let (_inbox, ledger) = open(&database).await;
+    database.fill(2000, "done").await;
+    database
+        .store_without_facts("", &says(PHONE, "START", 2))
+        .await;
+    assert_eq!(consent(&ledger, PHONE).await, "opted_in");
+    assert_eq!(consent(&reader, PHONE).await, "opted_in");
+}
+
+async fn an_import_counts_for_every_tenant(database: Database) {
+    let (_inbox, ledger) = open(&database).await;
+    let billing = ledger.in_namespace("billing");
+    let answers = async || {
+        let mut answers = Vec::new();
+        for asked in [
+            &ledger,
+            &billing,
+            &billing.for_tenant("acme"),
+            &ledger.for_tenant("billings"),
+        ] {
+            answers.push(consent(asked, PHONE).await);
+        }
+        answers.join(" ")
+    };
+    billing.record([import(PHONE, 1)]).await.unwrap();
+    assert_eq!(answers().await, "opted_out opted_out opted_out unknown");
+    ledger.record([import(PHONE, 2)]).await.unwrap();
+    assert_eq!(answers().await, "opted_out opted_out opted_out opted_out");
+    ledger.record([web_form(PHONE, 3)]).await.unwrap();
+    assert_eq!(answers().await, "opted_out opted_out opted_out opted_in");
+    billing.record([web_form(PHONE, 4)]).await.unwrap();
+    assert_eq!(answers().await, "opted_in opted_in opted_in opted_in");
+}
+
+async fn a_start_lifts_an_import_for_its_own_account_and_namespace(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let north = ledger.for_tenant("north");
+    ledger.record([import(PHONE, 1)]).await.unwrap();
+    push_in(&inbox, "north", says(PHONE, "START", 2)).await;
+    assert_eq!(consent(&north, PHONE).await, "opted_in");
+    assert_eq!(
+        consent(&ledger.for_tenant("south"), PHONE).await,
+        "opted_out"
+    );
+
+    // Any event tells of a second account, even while it waits to be folded in.
+    let template = Sample::new("templates.approved").unwrap().account_id("b");
+    database.store_without_facts("north", &template).await;
+    assert_eq!(consent(&north, PHONE).await, "opted_out");
+    assert_eq!(consent(&north.for_account("a"), PHONE).await, "opted_in");
+    push_in(
+        &inbox,
+        "north",
+        contact("contact.opt_in", PHONE, 3).account_id("b"),
+    )
+    .await;
+    assert_eq!(consent(&north, PHONE).await, "opted_in");
+}
+
+async fn an_import_stands_while_the_accounts_are_uncertain(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    ledger.record([import(PHONE, 1)]).await.unwrap();
+    push(&inbox, [says(PHONE, "START", 2)]).await;
+    inbox.close().await.unwrap();
+    let upgrading = "UPDATE sent_webhook_extensions SET backfill_before = 9 WHERE name = 'reports'";
+    database.execute(upgrading).await;
+    let reader = read_only(&database).await;
+    assert_eq!(consent(&reader, PHONE).await, "opted_out");
+
+    open(&database).await.1.catch_up().await.unwrap();
+    assert_eq!(consent(&reader, PHONE).await, "opted_in");
+}
+
+async fn a_mistaken_namespace_is_warned_of_once(database: Database) {
+    const WARNING: &str = "a namespace that has had no events";
+    let log = Log::start();
+    let (inbox, ledger) = open(&database).await;
+    assert_eq!(
+        consent(&ledger.in_namespace("north"), PHONE).await,
+        "unknown"
+    );
+    let stop = delivery_in("reminders/north", &says(PHONE, "STOP", 1)).await;
+    inbox.push(&stop).await.unwrap();
+
+    let reminders = ledger.in_namespace("reminders");
+    for right in [
+        &reminders,
+        &reminders.for_tenant("north"),
+        &ledger.for_job(&Job::from(stop)),
+    ] {
+        assert_eq!(consent(right, PHONE).await, "opted_out");
+    }
+    assert_eq!(log.count(WARNING), 0);
+    for _ in 0..2 {
+        assert_eq!(
+            consent(&reminders.in_namespace("north"), PHONE).await,
+            "unknown"
+        );
+    }
+    assert_eq!((log.count(WARNING), log.count("reminders/north")), (1, 1));
+}
+
+async fn a_corrected_keyword_never_removes_an_opt_out(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let set = async |word, meaning| ledger.set_keyword(word, meaning).await.unwrap();
+    set("BAJA", ConsentStatus::OptedIn).await;
+    set("ALTA", ConsentStatus::OptedIn).await;
+    let other = "+15555550101";
+    push(&inbox, [says(PHONE, "baja", 1), says(other, "START", 1)]).await;
+    push(&inbox, [says(other, "STOP", 2), says(other, "alta", 3)]).await;
+    ledger.catch_up().await.unwrap();
+    assert_eq!(consent(&ledger, PHONE).await, "opted_in");
+    assert_eq!(consent(&ledger, other).await, "opted_in");
+
+    set("BAJA", ConsentStatus::OptedOut).await;
+    set("ALTA", ConsentStatus::Unknown).await;
+    let waiting = "+15555550102";
+    database
+        .store_without_facts("", &says(waiting, "baja", 1))
+        .await;
+    for meaning in [ConsentStatus::OptedIn, ConsentStatus::Unknown] {
+        set("BAJA", meaning).await;
+        ledger.rebuild().await.unwrap();
+        for number in [PHONE, other, waiting] {
+            assert_eq!(consent(&ledger, number).await, "opted_out", "{number}");
+        }
+    }
+}
+
+async fn a_new_keyword_waits_for_a_push_that_has_read_the_old_ones(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    database
+        .execute(
+            "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1); RETURN NEW; END';
+             CREATE TRIGGER slow BEFORE INSERT ON sent_webhook_inbox FOR EACH ROW EXECUTE FUNCTION slow()",
+        )
+        .await;
+    let pushing = tokio::spawn(async move { push(&inbox, [says(PHONE, "BAJA", 1)]).await });
+    let sleeping = "pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()";
+    while database.count(sleeping).await == 0 && !pushing.is_finished() {}
+    ledger
+        .set_keyword("BAJA", ConsentStatus::OptedOut)
+        .await
+        .unwrap();
+    pushing.await.unwrap();
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
+}
+
+async fn a_refused_send_is_an_opt_out_for_good(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let just_started = "+15555550101";
+    let no_balance = refusal("+15555550102", 100).with("reason_code", "BUSINESS_003");
+    push(
+        &inbox,
+        [says(PHONE, "START", 1), refusal(PHONE, 100), no_balance],
+    )
+    .await;
+    push(
+        &inbox,
+        [says(just_started, "START", 90), refusal(just_started, 100)],
+    )
+    .await;
+    ledger.set_retention(Duration::ZERO).await.unwrap();
+    work_and_prune(&inbox).await;
+    assert!(ledger.summary(None).await.unwrap().is_empty());
+
+    let evidence = ledger.consent(PHONE).await.unwrap().evidence.unwrap();
+    assert_eq!(evidence.source.as_deref(), Some("BUSINESS_004"));
+    assert_eq!(evidence.at, Some(second(40)));
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
+    assert_eq!(consent(&ledger, just_started).await, "opted_in");
+    assert_eq!(consent(&ledger, "+15555550102").await, "unknown");
+    push(&inbox, [says(PHONE, "START", 101)]).await;
+    assert_eq!(consent(&ledger, PHONE).await, "opted_in");
+}
+
+async fn every_spelling_is_the_same_person(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    for (stopped, asked, expected) in [
+        ("+447700900142", "+44 07700 900142", "opted_out"),
+        ("+4407700900143", "+447700900143", "opted_out"),
+        ("+5215555550142", "+525555550142", "opted_out"),
+        ("+525555550143", "+52 1 55 5555 0143", "opted_out"),
+        ("+551185550142", "+55 11 98555-0142", "opted_out"),
+        ("+78125550142", "+7 8 812 555 0142", "opted_out"),
+        ("+390255550142", "+39 255550142", "unknown"),
+        ("+9995550142", "+999 555 0142", "opted_out"),
+    ] {
+        push(&inbox, [says(stopped, "STOP", 1)]).await;
+        assert_eq!(consent(&ledger, asked).await, expected, "{asked}");
+    }
+}
+
+async fn a_lookup_reads_only_the_latest_of_a_long_history(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let changes = (0..1000).flat_map(|n| [web_form(PHONE, 2 * n), import(PHONE, 2 * n + 1)]);
+    ledger.record(changes).await.unwrap();
+    ledger.catch_up().await.unwrap();
+    assert_eq!(database.count("sent_webhook_ledger_latest").await, 2);
+    let evidence = ledger.consent(PHONE).await.unwrap().evidence.unwrap();
+    assert_eq!(evidence.at, Some(second(1999)));
+    let export = inbox.export(&PHONE.parse().unwrap()).await.unwrap();
+    assert_eq!(export.consent.len(), 2000);
+
+    // A lookup that read the others would now fail.
+    let others = "event_key NOT IN (SELECT event_key FROM sent_webhook_ledger_latest)";
+    inbox.close().await.unwrap();
+    database
+        .execute(&format!(
+            "CREATE TABLE old AS SELECT event_key FROM sent_webhook_ledger WHERE {others}"
+        ))
+        .await;
+    let old = "event_key IN (SELECT event_key FROM old)";
+    let damage = format!(
+        "UPDATE sent_webhook_ledger SET fact = key WHERE {old}; DELETE FROM sent_webhook_ledger_latest WHERE {old}"
+    );
+    database.execute(&damage).await;
+    assert_eq!(
+        consent(&read_only(&database).await, PHONE).await,
+        "opted_out"
+    );
+}
+
+async fn pruning_keeps_the_rows_that_are_not_folded(database: Database) {
+    let log = Log::start();
+    unkept_ledger(&database).await;
+    let inbox = connect(&database.url).await;
+    push(&inbox, [says(PHONE, "START", 1)]).await;
+    database
+        .store_without_facts("", &says(PHONE, "STOP", 2))
+        .await;
+    push(&inbox, [says(PHONE, "thanks", 3)]).await;
+
+    database
+        .execute("ALTER TABLE sent_webhook_ledger RENAME TO away")
+        .await;
+    work_and_prune(&inbox).await;
+    assert_eq!(counts(&inbox).await, [0, 0, 1, 0]);
+    assert_eq!(log.count("pruning kept rows"), 1);
+
+    database
+        .execute("ALTER TABLE away RENAME TO sent_webhook_ledger")
+        .await;
+    assert_eq!(inbox.prune(Duration::ZERO).await.unwrap(), 1);
+    assert_eq!(
+        consent(&read_only(&database).await, PHONE).await,
+        "opted_out"
+    );
+}
+
+async fn a_role_that_only_pushes_and_prunes_loses_no_stop(database: Database) {
+    let log = Log::start();
+    unkept_ledger(&database).await;
+    let rights = "SELECT, INSERT, UPDATE, DELETE ON sent_webhook_inbox, sent_webhook_schema";
+    let limited = connect(&database.role_with(rights).await).await;
+    push(&limited, [says(PHONE, "STOP", 1)]).await;
+    let reader = read_only(&database).await;
+    assert_eq!(consent(&reader, PHONE).await, "opted_out");
+    assert_eq!(log.count("WARN"), 0);
+
+    work_and_prune(&limited).await;
+    assert_eq!(counts(&limited).await, [0, 0, 1, 0]);
+    assert_eq!(log.count("this role may not write the ledger's tables"), 1);
+    unkept_ledger(&database).await;
+    assert_eq!(limited.prune(Duration::ZERO).await.unwrap(), 1);
+    assert_eq!(consent(&reader, PHONE).await, "opted_out");
+}
+
+async fn whoever_prunes_the_inbox_prunes_the_ledger(database: Database) {
+    let service = inbox_of(0, &database).await;
+    assert!(!service.has_ledger().await.unwrap());
+    let (tool, ledger) = open(&database).await;
+    ledger.set_retention(HOUR).await.unwrap();
+    tool.close().await.unwrap();
+    assert!(service.has_ledger().await.unwrap());
+
+    push(&service, [status("sent", "old", "sms", 1)]).await;
+    let backdate = "UPDATE sent_webhook_ledger SET received_at = 1 WHERE kind = 'message'";
+    database.execute(backdate).await;
+    push(&service, [status("sent", "new", "sms", 1)]).await;
+    service.prune(HOUR).await.unwrap();
+    assert_eq!(
+        database
+            .count("sent_webhook_ledger WHERE kind = 'message'")
+            .await,
+        1
+    );
+    assert_eq!(
+        database
+            .texts("SELECT message_id FROM sent_webhook_messages")
+            .await,
+        ["new"]
+    );
+    assert_eq!(database.count("sent_webhook_ledger_changes").await, 0);
+}
+
+async fn a_setting_of_a_later_release_is_passed_over(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let value = database.either("CAST('{\"later\":1}' AS BLOB)", "'{\"later\":1}'");
+    database
+        .execute(&format!(
+            "INSERT INTO sent_webhook_ledger_settings VALUES ('later', {value})"
+        ))
+        .await;
+    ledger
+        .set_keyword("BAJA", ConsentStatus::OptedOut)
+        .await
+        .unwrap();
+    push(&inbox, [says(PHONE, "BAJA", 1)]).await;
+    assert_eq!(database.count(CONSENT_FACTS).await, 1);
+    assert_eq!(ledger.prune().await.unwrap(), 0);
+}
