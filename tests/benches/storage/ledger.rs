@@ -1,167 +1,271 @@
-//! What the ledger costs a push, what ordering costs a worker, and a read as the ledger grows.
+//! What the ledger costs a push, how fast its tables follow, and its reads as it grows.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Instant,
-};
+use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, future::join_all, stream};
-use sent_webhook::{BoxError, ledger::ConsentEvent, testing::Sample};
-use sent_webhook_sqlx::{Inbox, Job};
-use sent_webhook_tests::race::{Contender, race};
-use tokio::sync::Notify;
+use jiff::Timestamp;
+use sent_webhook::{Delivery, ledger::ConsentEvent, testing::Sample};
+use sent_webhook_sqlx::{Inbox, Ledger, UnfinishedFilter};
+use sent_webhook_tests::{
+    database::{Database, Engine},
+    driver::Driver,
+    race::{Contender, race},
+};
+use serde_json::json;
 
-use crate::{On, deliveries, empty, push};
+use crate::{On, empty, number, push, store};
 
-const HOT: &str = "+15559999999";
+const RELEASE: &str = "443decd";
+const PUSHERS: usize = 64;
 
-fn number(n: usize) -> String {
-    format!("+1555{n:07}")
+fn sample(name: &str, contact: usize) -> Sample {
+    Sample::new(name).unwrap().contact(&number(contact))
 }
 
-async fn store(inbox: &Inbox, samples: impl Iterator<Item = Sample>) {
-    stream::iter(samples)
-        .for_each_concurrent(1000, |sample| push(inbox.clone(), sample.delivery()))
-        .await;
+/// Each is the first event of its message, which is the most work for the tables.
+fn statuses(count: usize) -> Vec<Delivery> {
+    let status = |_| sample("message.delivered", fastrand::usize(..1_000_000)).delivery();
+    (0..count).map(status).collect()
 }
 
-fn pusher<'a>(name: &'static str, (runtime, engine): On<'a>, has_ledger: bool) -> Contender<'a> {
-    let state = runtime.block_on(empty(engine));
-    if has_ledger {
-        runtime.block_on(state.1.ledger()).unwrap();
-    }
-    let run = move || {
-        let ((_, inbox), batches) = (&state, Vec::from_iter((0..64).map(|_| deliveries(16))));
-        let started = Instant::now();
-        let tasks = batches.into_iter().map(|batch| {
-            let inbox = inbox.clone();
-            runtime
-                .spawn(stream::iter(batch).for_each(move |delivery| push(inbox.clone(), delivery)))
-        });
-        assert!(runtime.block_on(join_all(tasks)).iter().all(Result::is_ok));
-        started.elapsed() / (64 * 16)
-    };
-    (name, Box::new(run))
+/// Returns the time for each push.
+async fn push_at_full_speed(inbox: &Inbox, deliveries: Vec<Delivery>) -> Duration {
+    let batches: Vec<_> = deliveries
+        .chunks(deliveries.len() / PUSHERS)
+        .map(Vec::from)
+        .collect();
+    let started = Instant::now();
+    let tasks = batches.into_iter().map(|batch| {
+        let inbox = inbox.clone();
+        tokio::spawn(stream::iter(batch).for_each(move |delivery| push(inbox.clone(), delivery)))
+    });
+    assert!(join_all(tasks).await.iter().all(Result::is_ok));
+    started.elapsed() / deliveries.len() as u32
 }
 
-/// Times 3,000 jobs of 1,000 contacts, from the worker's start, so with the time to place them.
-fn worker<'a>(
-    name: &'static str,
-    on: On<'a>,
-    concurrency: usize,
-    ordered: bool,
-    hot: usize,
-) -> Contender<'a> {
-    const JOBS: usize = 3000;
-    let reply = |number: &str| Sample::new("message.received").unwrap().contact(number);
-    let (database, inbox) = on.0.block_on(empty(on.1));
-    on.0.block_on(store(&inbox, (0..hot).map(|_| reply(HOT))));
-    let run = async move || {
-        // It owns the files.
-        let _ = &database;
-        store(&inbox, (0..JOBS).map(|n| reply(&number(n % 1000)))).await;
-        let shared = Arc::new((AtomicUsize::new(JOBS), Notify::new()));
-        let countdown = Arc::clone(&shared);
-        let worker = inbox.worker(move |job: Job| {
-            if job.event().unwrap().contact() != Some(HOT)
-                && countdown.0.fetch_sub(1, Ordering::Relaxed) == 1
-            {
-                countdown.1.notify_one();
-            }
-            async { Ok::<_, BoxError>(()) }
-        });
-        let worker = if ordered {
-            worker.ordered_by_contact()
-        } else {
-            worker
+/// An inbox that writes facts but has not opened the ledger, so that no upkeep runs.
+async fn paused(engine: Engine) -> (Database, Inbox) {
+    let (database, inbox) = empty(engine).await;
+    let creator = Inbox::connect(&database.url).await.unwrap();
+    creator.ledger().await.unwrap();
+    creator.close().await.unwrap();
+    (database, inbox)
+}
+
+pub(crate) fn pushes((runtime, engine): On) {
+    let pusher = |name, state: (Database, Inbox)| -> Contender {
+        let run = move || {
+            let (_files, inbox) = &state;
+            runtime.block_on(push_at_full_speed(inbox, statuses(16 * PUSHERS)))
         };
-        let started = Instant::now();
-        let run = worker
-            .concurrency(concurrency)
-            .run(async move { shared.1.notified().await });
-        tokio::spawn(run).await.unwrap();
-        started.elapsed() / JOBS as u32
+        (name, Box::new(run))
     };
-    (name, Box::new(move || on.0.block_on(run())))
+    let contenders = vec![
+        pusher("no ledger", runtime.block_on(empty(engine))),
+        pusher(
+            "the ledger, with its upkeep paused",
+            runtime.block_on(paused(engine)),
+        ),
+    ];
+    let results = race(
+        &format!("An event stored in {engine:?}, 64 at once"),
+        30,
+        contenders,
+    );
+    results.ratio("no ledger", "the ledger, with its upkeep paused");
 }
 
-/// Half of the rows are statuses, and half are opt-outs.
-fn reader<'a>(name: &'static str, on: On<'a>, rows: usize) -> Contender<'a> {
-    let (database, inbox) = on.0.block_on(empty(on.1));
-    let ledger = on.0.block_on(async {
+/// Each round has a new database, so that one's upkeep never runs in another's time.
+pub(crate) fn burst((runtime, engine): On) {
+    const EVENTS: usize = 1600 * PUSHERS;
+    let without = async || {
+        let (_database, inbox) = empty(engine).await;
+        push_at_full_speed(&inbox, statuses(EVENTS)).await
+    };
+    let with = async || {
+        let (database, inbox) = empty(engine).await;
+        let deliveries = statuses(EVENTS);
+        inbox.ledger().await.unwrap();
+        let burst = push_at_full_speed(&inbox, deliveries).await;
+        let ended = Instant::now();
+        let notes = "(SELECT 1 FROM sent_webhook_ledger_changes ORDER BY id DESC LIMIT 1) AS last";
+        while database.count(notes).await > 0 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        let catching_up = ended.elapsed() / EVENTS as u32;
+        assert_eq!(database.count("sent_webhook_messages").await, EVENTS);
+        inbox.close().await.unwrap();
+        (burst, catching_up)
+    };
+    println!("\nA burst of {EVENTS} events in {engine:?}, with the upkeep running");
+    for _ in 0..3 {
+        let alone = runtime.block_on(without());
+        let (burst, catching_up) = runtime.block_on(with());
+        println!(
+            "  {burst:.1?} an event: {:.2} of the rate with no ledger. Catching up took {:.2} of the burst's time",
+            alone.div_duration_f64(burst),
+            catching_up.div_duration_f64(burst),
+        );
+    }
+}
+
+pub(crate) fn lookups((runtime, engine): On) {
+    const PEOPLE: usize = 10_000;
+    let (database, inbox) = runtime.block_on(empty(engine));
+    let ledger = runtime.block_on(async {
         let ledger = inbox.ledger().await.unwrap();
-        let opt_outs =
-            (0..rows / 2).map(|n| ConsentEvent::opt_out(number(n).parse().unwrap(), "import"));
-        ledger.record(opt_outs).await.unwrap();
+        let long_ago = Timestamp::UNIX_EPOCH;
+        let import = |n| ConsentEvent::opt_out(number(n).parse().unwrap(), "import").at(long_ago);
+        ledger.record((0..2 * PEOPLE).map(import)).await.unwrap();
         store(
             &inbox,
-            (0..rows / 2).map(|n| Sample::new("message.sent").unwrap().message_id(&number(n))),
+            (PEOPLE..2 * PEOPLE).map(|n| sample("message.received", n).text("START")),
         )
         .await;
+        store(
+            &inbox,
+            (2 * PEOPLE..3 * PEOPLE).map(|n| sample("contact.opt_out", n)),
+        )
+        .await;
+        let long_history = (0..20_000)
+            .map(|n| sample("message.received", 3 * PEOPLE).text(["STOP", "START"][n % 2]));
+        store(&inbox, long_history).await;
+        ledger.catch_up().await.unwrap();
+        settle(&database).await;
         ledger
     });
-    let run = async move || {
-        let (_files, started) = (&database, Instant::now());
-        for key in (0..50).map(|_| number(fastrand::usize(..rows / 2))) {
-            assert!(ledger.consent(&key).await.unwrap().is_opted_out());
-            assert!(ledger.message(&key).await.unwrap().is_some());
-        }
-        started.elapsed() / 100
+    let numbers = |people: &std::ops::Range<usize>| -> Vec<_> {
+        (0..100)
+            .map(|_| number(fastrand::usize(people.clone())))
+            .collect()
     };
-    (name, Box::new(move || on.0.block_on(run())))
-}
-
-pub(crate) fn pushes(on: On) {
+    let ours = |name, people| -> Contender {
+        let ledger = &ledger;
+        let run = move || {
+            let numbers = numbers(&people);
+            let started = Instant::now();
+            runtime.block_on(async {
+                for number in &numbers {
+                    assert!(ledger.consent(number).await.unwrap().evidence.is_some());
+                }
+            });
+            started.elapsed() / numbers.len() as u32
+        };
+        (name, Box::new(run))
+    };
+    for (case, people) in [
+        ("an import", 0..PEOPLE),
+        ("an import and a START", PEOPLE..2 * PEOPLE),
+        ("a contact event", 2 * PEOPLE..3 * PEOPLE),
+    ] {
+        let mut driver = Driver::start(RELEASE, &database.url);
+        let released = || {
+            let seconds = driver.ask_ledger(json!({ "time_consents": numbers(&people) }));
+            Duration::from_secs_f64(seconds.as_f64().unwrap()) / 100
+        };
+        let contenders = vec![ours("now", people.clone()), (RELEASE, Box::new(released))];
+        race(&format!("Consent by {case}, in {engine:?}"), 30, contenders).ratio("now", RELEASE);
+    }
     let contenders = vec![
-        pusher("no ledger", on, false),
-        pusher("with the ledger", on, true),
+        ours("one fact", 0..1),
+        ours("20,000 facts", 3 * PEOPLE..3 * PEOPLE + 1),
     ];
     race(
-        &format!("An event stored in {:?}, 64 at once", on.1),
+        &format!("A contact's consent in {engine:?}"),
         30,
         contenders,
     )
-    .ratio("no ledger", "with the ledger");
+    .ratio("20,000 facts", "one fact");
 }
 
-pub(crate) fn order(on: On) {
-    for concurrency in [4, 64] {
-        let contenders = vec![
-            worker("unordered", on, concurrency, false, 0),
-            worker("ordered", on, concurrency, true, 0),
-            worker(
-                "beside one contact with 100,000",
-                on,
-                concurrency,
-                true,
-                100_000,
-            ),
-        ];
-        let results = race(
-            &format!(
-                "A job of 1,000 contacts in {:?}, {concurrency} at once",
-                on.1
-            ),
-            11,
-            contenders,
-        );
-        results.ratio("unordered", "ordered");
-        results.ratio("beside one contact with 100,000", "ordered");
+/// Does what autovacuum would within a minute or two.
+async fn settle(database: &Database) {
+    if database.engine == Engine::Postgres {
+        database.execute("VACUUM ANALYZE").await;
     }
 }
 
-pub(crate) fn reads(on: On) {
+/// Each contact has ten messages. A hundred are unfinished, and a twentieth of the others have failed.
+async fn ledger_of(messages: usize, engine: Engine) -> (Database, Ledger) {
+    let (database, inbox) = empty(engine).await;
+    let ledger = inbox.ledger().await.unwrap();
+    let message = |n| {
+        let name = if n % (messages / 100) == 0 {
+            "message.sent"
+        } else if n % 20 == 1 {
+            "message.failed"
+        } else {
+            "message.delivered"
+        };
+        sample(name, n % (messages / 10))
+    };
+    store(&inbox, (0..messages).map(message)).await;
+    ledger.catch_up().await.unwrap();
+    settle(&database).await;
+    (database, ledger)
+}
+
+pub(crate) fn lists((runtime, engine): On) {
+    const MANY: usize = 1_000_000;
+    let (_small, small) = runtime.block_on(ledger_of(1000, engine));
+    let (database, large) = runtime.block_on(ledger_of(MANY, engine));
+    fn timed<'a>(
+        name: &'static str,
+        (runtime, _): On<'a>,
+        read: impl AsyncFn() + 'a,
+    ) -> Contender<'a> {
+        let run = move || {
+            let started = Instant::now();
+            runtime.block_on(read());
+            started.elapsed()
+        };
+        (name, Box::new(run))
+    }
+    let on = (runtime, engine);
+    let unfinished = async |ledger: &Ledger| {
+        let filter = UnfinishedFilter::until(Timestamp::now()).limit(50);
+        assert_eq!(ledger.unfinished(&filter).await.unwrap().count, 100);
+    };
     let contenders = vec![
-        reader("a thousand rows", on, 1000),
-        reader("a million rows", on, 1_000_000),
+        timed("a thousand", on, async || unfinished(&small).await),
+        timed("a million", on, async || unfinished(&large).await),
     ];
     race(
-        &format!("A read of the ledger in {:?}", on.1),
-        30,
+        &format!("The unfinished messages in {engine:?}"),
+        100,
         contenders,
     )
-    .ratio("a million rows", "a thousand rows");
+    .ratio("a million", "a thousand");
+
+    let of_a_contact = async |ledger: &Ledger, messages: usize| {
+        let contact = number(fastrand::usize(..messages / 10));
+        assert_eq!(ledger.messages_to(contact, 50).await.unwrap().len(), 10);
+    };
+    let contenders = vec![
+        timed("a thousand", on, async || of_a_contact(&small, 1000).await),
+        timed("a million", on, async || of_a_contact(&large, MANY).await),
+    ];
+    race(
+        &format!("A contact's messages in {engine:?}"),
+        100,
+        contenders,
+    )
+    .ratio("a million", "a thousand");
+
+    let summary = timed("now", (runtime, engine), async || {
+        let groups = large.summary(None).await.unwrap();
+        assert_eq!(
+            groups.iter().map(|group| group.count).sum::<u64>(),
+            MANY as u64
+        );
+    });
+    let mut driver = Driver::start(RELEASE, &database.url);
+    let scan = || Duration::from_secs_f64(driver.ask_ledger(json!("time_scan")).as_f64().unwrap());
+    let contenders = vec![summary, (RELEASE, Box::new(scan))];
+    race(
+        &format!("A summary of a million messages in {engine:?}"),
+        5,
+        contenders,
+    )
+    .ratio(RELEASE, "now");
 }

@@ -1,19 +1,23 @@
 //! The inbox's group commit, a push's latency, and costs as the table grows.
 //!
 //! ```sh
-//! .ci/with-postgres cargo bench -p sent-webhook-tests --bench storage [-- push|latency|facts|order|reads|growth]
+//! .ci/with-postgres cargo bench -p sent-webhook-tests --bench storage [-- SECTION]
 //! ```
+//!
+//! The sections are push, latency, facts, burst, lookups, lists, order and growth. Two of them compare
+//! with a release, and need `TEST_RELEASED=$(.ci/released --release)`.
 
 mod growth;
 mod latency;
 mod ledger;
+mod order;
 
 use std::{
     env,
     time::{Duration, Instant},
 };
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream};
 use sent_webhook::{Delivery, testing::Sample};
 use sent_webhook_sqlx::{Inbox, Pool, Pushed};
 use sent_webhook_tests::{
@@ -41,6 +45,16 @@ async fn empty(engine: Engine) -> (Database, Inbox) {
 
 async fn push(inbox: Inbox, delivery: Delivery) {
     assert_eq!(inbox.push(&delivery).await.unwrap(), Pushed::Stored);
+}
+
+fn number(n: usize) -> String {
+    format!("+1555{n:07}")
+}
+
+async fn store(inbox: &Inbox, samples: impl Iterator<Item = Sample>) {
+    stream::iter(samples)
+        .for_each_concurrent(1000, |sample| push(inbox.clone(), sample.delivery()))
+        .await;
 }
 
 /// The same row, by the same pool and settings, in a commit of its own.
@@ -122,8 +136,10 @@ fn main() {
             ("push", pushes as fn(On)),
             ("latency", latency::run),
             ("facts", ledger::pushes),
-            ("order", ledger::order),
-            ("reads", ledger::reads),
+            ("burst", ledger::burst),
+            ("lookups", ledger::lookups),
+            ("lists", ledger::lists),
+            ("order", order::run),
             ("growth", growth::run),
         ] {
             if wanted(&format!("{name}-{engine:?}")) {

@@ -31,7 +31,11 @@ async fn opt_outs(shell: &Shell, flags: &str) -> String {
 async fn a_list_is_read_as_it_was_typed_or_exported() {
     let utf_16 = "\u{feff}phone\tname\r\n+15555550142\tZoë\r\n+447700900142\tAl\r\n".encode_utf16();
     let utf_16: Vec<u8> = utf_16.flat_map(u16::to_le_bytes).collect();
-    let lists: [(&[u8], &str); 9] = [
+    let lists: [(&[u8], &str); 10] = [
+        (
+            b"0015555550142.0,2026-01-01\n447700900142.0,2026-01-01\n".as_slice(),
+            "--country GB",
+        ),
         (b"+15555550142\t1\r+44 07700 900142", ""),
         (
             b"Opt-outs 2026-01-01\n\nphone,note\n+15555550142,\"a,\nb\"\n,\n=\"+447700900142\",\n",
@@ -117,6 +121,16 @@ async fn a_list_with_a_bad_line_changes_nothing_and_names_each() {
             "line 1 of list: a quotation mark",
         ),
         ("name,phone\nAl,+15555550142\n", "", "--column"),
+        (
+            "555 555 0142,555 555 0143\n",
+            "--country US",
+            "it has a second number",
+        ),
+        (
+            "id,phone\n3012345,+4915112345678\n",
+            "--country DE",
+            "it has a second number",
+        ),
         (
             "name,phone\nAl,+15555550142\n",
             "--column mobile",

@@ -17,6 +17,7 @@ use crate::{
     HOUR, connect, counts, delivery_in, inbox_of,
     ledger::{CONSENT_FACTS, PHONE, consent, contact, open, push, says, status},
     succeed,
+    tables::opt_outs,
 };
 
 sent_webhook_tests::on_both_databases! {
@@ -24,9 +25,11 @@ sent_webhook_tests::on_both_databases! {
     a_reader_takes_in_the_waiting_rows_or_fails,
     an_import_counts_for_every_tenant,
     a_start_lifts_an_import_for_its_own_account_and_namespace,
+    an_import_stands_for_the_last_of_many_accounts,
     an_import_stands_while_the_accounts_are_uncertain,
     a_mistaken_namespace_is_warned_of_once,
     a_corrected_keyword_never_removes_an_opt_out,
+    a_change_of_keywords_that_was_interrupted_is_finished,
     a_refused_send_is_an_opt_out_for_good,
     every_spelling_is_the_same_person,
     a_lookup_reads_only_the_latest_of_a_long_history,
@@ -37,6 +40,7 @@ sent_webhook_tests::on_both_databases! {
 
 sent_webhook_tests::on_postgres! {
     a_role_that_only_pushes_and_prunes_loses_no_stop,
+    a_role_with_only_the_rights_that_it_uses_keeps_the_ledger,
     a_new_keyword_waits_for_a_push_that_has_read_the_old_ones,
 }
 
@@ -123,6 +127,7 @@ async fn a_reader_takes_in_the_waiting_rows_or_fails(database: Database) {
     assert_eq!(consent(&reader, "+15555550101").await, "opted_out");
     assert_eq!(consent(&reader, PHONE).await, "opted_out");
     assert!(reader.message("m-1").await.unwrap().is_some());
+    assert_eq!(opt_outs(&reader).await, [PHONE]);
     assert_eq!(database.count("sent_webhook_ledger_backlog").await, 2);
 
     database.fill(2000, "done").await;
@@ -187,6 +192,24 @@ async fn a_start_lifts_an_import_for_its_own_account_and_namespace(database: Dat
     )
     .await;
     assert_eq!(consent(&north, PHONE).await, "opted_in");
+}
+
+async fn an_import_stands_for_the_last_of_many_accounts(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    ledger.record([import(PHONE, 1)]).await.unwrap();
+    let tenant = ledger.in_namespace("").for_tenant("north");
+    for account in (0..20).map(|number| format!("account-{number}")) {
+        let sent = status("sent", &account, "sms", 2).account_id(&account);
+        push_in(&inbox, "north", sent).await;
+        assert_eq!(consent(&tenant, PHONE).await, "opted_out");
+        push_in(
+            &inbox,
+            "north",
+            says(PHONE, "START", 3).account_id(&account),
+        )
+        .await;
+        assert_eq!(consent(&tenant, PHONE).await, "opted_in");
+    }
 }
 
 async fn an_import_stands_while_the_accounts_are_uncertain(database: Database) {
@@ -257,6 +280,51 @@ async fn a_corrected_keyword_never_removes_an_opt_out(database: Database) {
             assert_eq!(consent(&ledger, number).await, "opted_out", "{number}");
         }
     }
+}
+
+async fn a_change_of_keywords_that_was_interrupted_is_finished(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    push(&inbox, [says(PHONE, "baja", 1)]).await;
+    inbox.worker(succeed).drain().await.unwrap();
+    let set = async || {
+        ledger
+            .set_keyword("BAJA", ConsentStatus::OptedOut)
+            .await
+            .unwrap()
+    };
+    set().await;
+    let interrupt = "DELETE FROM sent_webhook_ledger WHERE kind = 'consent';
+        UPDATE sent_webhook_extensions SET backfill_before = 2 WHERE name = 'keywords'";
+
+    database.execute(interrupt).await;
+    set().await;
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
+    inbox.close().await.unwrap();
+
+    database.execute(interrupt).await;
+    database.execute("DELETE FROM sent_webhook_inbox").await;
+    let pruned = connect(&database.url).await.prune(Duration::ZERO).await;
+    assert_eq!(pruned.unwrap(), 1);
+    assert_eq!(database.count(CONSENT_FACTS).await, 1);
+}
+
+async fn a_role_with_only_the_rights_that_it_uses_keeps_the_ledger(database: Database) {
+    unkept_ledger(&database).await;
+    let url = database.least_privilege().await;
+    let role = url.split(['/', '@']).nth(2).unwrap();
+    let revoke = format!(
+        "REVOKE INSERT, DELETE ON sent_webhook_extensions FROM {role};
+         REVOKE INSERT, UPDATE ON sent_webhook_ledger_backlog FROM {role};
+         REVOKE INSERT, UPDATE, DELETE ON sent_webhook_ledger_settings FROM {role}"
+    );
+    database.execute(&revoke).await;
+    database
+        .store_without_facts("", &says(PHONE, "STOP", 1))
+        .await;
+
+    let ledger = connect(&url).await.ledger().await.unwrap();
+    ledger.catch_up().await.unwrap();
+    assert_eq!(database.count("sent_webhook_consent").await, 1);
 }
 
 async fn a_new_keyword_waits_for_a_push_that_has_read_the_old_ones(database: Database) {

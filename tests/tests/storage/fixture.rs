@@ -10,8 +10,14 @@ use sent_webhook::{
     dedupe::{Claim, ClaimStatus, DedupeStore},
 };
 use sent_webhook_sqlx::{Inbox, ListFilter, Pushed, SqlStore};
+use sent_webhook_tests::database::{Database, Engine};
 
-use crate::{counts, succeed};
+use crate::{
+    counts,
+    ledger::consent,
+    succeed,
+    tables::{assert_consent_rows_agree, rows},
+};
 
 const SIGNED_AT: Timestamp = Timestamp::constant(1_790_000_000, 0);
 
@@ -168,4 +174,48 @@ async fn the_tables_beside_format_1_open_whole() {
             .unwrap(),
         3
     );
+}
+
+/// The same events, stored by `443decd` and by the first build with the `reports` migration. The
+/// rows of the first two were pruned, one person was erased, and two jobs are pending.
+#[tokio::test]
+async fn a_ledger_from_before_and_after_the_reports_migration_opens_whole() {
+    for fixture in [
+        &include_bytes!("../../fixtures/inbox-443decd.db")[..],
+        include_bytes!("../../fixtures/inbox-reports-1.db"),
+    ] {
+        let database = Database::new(Engine::Sqlite).await;
+        fs::write(database.url.trim_start_matches("sqlite:"), fixture).unwrap();
+        let inbox = Inbox::connect(&database.url).await.unwrap();
+        let ledger = inbox.ledger().await.unwrap();
+        for (tenant, number, expected) in [
+            ("north", "+15555550101", "opted_out"),
+            ("north", "+15555550102", "opted_out"),
+            ("north", "+15555550103", "opted_in"),
+            ("south", "+15555550103", "opted_out"),
+            ("south", "+15555550104", "opted_out"),
+            ("south", "+15555550105", "opted_out"),
+            ("south", "+447700900142", "opted_out"),
+        ] {
+            let tenant = ledger.in_namespace("app").for_tenant(tenant);
+            assert_eq!(consent(&tenant, number).await, expected, "{number}");
+        }
+        assert_eq!(ledger.resends("m-2").await.unwrap()[0].message_id(), "m-3");
+
+        let messages = "SELECT message_id, status, template_name, status_at FROM sent_webhook_messages ORDER BY 1";
+        assert_eq!(
+            rows(&database, messages).await,
+            [
+                "m-1 FILTERED - 2026-05-04 08:10:00.000",
+                "m-2 FAILED reminder 2026-05-04 08:11:00.000",
+                "m-3 DELIVERED reminder 2026-05-04 08:12:00.000",
+            ]
+        );
+        assert_eq!(assert_consent_rows_agree(&database, &ledger).await.len(), 7);
+        let worker = inbox
+            .worker(succeed)
+            .ordered_by_contact()
+            .retention(Duration::MAX);
+        assert_eq!(worker.drain().await.unwrap(), 2);
+    }
 }

@@ -220,3 +220,36 @@ async fn a_role_that_may_not_create_the_new_tables_runs_as_before() {
     database.execute(sql).await;
     assert_eq!(ledger.messages_to(PHONE, 1).await.unwrap().len(), 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and the released builds: .ci/run has the command"]
+async fn a_refusal_outlives_an_erasure_or_a_prune_from_before_the_upgrade() {
+    for engine in ENGINES {
+        let database = Database::new(engine).await;
+        let pruned = "+15555550101";
+        let mut old = released(&database);
+        old.push("", &refusal(PHONE, 100));
+        old.push("", &refusal(pruned, 100));
+        old.ask(json!("prune"));
+        drop(old);
+
+        let inbox = connect(&database.url).await;
+        let erased = inbox.erase(&PHONE.parse().unwrap()).await.unwrap();
+        assert!(erased.opt_out_kept);
+        database
+            .execute("UPDATE sent_webhook_ledger SET received_at = 1 WHERE kind = 'message'")
+            .await;
+        inbox.prune(Duration::ZERO).await.unwrap();
+        assert_eq!(
+            database
+                .count("sent_webhook_ledger WHERE kind = 'message'")
+                .await,
+            0
+        );
+
+        let ledger = inbox.ledger().await.unwrap();
+        for number in [PHONE, pruned] {
+            assert_eq!(consent(&ledger, number).await, "opted_out");
+        }
+    }
+}

@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 use fastrand::Rng;
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use sent_webhook::{ledger::MessageState, testing::Sample};
+use sent_webhook::{
+    ledger::{ConsentStatus, MessageState},
+    testing::Sample,
+};
 use sent_webhook_sqlx::{Ledger, UnfinishedFilter};
 use sent_webhook_tests::{database::Database, eventually};
 use serde_json::Value;
@@ -68,7 +71,7 @@ pub(crate) async fn assert_consent_rows_agree(
         let evidence = consent.evidence.expect(&row);
         let expected = [
             consent.status.as_str(),
-            &evidence.source.unwrap(),
+            evidence.source.as_deref().unwrap_or("-"),
             &evidence.namespace,
         ];
         assert_eq!(rest, expected.join(" "), "{row}");
@@ -81,7 +84,7 @@ fn ids(messages: &[MessageState]) -> Vec<&str> {
     messages.iter().map(MessageState::message_id).collect()
 }
 
-async fn opt_outs(ledger: &Ledger) -> Vec<String> {
+pub(crate) async fn opt_outs(ledger: &Ledger) -> Vec<String> {
     let mut numbers = Vec::new();
     let list = ledger.for_each_opt_out(|number, _| numbers.push(number.to_string()));
     list.await.unwrap();
@@ -297,6 +300,21 @@ async fn a_row_of_consent_follows_what_it_depends_on(database: Database) {
             .await
             .ends_with("+5215555550142 opted_in, +525555550142 opted_in")
     );
+
+    // The only fact of one spelling goes, and the other spelling's row depended on it.
+    let set = async |meaning| ledger.set_keyword("ALTA", meaning).await.unwrap();
+    set(ConsentStatus::OptedIn).await;
+    push(
+        &inbox,
+        [
+            says("+5491155550142", "STOP", 5),
+            says("+541155550142", "alta", 6),
+        ],
+    )
+    .await;
+    assert!(table().await.ends_with("+5491155550142 opted_in"));
+    set(ConsentStatus::Unknown).await;
+    assert!(table().await.ends_with("+5491155550142 opted_out"));
 }
 
 async fn odd_values_stop_nothing(database: Database) {

@@ -40,8 +40,8 @@ pub(crate) use self::{
     erasure::{ERASED_BODY, Erasure},
     extension::{Extension, Installed},
     ledger::{
-        Arrears, ChangedKey, ConsentRow, Fact, FactKind, Link, MessageRow, OldMessage, Pass,
-        Rights, Stage, StoredEvent, Tables,
+        Arrears, ChangedKey, ConsentRow, Fact, FactKind, FactRange, Link, MessageRow, OldMessage,
+        Pass, Rights, Stage, StoredEvent, Tables,
     },
 };
 use crate::{Error, JobState, scope::Scope};

@@ -14,6 +14,7 @@ use crate::{
     ledger::{
         Settings,
         facts::{self, Source},
+        refusal,
     },
     schema,
 };
@@ -143,6 +144,10 @@ impl Inbox {
             if fact.kind == FactKind::Message {
                 with_record(&fact, |record| person.note_shared_ids(record));
                 found.message_keys.push(fact.key);
+                // An older build stored no opt-out beside it.
+                if with_record(&fact, |record| person.owns_by_number(record)) {
+                    found.consent.add(person, refusal(&fact).as_slice())?;
+                }
             } else {
                 found.contact_keys.push(fact.key);
                 found.consent.add(person, &[fact])?;

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{Settings, message::Report};
 use crate::{
     Error, ErrorKind,
-    backend::{Fact, FactKind, KeyBytes, StoredEvent},
+    backend::{Fact, FactKind, FactRange, KeyBytes, StoredEvent},
+    scope::Scope,
 };
 
 /// How many keys or facts go into one statement, so that it never runs past its deadline.
@@ -50,14 +51,30 @@ pub(crate) fn contact_key(contact_id: &str) -> KeyBytes {
     key("contact", contact_id)
 }
 
+/// What a link starts from if it is followed only when one of this key's facts is deleted.
+pub(super) fn removal_key(removed: KeyBytes) -> KeyBytes {
+    key("removal", &u128::from_be_bytes(removed).to_string())
+}
+
 /// All the facts about accounts are under this key, which older builds never read.
 pub(super) fn accounts_key() -> KeyBytes {
     key("accounts", "")
 }
 
 /// The start of the event keys of the accounts in a namespace and beneath it.
-pub(super) fn accounts_prefix(namespace: &str) -> &[u8] {
+fn accounts_prefix(namespace: &str) -> &[u8] {
     &namespace.as_bytes()[..namespace.len().min(MAX_PREFIX_BYTES)]
+}
+
+/// Where the facts about a scope's accounts are.
+pub(super) fn accounts_in(scope: &Scope) -> FactRange {
+    let prefix = accounts_prefix(scope.namespace().unwrap_or_default());
+    FactRange {
+        key: accounts_key(),
+        from: prefix.to_vec(),
+        // No UTF-8 has this byte.
+        to: [prefix, &[0xff]].concat(),
+    }
 }
 
 /// An event, and where it is stored.

@@ -45,6 +45,18 @@ impl Keeper {
         }
     }
 
+    /// Also ends every pass over the whole inbox, after which no row has anything more to add.
+    pub(super) async fn finish_folding(&self) -> Result<(), Error> {
+        self.fold_waiting().await?;
+        self.refold(None).await
+    }
+
+    /// Whether a change of keywords has yet to reach some texts, in an inbox that this role can fold.
+    pub(super) async fn has_unread_texts(&self) -> Result<bool, Error> {
+        let work = self.work_left().await?;
+        Ok(work.is_some_and(|(_, arrears)| arrears.before(Pass::Keywords) > 0))
+    }
+
     /// Goes on with the passes over the whole inbox, until they end or the deadline comes.
     pub(super) async fn refold(&self, deadline: Option<Instant>) -> Result<(), Error> {
         while let Some((tables, arrears)) = self.work_left().await? {

@@ -12,12 +12,13 @@ use super::{
     Ledger,
     consent::parse_numbers,
     facts, if_permitted,
+    lookup::waiting_facts,
     message::Message,
     tables::{cell, scope_of_cells},
 };
 use crate::{
     Error,
-    backend::{Extension, FactKind, Tables},
+    backend::{Extension, Fact, FactKind, Tables},
     executor::Operation,
     schema,
     scope::Scope,
@@ -140,16 +141,20 @@ impl Ledger {
 
     /// Reads the whole ledger, for when the tables cannot be trusted to have everyone.
     async fn numbers_in_facts(&self) -> Result<BTreeSet<PhoneNumber>, Error> {
+        let keeper = &self.inbox.keeper;
         let mut numbers = BTreeSet::new();
-        let everywhere = Scope::default();
-        let scan = self
-            .inbox
-            .keeper
-            .for_each_fact(&everywhere, FactKind::Consent, |fact| {
+        let mut add = |fact: &Fact| {
+            if fact.kind == FactKind::Consent {
                 let event: ConsentEvent = facts::read(&fact.json)?;
                 numbers.extend(event.number().map(usual_spelling));
-                Ok(())
-            });
+            }
+            Ok(())
+        };
+        let tables = keeper.known_rights().readable;
+        let waiting = self.look_up(move |db| Box::pin(waiting_facts(db, tables)));
+        waiting.await?.iter().try_for_each(&mut add)?;
+        let everywhere = Scope::default();
+        let scan = keeper.for_each_fact(&everywhere, FactKind::Consent, add);
         scan.await?;
         Ok(numbers)
     }

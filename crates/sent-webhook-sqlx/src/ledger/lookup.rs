@@ -30,6 +30,8 @@ pub(super) struct Reader<'a> {
     tables: Tables,
     /// The facts of the waiting rows, once they have been read.
     waiting: Option<Vec<Fact>>,
+    /// The stored facts about the scope's accounts, if the last read brought them along.
+    own_accounts: Vec<Fact>,
     /// Whether every account has a fact, stored or waiting.
     pub(super) knows_accounts: bool,
 }
@@ -40,6 +42,7 @@ impl<'a> Reader<'a> {
             scope,
             tables,
             waiting: None,
+            own_accounts: Vec::new(),
             knows_accounts: false,
         }
     }
@@ -58,12 +61,14 @@ impl<'a> Reader<'a> {
         db: &mut (dyn Backend + '_),
         keys: &[KeyBytes],
     ) -> Result<Vec<Fact>, Error> {
-        let mut lookup = db.look_up(self.tables, self.scope, keys).await?;
+        let accounts = facts::accounts_in(self.scope);
+        let mut lookup = db.look_up(self.tables, self.scope, keys, &accounts).await?;
         if lookup.is_behind && self.waiting.is_none() {
             self.waiting = Some(waiting_facts(db, self.tables).await?);
-            lookup = db.look_up(self.tables, self.scope, keys).await?;
+            lookup = db.look_up(self.tables, self.scope, keys, &accounts).await?;
         }
         self.knows_accounts = lookup.knows_accounts;
+        self.own_accounts = lookup.accounts;
         if let Some(waiting) = &self.waiting {
             let keys: HashSet<_> = keys.iter().collect();
             let wanted = waiting.iter().filter(|fact| keys.contains(&fact.key));
@@ -72,18 +77,21 @@ impl<'a> Reader<'a> {
         Ok(lookup.facts)
     }
 
-    /// The facts about the accounts in a scope, of which at most `limit` are stored ones. Call it
-    /// after [`facts`](Self::facts).
+    /// The facts about the accounts in a scope, of which it reads at most `limit`. Call it after
+    /// [`facts`](Self::facts).
     pub(super) async fn accounts(
         &self,
         db: &mut (dyn Backend + '_),
         scope: &Scope,
         limit: usize,
     ) -> Result<Vec<Fact>, Error> {
-        let prefix = facts::accounts_prefix(scope.namespace().unwrap_or_default());
-        let limit = limit.try_into().unwrap_or(i64::MAX);
-        let stored = db.facts_with_prefix(scope, facts::accounts_key(), prefix, limit);
-        let mut accounts = stored.await?;
+        let mut accounts = self.own_accounts.clone();
+        if accounts.is_empty() || scope.namespace() != self.scope.namespace() {
+            let limit = limit.try_into().unwrap_or(i64::MAX);
+            accounts = db
+                .facts_in_range(scope, &facts::accounts_in(scope), limit)
+                .await?;
+        }
         for fact in self.waiting.iter().flatten() {
             if fact.kind == FactKind::Account && scope.covers(&fact.namespace) {
                 accounts.push(fact.clone());
@@ -93,7 +101,10 @@ impl<'a> Reader<'a> {
     }
 }
 
-async fn waiting_facts(db: &mut (dyn Backend + '_), tables: Tables) -> Result<Vec<Fact>, Error> {
+pub(super) async fn waiting_facts(
+    db: &mut (dyn Backend + '_),
+    tables: Tables,
+) -> Result<Vec<Fact>, Error> {
     let too_many = MAX_WAITING_ROWS as i64 + 1;
     let arrears = db.arrears(tables).await?;
     let mut ids = db.ids_before(arrears.before(Pass::First), too_many).await?;

@@ -32,14 +32,15 @@ use sent_webhook::internal::load_tables;
 use tokio::time::Instant;
 
 pub(crate) use self::{
-    keeper::Keeper, prune::Clearance, push::Batch, settings::Settings, upkeep::UpkeepTask,
+    keeper::Keeper, prune::Clearance, push::Batch, settings::Settings, upgrade::refusal,
+    upkeep::UpkeepTask,
 };
 pub use self::{
     overview::{StatusCount, Unfinished, UnfinishedFilter},
     transaction::LedgerReader,
 };
 use crate::{
-    Entry, Error, ErrorKind, Inbox,
+    Entry, Error, Inbox,
     backend::{Extension, Fault, Tables},
     executor::Operation,
     schema,
@@ -91,21 +92,20 @@ impl Inbox {
     /// The database failed. If the role may not create the tables, the error has the SQL to run.
     pub async fn ledger(&self) -> Result<Ledger, Error> {
         schema::install(&self.executor, Extension::Ledger).await?;
-        match schema::install(&self.executor, Extension::Reports).await {
-            Err(error) if error.kind() == ErrorKind::NewerFormat => return Err(error),
-            Err(error) => tracing::warn!(%error, "the ledger runs without its tables for SQL"),
-            Ok(()) => {}
-        }
+        let install = self.keeper.install_reports().await?;
         tokio::task::spawn_blocking(load_tables).await.ok();
         self.copy_erased_opt_outs().await?;
         self.keeper.rights().await?;
         let catch_up = async {
             self.keeper.fold_waiting().await?;
+            if self.keeper.has_unread_texts().await? {
+                return self.keeper.finish_folding().await;
+            }
             let deadline = Instant::now() + OPENING_PATIENCE;
             self.keeper.refold(Some(deadline)).await
         };
         if_permitted(catch_up.await)?;
-        self.upkeep.start(&self.keeper);
+        self.upkeep.start(&self.keeper, install);
         Ok(Ledger {
             inbox: self.clone(),
             account_id: None,
@@ -185,7 +185,7 @@ impl Ledger {
     #[must_use]
     pub fn for_tenant(&self, tenant: &str) -> Self {
         match self.inbox.scope.namespace() {
-            None => self.in_namespace(tenant),
+            None | Some("") => self.in_namespace(tenant),
             Some(namespace) => self.in_namespace(&format!("{namespace}/{tenant}")),
         }
     }

@@ -1,10 +1,11 @@
 //! Deletes old messages, and says whether the inbox's rows may be deleted.
 
-use super::{Keeper, Settings};
+use super::{Keeper, Settings, refusal};
 use crate::{
     Error, ErrorKind,
-    backend::{KeyBytes, OldMessage, Tables},
+    backend::{Backend, KeyBytes, OldMessage, Tables},
     executor::Operation,
+    scope::Scope,
     time::millis,
 };
 
@@ -31,7 +32,7 @@ impl Keeper {
                     "this role may not write the ledger's tables, or one of them is missing";
                 Err(Error::new(ErrorKind::Database, message))
             }
-            _ => self.fold_waiting().await,
+            _ => self.finish_folding().await,
         };
         Ok(match folded {
             Ok(()) => Clearance::Folded,
@@ -80,9 +81,24 @@ impl Keeper {
             };
             let keys: Vec<_> = old.iter().map(|message| message.key).collect();
             total += self
-                .step(|db| Box::pin(db.delete_messages(&keys, until)))
+                .step(|db| Box::pin(self.delete_messages(db, &keys, until)))
                 .await?;
             after = last;
         }
+    }
+
+    async fn delete_messages(
+        &self,
+        db: &mut (dyn Backend + '_),
+        keys: &[KeyBytes],
+        until: i64,
+    ) -> Result<u64, Error> {
+        // With no upgrade, an older build's message may be the only record of an opt-out.
+        if self.known_rights().writable != Tables::Reports {
+            let messages = db.facts(&Scope::default(), keys).await?;
+            let opt_outs: Vec<_> = messages.iter().filter_map(refusal).collect();
+            db.insert_facts(&opt_outs).await?;
+        }
+        db.delete_messages(keys, until).await
     }
 }

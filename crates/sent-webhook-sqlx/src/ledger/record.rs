@@ -76,12 +76,13 @@ impl Ledger {
             meaning,
         });
         let keeper = &self.inbox.keeper;
-        // A waiting text that is an opt-out by today's keywords has to stay one.
+        // A text that is an opt-out by today's keywords has to stay one.
         keeper.fold_waiting().await?;
-        if keeper
-            .step(|db| Box::pin(change_keyword(db, &keyword)))
-            .await?
-        {
+        if keeper.has_unread_texts().await? {
+            keeper.catch_up().await?;
+        }
+        let change = keeper.step(|db| Box::pin(change_keyword(db, &keyword)));
+        if change.await? {
             keeper.catch_up().await?;
         }
         Ok(())

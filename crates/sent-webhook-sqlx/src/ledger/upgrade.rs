@@ -85,7 +85,8 @@ fn implied_by(stored: &[Fact]) -> Vec<Fact> {
     implied
 }
 
-fn refusal(message: &Fact) -> Option<Fact> {
+/// The opt-out in a fact about a message that Sent refused to send.
+pub(crate) fn refusal(message: &Fact) -> Option<Fact> {
     let opt_out = Report::read(message).ok()?.refusal()?;
     let opt_out = opt_out.in_namespace(&message.namespace);
     facts::of_consent(&opt_out, &message.event_key, message.received_at)

@@ -8,20 +8,41 @@ use tokio::{
 };
 
 use super::{Keeper, Ledger};
-use crate::{Error, ErrorKind, backend::Tables, time::PRUNE_INTERVAL};
+use crate::{
+    Error, ErrorKind,
+    backend::{Extension, Fault, Tables},
+    schema,
+    time::PRUNE_INTERVAL,
+};
 
 const ROUND: Duration = Duration::from_secs(1);
+
+/// Each try holds up pushes while it waits for its locks.
+const INSTALL_INTERVAL: Duration = Duration::from_secs(10);
+
+/// How a try at creating the tables for SQL ended.
+#[derive(PartialEq)]
+pub(super) enum Install {
+    /// They exist, or this role may not create them.
+    Settled,
+    TryAgain,
+}
 
 /// The task that an inbox starts when its ledger is first opened.
 #[derive(Debug, Default)]
 pub(crate) struct UpkeepTask(OnceLock<AbortHandle>);
 
 impl UpkeepTask {
-    pub(super) fn start(&self, keeper: &Keeper) {
+    pub(super) fn start(&self, keeper: &Keeper, install: Install) {
         self.0.get_or_init(|| {
             let keeper = keeper.clone();
-            let task =
-                tokio::spawn(async move { tokio::join!(keeper.keep_up(), keeper.keep_pruning()) });
+            let task = tokio::spawn(async move {
+                tokio::join!(
+                    keeper.keep_installing(install),
+                    keeper.keep_up(),
+                    keeper.keep_pruning()
+                )
+            });
             task.abort_handle()
         });
     }
@@ -40,6 +61,29 @@ impl Drop for UpkeepTask {
 }
 
 impl Keeper {
+    /// Lookups work without the tables for SQL, so only a later release's tables are an error.
+    pub(super) async fn install_reports(&self) -> Result<Install, Error> {
+        let Err(error) = schema::install(&self.executor, Extension::Reports).await else {
+            return Ok(Install::Settled);
+        };
+        if error.kind() == ErrorKind::NewerFormat {
+            return Err(error);
+        }
+        tracing::warn!(%error, "the ledger runs without its tables for SQL");
+        if error.fault() == Fault::Permanent {
+            Ok(Install::Settled)
+        } else {
+            Ok(Install::TryAgain)
+        }
+    }
+
+    async fn keep_installing(&self, mut install: Install) {
+        while install == Install::TryAgain {
+            sleep(INSTALL_INTERVAL).await;
+            install = self.install_reports().await.unwrap_or(Install::Settled);
+        }
+    }
+
     async fn keep_up(&self) -> Infallible {
         let mut next_round = Instant::now() + ROUND;
         let mut last_warning = None::<Instant>;
@@ -85,8 +129,7 @@ impl Keeper {
     }
 
     pub(crate) async fn catch_up(&self) -> Result<(), Error> {
-        self.fold_waiting().await?;
-        self.refold(None).await?;
+        self.finish_folding().await?;
         self.update_tables().await
     }
 }

@@ -1,6 +1,6 @@
 //! What depends on a country's numbering plan, from the tables of libphonenumber.
 //!
-//! It asks only whether a number's length is possible. The tables of valid numbers age, and leave
+//! It does not ask whether a number is valid, only whether its length is possible. The tables of valid numbers age, and leave
 //! out fictional ones. It does not use the port's parser, which drops digits from some whole
 //! numbers: it reads +7 812 123 4567 as +7 121234567.
 
@@ -26,6 +26,7 @@ struct Plan {
     trunk_prefix: Option<&'static str>,
     lengths: Vec<usize>,
     mobile_lengths: Vec<usize>,
+    countries: Vec<&'static Metadata>,
 }
 
 static PLANS: LazyLock<HashMap<String, Plan>> = LazyLock::new(|| {
@@ -35,6 +36,7 @@ static PLANS: LazyLock<HashMap<String, Plan>> = LazyLock::new(|| {
         if plan.trunk_prefix.is_none() || country.is_main_country_for_code() {
             plan.trunk_prefix = country.national_prefix();
         }
+        plan.countries.push(country);
         plan.mobile_lengths.extend(lengths(country, Type::Mobile));
         for kind in TYPES {
             plan.lengths.extend(lengths(country, kind));
@@ -54,6 +56,25 @@ impl Plan {
         // Only a country with no trunk prefix, such as Italy, has numbers that start with a zero.
         let has_stray_zero = self.trunk_prefix.is_some() && national.starts_with('0');
         !has_stray_zero && self.lengths.contains(&national.len())
+    }
+
+    /// Where other numbers can be longer, a mobile with digits after it has a possible length too.
+    fn is_mobile_and_more(&self, national: &str) -> bool {
+        let starts_as = |kind| {
+            let mut kinds = self
+                .countries
+                .iter()
+                .filter_map(|country| country.descriptors().get(kind));
+            kinds.any(|numbers| {
+                let found = numbers.national_number().find(national);
+                found.is_some_and(|found| found.start() == 0)
+            })
+        };
+        self.mobile_lengths
+            .iter()
+            .all(|&length| length < national.len())
+            && starts_as(Type::Mobile)
+            && !starts_as(Type::FixedLine)
     }
 
     fn without_trunk_prefix<'a>(&self, national: &'a str) -> &'a str {
@@ -201,6 +222,15 @@ pub fn read_listed(
             "no number in its country has this many digits",
         ));
     }
+    if parts
+        .forms()
+        .iter()
+        .all(|form| parts.plan.is_mobile_and_more(form))
+    {
+        return Err(InvalidPhoneNumber(
+            "more digits follow a whole mobile number",
+        ));
+    }
     format!("+{}{}", parts.code, parts.national).parse()
 }
 
@@ -285,6 +315,7 @@ impl fmt::Debug for Country {
 
 /// Text that names no [`Country`].
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct UnknownCountry;
 
 impl fmt::Display for UnknownCountry {
@@ -312,6 +343,7 @@ mod tests {
             ("011 44 7700 900142", "US", "+447700900142"),
             ("02 1234 5678", "IT", "+390212345678"),
             ("392 123 4567", "IT", "+393921234567"),
+            ("030 12345678 90", "DE", "+49301234567890"),
             ("+7 812 123 4567", "US", "+78121234567"),
             ("8 812 123 4567", "RU", "+78121234567"),
             ("91234 56789", "IN", "+919123456789"),
@@ -323,6 +355,7 @@ mod tests {
         for (text, country, cause) in [
             ("+15555551026\t1", "US", "this many digits"),
             ("555-0142", "US", "this many digits"),
+            ("+49 151 12345678 1", "US", "more digits follow"),
             ("+999 555 0142", "US", "no country has"),
             ("493012345", "DE", "may or may not"),
             ("1.55556E+10", "US", "a + and digits"),

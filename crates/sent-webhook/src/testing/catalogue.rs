@@ -88,8 +88,9 @@ pub(super) fn payload(family: &str, action: &str, now: &str) -> Value {
             "channel": "sms", "from": CONTACT, "to": OURS, "source": "INBOUND_KEYWORD",
             "opt_out": action == "opt_out",
         }),
+        // It has no id of its own, so only its account tells two samples apart.
         ("channel", _) => json!({
-            "account_id": ACCOUNT, "channel": "sms", "country": "GB",
+            "account_id": fresh_id(), "channel": "sms", "country": "GB",
             "number_type": "ALPHANUMERIC", "sender_value": "PARCELS", "updated_at": now,
         }),
         ("link", _) => json!({

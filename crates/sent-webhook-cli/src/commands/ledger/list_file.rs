@@ -137,8 +137,7 @@ struct Row {
 struct Places {
     number: usize,
     date: Option<usize>,
-    /// Whether the user or a header has said what the other columns are.
-    is_stated: bool,
+    has_header: bool,
 }
 
 impl Parser<'_> {
@@ -212,15 +211,14 @@ impl Parser<'_> {
         Ok(Places {
             number: number.transpose()?.unwrap_or(0),
             date: date.transpose()?,
-            is_stated: column.is_some() || filled_cells(header) > 1,
+            has_header: filled_cells(header) > 1,
         })
     }
 
     fn entry(&self, cells: &StringRecord, places: &Places) -> Result<Entry> {
         let number = self.number(cells.get(places.number).unwrap_or_default())?;
-        let is_number = |text: &str| read_listed(text, None).is_ok();
         ensure!(
-            places.is_stated || !cells.iter().skip(1).any(is_number),
+            !self.has_rival(cells, places),
             "it has a second number: give each its own line, or choose one with --column"
         );
         for line in cells.iter().flat_map(|cell| cell.lines().skip(1)) {
@@ -244,6 +242,17 @@ impl Parser<'_> {
         Ok(Entry { number, at })
     }
 
+    /// Whether another cell could be the number that was meant, or one more of the list.
+    fn has_rival(&self, cells: &StringRecord, places: &Places) -> bool {
+        // With no plus sign, the first cell could be a customer's id.
+        let is_clear = places.has_header && cells.get(0).is_some_and(|cell| cell.contains('+'));
+        if self.layout.column.is_some() || is_clear {
+            return false;
+        }
+        let mut others = cells.iter().skip(1);
+        others.any(|cell| self.number(cell).is_ok() && time(cell.trim()).is_err())
+    }
+
     fn number(&self, cell: &str) -> Result<PhoneNumber> {
         let cell = cell.trim();
         ensure!(!cell.is_empty(), "it has no number in the numbers' column");
@@ -257,6 +266,9 @@ impl Parser<'_> {
         ensure!(!cell.contains(['\t', '\n']), "something follows the number");
         // Spreadsheets keep a number as text with the formula ="+15555550142".
         let cell = cell.strip_prefix('=').unwrap_or(cell);
+        // A program that took the column for floating-point numbers has written 15555550142.0.
+        let is_digits = |text: &&str| text.bytes().all(|byte| byte.is_ascii_digit());
+        let cell = cell.strip_suffix(".0").filter(is_digits).unwrap_or(cell);
         ensure!(
             !cell.to_ascii_uppercase().contains("E+"),
             "a spreadsheet has rounded the number: export that column as text"

@@ -83,6 +83,13 @@ impl Fact {
     }
 }
 
+/// The facts under one key whose event keys are in a half-open range.
+pub(crate) struct FactRange {
+    pub(crate) key: KeyBytes,
+    pub(crate) from: Vec<u8>,
+    pub(crate) to: Vec<u8>,
+}
+
 /// A place in the index of messages by age.
 #[derive(Clone, Copy)]
 pub(crate) struct OldMessage {
@@ -194,12 +201,10 @@ impl dyn Backend + '_ {
         read.fetch(self, Fact::read).await
     }
 
-    /// The facts in `scope` under one key whose event keys start with `prefix`, which is UTF-8.
-    pub(crate) async fn facts_with_prefix(
+    pub(crate) async fn facts_in_range(
         &mut self,
         scope: &Scope,
-        key: KeyBytes,
-        prefix: &[u8],
+        range: &FactRange,
         limit: i64,
     ) -> Result<Vec<Fact>> {
         const SQL: Sql = Sql::both(
@@ -208,9 +213,8 @@ impl dyn Backend + '_ {
                AND ($1 IS NULL OR namespace = $1 OR (namespace >= $2 AND namespace < $3))
              ORDER BY event_key LIMIT $7",
         );
-        let end = [prefix, &[0xff]].concat();
-        let read = statement(SQL).bind_scope(scope).bind(&key);
-        let read = read.bind(prefix).bind(&end[..]).bind(limit);
+        let read = statement(SQL).bind_scope(scope).bind(&range.key);
+        let read = read.bind(&range.from[..]).bind(&range.to[..]).bind(limit);
         read.fetch(self, Fact::read).await
     }
 

@@ -12,7 +12,7 @@ pub(crate) use self::{
     backlog::{Arrears, Pass, StoredEvent},
     changes::ChangedKey,
     consent::{ConsentRow, Link},
-    facts::{Fact, FactKind, OldMessage},
+    facts::{Fact, FactKind, FactRange, OldMessage},
     messages::{MessageRow, Stage},
     rights::{Rights, Tables},
 };

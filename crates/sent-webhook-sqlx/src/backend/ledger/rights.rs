@@ -41,10 +41,29 @@ pub(crate) struct Rights {
     pub(crate) writable: Tables,
 }
 
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "SQL has these four privileges"
+)]
 struct Table {
     name: String,
-    is_readable: bool,
-    is_writable: bool,
+    may_select: bool,
+    may_insert: bool,
+    may_update: bool,
+    may_delete: bool,
+}
+
+impl Table {
+    /// Whether the role may do all that the upkeep does to this table.
+    fn is_writable(&self) -> bool {
+        let may_write = match self.name.as_str() {
+            "sent_webhook_extensions" => self.may_update,
+            "sent_webhook_ledger_backlog" => self.may_delete,
+            "sent_webhook_ledger_settings" => true,
+            _ => self.may_insert && self.may_update && self.may_delete,
+        };
+        self.may_select && may_write
+    }
 }
 
 impl dyn Backend + '_ {
@@ -52,28 +71,32 @@ impl dyn Backend + '_ {
     pub(crate) async fn ledger_rights(&mut self) -> Result<Rights> {
         const SQL: Sql = Sql {
             postgres: "
-                SELECT name, has_table_privilege(oid, 'SELECT') AS is_readable,
-                    has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'INSERT')
-                        AND has_table_privilege(oid, 'UPDATE') AND has_table_privilege(oid, 'DELETE')
-                        AND current_setting('transaction_read_only') = 'off' AS is_writable
-                FROM unnest($1) AS name, to_regclass(name) AS oid WHERE oid IS NOT NULL",
+                SELECT name, has_table_privilege(oid, 'SELECT') AS may_select,
+                    has_table_privilege(oid, 'INSERT') AND NOT is_read_only AS may_insert,
+                    has_table_privilege(oid, 'UPDATE') AND NOT is_read_only AS may_update,
+                    has_table_privilege(oid, 'DELETE') AND NOT is_read_only AS may_delete
+                FROM unnest($1) AS name, to_regclass(name) AS oid,
+                    CAST(current_setting('transaction_read_only') AS boolean) AS is_read_only
+                WHERE oid IS NOT NULL",
             sqlite: "
-                SELECT name, true AS is_readable, true AS is_writable FROM sqlite_schema
-                WHERE name IN (SELECT value ->> 0 FROM json_each($1))",
+                SELECT name, true AS may_select, true AS may_insert, true AS may_update, true AS may_delete
+                FROM sqlite_schema WHERE name IN (SELECT value ->> 0 FROM json_each($1))",
         };
         let names = LEDGER.iter().chain(&REPORTS).map(|&name| [name.into()]);
         let tables = statement(SQL).bind_rows(names).fetch(self, |row| {
             Ok(Table {
                 name: row.get("name")?,
-                is_readable: row.get("is_readable")?,
-                is_writable: row.get("is_writable")?,
+                may_select: row.get("may_select")?,
+                may_insert: row.get("may_insert")?,
+                may_update: row.get("may_update")?,
+                may_delete: row.get("may_delete")?,
             })
         });
         let tables = tables.await?;
         Ok(Rights {
             installed: installed(&tables),
-            readable: allowed(&tables, |table| table.is_readable),
-            writable: allowed(&tables, |table| table.is_writable),
+            readable: allowed(&tables, |table| table.may_select),
+            writable: allowed(&tables, Table::is_writable),
         })
     }
 }

@@ -112,7 +112,7 @@ BEGIN
         RETURN NULL;
     END IF;
     -- Whoever prunes, a row stays until its facts are stored. Older builds keep no opt-out for a refused send.
-    IF OLD.id < (SELECT backfill_before FROM sent_webhook_extensions WHERE name = 'ledger')
+    IF OLD.id < (SELECT max(backfill_before) FROM sent_webhook_extensions WHERE name IN ('ledger', 'keywords'))
         OR EXISTS (SELECT FROM sent_webhook_ledger_backlog WHERE id = OLD.id)
         OR (EXISTS (SELECT FROM sent_webhook_ledger_backlog_2 WHERE id = OLD.id) AND position('BUSINESS_004' IN OLD.body) > 0)
     THEN

@@ -78,7 +78,7 @@ CREATE TABLE sent_webhook_ledger_latest (
 
 -- The keys whose facts have changed since their rows were made. A key can appear many times.
 CREATE TABLE sent_webhook_ledger_changes (
-    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    id         INTEGER PRIMARY KEY,
     key        BLOB NOT NULL,
     kind       TEXT NOT NULL,
     is_removal INTEGER NOT NULL
@@ -97,7 +97,7 @@ END;
 -- Whoever prunes, a row stays until its facts are stored. Older builds keep no opt-out for a refused send.
 CREATE TRIGGER sent_webhook_reports_kept BEFORE DELETE ON sent_webhook_inbox BEGIN
     SELECT RAISE(IGNORE)
-    WHERE OLD.id < (SELECT backfill_before FROM sent_webhook_extensions WHERE name = 'ledger')
+    WHERE OLD.id < (SELECT max(backfill_before) FROM sent_webhook_extensions WHERE name IN ('ledger', 'keywords'))
        OR OLD.id IN (SELECT id FROM sent_webhook_ledger_backlog)
        OR (OLD.id IN (SELECT id FROM sent_webhook_ledger_backlog_2) AND instr(OLD.body, CAST('BUSINESS_004' AS BLOB)) > 0);
     DELETE FROM sent_webhook_ledger_backlog_2 WHERE id = OLD.id;

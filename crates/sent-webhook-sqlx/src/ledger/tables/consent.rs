@@ -10,7 +10,7 @@ use sent_webhook::{
 use super::{cell, skip_unreadable};
 use crate::{
     Error,
-    backend::{Backend, ConsentRow, Fact, KeyBytes, Link, Tables},
+    backend::{Backend, ConsentRow, Fact, KeyBytes, Link},
     ledger::{consent::answers, facts, lookup::Reader},
     scope::Scope,
     time::timestamp,
@@ -26,13 +26,16 @@ pub(super) async fn update(db: &mut (dyn Backend + '_), keys: &[KeyBytes]) -> Re
     let spellings = numbers.iter().flat_map(PhoneNumber::spellings);
     let mut all_keys: Vec<_> = spellings.map(|number| facts::number_key(&number)).collect();
     all_keys.extend(keys);
-    let latest = db
-        .look_up(Tables::Reports, &Scope::default(), &all_keys)
+    let everywhere = Scope::default();
+    let latest = Reader::without_waiting_rows(&everywhere)
+        .facts(db, &all_keys)
         .await?;
+
+    let keys_with_facts: BTreeSet<_> = latest.iter().map(|fact| fact.key).collect();
 
     let mut rows = Vec::new();
     let mut links = Vec::new();
-    for (namespace, places) in places(&latest.facts) {
+    for (namespace, places) in places(&latest) {
         let scope = Scope::of(&namespace);
         let numbers: Vec<_> = places.keys().cloned().collect();
         let mut reader = Reader::without_waiting_rows(&scope);
@@ -46,6 +49,11 @@ pub(super) async fn update(db: &mut (dyn Backend + '_), keys: &[KeyBytes]) -> Re
                         number_key,
                     };
                     links.extend(answer.sources.into_iter().map(link));
+                    for key in number.spellings().iter().map(facts::number_key) {
+                        if key != number_key && keys_with_facts.contains(&key) {
+                            links.push(link(facts::removal_key(key)));
+                        }
+                    }
                 }
                 Err(error) => skip_unreadable(&error),
             }

@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use sent_webhook::dedupe::Key;
 
-use super::Keeper;
+use super::{Keeper, facts};
 use crate::{
     Error,
     backend::{Backend, ChangedKey, FactKind, KeyBytes, Tables},
@@ -26,7 +26,7 @@ const MAX_CELL_BYTES: usize = 500;
 impl Keeper {
     /// Takes the notes that are there now, and those that they lead to, if this role may.
     pub(super) async fn update_tables(&self) -> Result<(), Error> {
-        // A contact id or an account leads to numbers, and a number leads nowhere.
+        // A contact id, an account or a deletion leads to numbers, and those lead nowhere.
         for _ in 0..2 {
             let Some((Tables::Reports, arrears)) = self.work_left().await? else {
                 break;
@@ -68,6 +68,14 @@ async fn update(
     let message_keys = keys(&changes, |change| change.kind == FactKind::Message);
     if !message_keys.is_empty() {
         messages::update(db, &message_keys).await?;
+    }
+    // A key that has lost its last fact no longer names its number, so links lead to its spellings.
+    let removals = keys(&changes, |change| {
+        change.kind == FactKind::Consent && change.is_removal
+    });
+    let removals: Vec<_> = removals.into_iter().map(facts::removal_key).collect();
+    if !removals.is_empty() {
+        db.note_linked_numbers(&removals).await?;
     }
     let consent_keys = keys(&changes, |change| change.kind == FactKind::Consent);
     if !consent_keys.is_empty() {

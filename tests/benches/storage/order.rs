@@ -1,0 +1,85 @@
+//! What ordering costs a worker.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Instant,
+};
+
+use sent_webhook::{BoxError, testing::Sample};
+use sent_webhook_sqlx::Job;
+use sent_webhook_tests::race::{Contender, race};
+use tokio::sync::Notify;
+
+use crate::{On, empty, number, store};
+
+const HOT: &str = "+15559999999";
+
+/// Times 3,000 jobs of 1,000 contacts, from the worker's start, so with the time to place them.
+fn worker<'a>(
+    name: &'static str,
+    on: On<'a>,
+    concurrency: usize,
+    ordered: bool,
+    hot: usize,
+) -> Contender<'a> {
+    const JOBS: usize = 3000;
+    let reply = |number: &str| Sample::new("message.received").unwrap().contact(number);
+    let (database, inbox) = on.0.block_on(empty(on.1));
+    on.0.block_on(store(&inbox, (0..hot).map(|_| reply(HOT))));
+    let run = async move || {
+        // It owns the files.
+        let _ = &database;
+        store(&inbox, (0..JOBS).map(|n| reply(&number(n % 1000)))).await;
+        let shared = Arc::new((AtomicUsize::new(JOBS), Notify::new()));
+        let countdown = Arc::clone(&shared);
+        let worker = inbox.worker(move |job: Job| {
+            if job.event().unwrap().contact() != Some(HOT)
+                && countdown.0.fetch_sub(1, Ordering::Relaxed) == 1
+            {
+                countdown.1.notify_one();
+            }
+            async { Ok::<_, BoxError>(()) }
+        });
+        let worker = if ordered {
+            worker.ordered_by_contact()
+        } else {
+            worker
+        };
+        let started = Instant::now();
+        let run = worker
+            .concurrency(concurrency)
+            .run(async move { shared.1.notified().await });
+        tokio::spawn(run).await.unwrap();
+        started.elapsed() / JOBS as u32
+    };
+    (name, Box::new(move || on.0.block_on(run())))
+}
+
+pub(crate) fn run(on: On) {
+    for concurrency in [4, 64] {
+        let contenders = vec![
+            worker("unordered", on, concurrency, false, 0),
+            worker("ordered", on, concurrency, true, 0),
+            worker(
+                "beside one contact with 100,000",
+                on,
+                concurrency,
+                true,
+                100_000,
+            ),
+        ];
+        let results = race(
+            &format!(
+                "A job of 1,000 contacts in {:?}, {concurrency} at once",
+                on.1
+            ),
+            11,
+            contenders,
+        );
+        results.ratio("unordered", "ordered");
+        results.ratio("beside one contact with 100,000", "ordered");
+    }
+}
