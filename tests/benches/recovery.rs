@@ -59,7 +59,7 @@ async fn stand_in(rows: usize) -> String {
             let data = format!(r#"{start}{}","message_id":"m{n}{end}"#, 5_550_000 + n % 1000);
             format!(r#"{{"id":"r{n}","delivery_status":"DELIVERED","created_at":"{at}","event_data":{data}}}"#)
         });
-        let (events, has_more) = (Vec::from_iter(events).join(","), page * size < rows);
+        let (events, has_more) = (events.collect::<Vec<_>>().join(","), page * size < rows);
         format!(r#"{{"data":{{"events":[{events}],"pagination":{{"has_more":{has_more}}}}}}}"#)
     };
     let router = Router::new()
@@ -143,7 +143,7 @@ async fn erase(database: &Database, inbox: &Inbox) {
                 .unwrap()
                 .rows,
             1000
-        )
+        );
     };
     let busy = pushes_during(inbox, erase).await;
     println!(

@@ -161,11 +161,11 @@ impl Answer {
         let httparse::Status::Complete(start) = head.parse(bytes).unwrap() else {
             return None;
         };
-        let headers: HeaderMap = HeaderMap::from_iter(
-            head.headers
-                .iter()
-                .map(|line| (line.name.parse().unwrap(), line.value.try_into().unwrap())),
-        );
+        let headers: HeaderMap = head
+            .headers
+            .iter()
+            .map(|line| (line.name.parse().unwrap(), line.value.try_into().unwrap()))
+            .collect::<HeaderMap>();
         let length = headers.get("content-length");
         let length = length.map_or(0, |length| length.to_str().unwrap().parse().unwrap());
         Some(Self {

@@ -147,6 +147,12 @@ impl Database {
     }
 }
 
+/// Fails a test that hangs.
+pub async fn in_time(test: impl Future<Output = ()>) {
+    let ended = tokio::time::timeout(std::time::Duration::from_secs(600), test).await;
+    ended.expect("the test hung");
+}
+
 /// Runs each `async fn(Database)` that it is given on both databases.
 #[macro_export]
 macro_rules! on_both_databases {
@@ -156,13 +162,13 @@ macro_rules! on_both_databases {
 
             #[tokio::test]
             async fn sqlite() {
-                super::$test(Database::new(Engine::Sqlite).await).await;
+                $crate::database::in_time(super::$test(Database::new(Engine::Sqlite).await)).await;
             }
 
             #[tokio::test]
             #[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
             async fn postgres() {
-                super::$test(Database::new(Engine::Postgres).await).await;
+                $crate::database::in_time(super::$test(Database::new(Engine::Postgres).await)).await;
             }
         })*
     };
@@ -178,7 +184,7 @@ macro_rules! on_postgres {
             #[tokio::test]
             #[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
             async fn postgres() {
-                super::$test(Database::new(Engine::Postgres).await).await;
+                $crate::database::in_time(super::$test(Database::new(Engine::Postgres).await)).await;
             }
         })*
     };
@@ -197,7 +203,7 @@ macro_rules! behind_poolers {
                 async fn session_and_transaction() {
                     for mode in ["SESSION", "TRANSACTION"] {
                         let database = Database::new(Engine::Postgres).await.behind_pooler(mode);
-                        super::super::$test(database).await;
+                        $crate::database::in_time(super::super::$test(database)).await;
                     }
                 }
             })*

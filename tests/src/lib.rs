@@ -1,6 +1,7 @@
 //! What the suites share: a client that controls every byte, empty databases, and the workspace's own programs.
 
 pub mod client;
+pub mod conversations;
 pub mod database;
 pub mod driver;
 pub mod log;

@@ -19,7 +19,7 @@ impl Log {
         SILENT.call_once(|| {
             tracing_subscriber::registry()
                 .try_init()
-                .unwrap_or_default()
+                .unwrap_or_default();
         });
 
         let file = NamedTempFile::new().unwrap();

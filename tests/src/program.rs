@@ -1,30 +1,61 @@
 //! The examples and the command, as built from their own manifests.
 
 use std::{
-    collections::HashMap,
     env, fs,
     net::SocketAddr,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
-    sync::LazyLock,
+    sync::Once,
 };
 
-use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use crate::eventually;
 
-/// Cargo gives a test only its own package's programs, so this asks it for the rest.
-static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
+/// The path of one of the workspace's programs, which is built first if its sources have changed.
+///
+/// Cargo builds only its own package's programs for a test. The first test to need another builds
+/// them all, and later test binaries find them up to date.
+fn built(name: &str) -> PathBuf {
+    static BUILD: Once = Once::new();
+    let test = env::current_exe().unwrap();
+    let folder = test.parent().unwrap();
+    let folder = if folder.ends_with("deps") {
+        folder.parent().unwrap()
+    } else {
+        folder
+    };
+    let path = folder.join(name);
+    if is_current(&path) != Some(true) {
+        BUILD.call_once(|| build_all(folder.ends_with("release")));
+    }
+    path
+}
+
+/// Goes by the list of sources that cargo writes beside a program.
+fn is_current(program: &Path) -> Option<bool> {
+    let changed_at = |path: &Path| fs::metadata(path).ok()?.modified().ok();
+    let built_at = changed_at(program)?;
+    let rule = fs::read_to_string(program.with_extension("d")).ok()?;
+    let lock_file = concat!(env!("CARGO_MANIFEST_DIR"), "/../Cargo.lock");
+    for source in rule
+        .split_once(": ")?
+        .1
+        .split_whitespace()
+        .chain([lock_file])
+    {
+        if changed_at(Path::new(source))? > built_at {
+            return Some(false);
+        }
+    }
+    Some(true)
+}
+
+fn build_all(is_release: bool) {
     let mut cargo = Command::new(env!("CARGO"));
     // With `--tests`, features are those of the build that is running, whose work is reused.
-    cargo.args([
-        "build",
-        "--workspace",
-        "--bins",
-        "--tests",
-        "--message-format=json",
-    ]);
+    cargo.args(["build", "--workspace", "--bins", "--tests"]);
+    cargo.args(is_release.then_some("--release"));
     // Build scripts watch these, and would run again.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
@@ -38,14 +69,7 @@ static BUILT: LazyLock<HashMap<String, PathBuf>> = LazyLock::new(|| {
         "{}",
         String::from_utf8_lossy(&output.stderr)
     );
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
-    let programs = messages.map(Result::unwrap).filter_map(|message| {
-        let path = message["executable"].as_str()?.into();
-        let name = message["target"]["name"].as_str()?.to_owned();
-        (message["profile"]["test"] == false).then_some((name, path))
-    });
-    programs.collect()
-});
+}
 
 /// One of the workspace's programs, with an empty environment, set to listen on a free port.
 ///
@@ -57,7 +81,7 @@ pub fn program(name: &str) -> Command {
         let folder = env::var_os("TEST_RELEASED").expect("set TEST_RELEASED=$(.ci/released)");
         Path::new(&folder).join(name)
     } else {
-        BUILT[name].clone()
+        built(name)
     });
     command
         .env_clear()

@@ -20,9 +20,12 @@ pub struct Results(Vec<(&'static str, Vec<f64>)>);
 
 /// Runs one round to warm up and `rounds` more, each in a new order, and prints the medians.
 pub fn race(title: &str, rounds: usize, mut contenders: Vec<Contender>) -> Results {
-    let mut results = Vec::from_iter(contenders.iter().map(|(name, _)| (*name, Vec::new())));
+    let mut results: Vec<_> = contenders
+        .iter()
+        .map(|(name, _)| (*name, Vec::new()))
+        .collect();
     let (mut order, mut rng) = (
-        Vec::from_iter(0..contenders.len()),
+        (0..contenders.len()).collect::<Vec<_>>(),
         fastrand::Rng::with_seed(0),
     );
     for round in 0..=rounds {

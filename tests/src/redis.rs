@@ -64,7 +64,7 @@ impl Server {
     pub async fn run<T: FromRedisValue>(&self, command: &str) -> T {
         let client = redis::Client::open(self.url()).unwrap();
         let mut connection = client.get_multiplexed_async_connection().await.unwrap();
-        let words = Vec::from_iter(command.split(' '));
+        let words: Vec<_> = command.split(' ').collect();
         redis::cmd(words[0])
             .arg(&words[1..])
             .query_async(&mut connection)

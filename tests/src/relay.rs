@@ -20,6 +20,8 @@ pub enum Fault {
     StallRequest,
     /// The server runs it, but its answer never comes back.
     StallAnswer,
+    /// The connection is closed, and the statement never reaches the server.
+    CutRequest,
     /// The server runs it, and the connection is closed in place of its answer.
     CutAnswer,
 }
@@ -28,7 +30,26 @@ pub enum Fault {
 struct State {
     server: SocketAddr,
     planned: Vec<(&'static str, Fault)>,
+    /// A fault for the statement after this many more, whatever it is.
+    countdown: Option<(usize, Fault)>,
     stalled: usize,
+}
+
+impl State {
+    /// The fault that strikes a statement, if any does.
+    fn strike(&mut self, sql: &str) -> Option<Fault> {
+        if let Some((left, fault)) = self.countdown.take() {
+            let Some(left) = left.checked_sub(1) else {
+                return Some(fault);
+            };
+            self.countdown = Some((left, fault));
+        }
+        let index = self
+            .planned
+            .iter()
+            .position(|(text, _)| sql.contains(text))?;
+        Some(self.planned.remove(index).1)
+    }
 }
 
 /// It stops, and cuts its connections, when it is dropped.
@@ -48,6 +69,7 @@ impl Relay {
         let state = Arc::new(Mutex::new(State {
             server: server.parse().unwrap(),
             planned: Vec::new(),
+            countdown: None,
             stalled: 0,
         }));
         let url = url.replace(server, &listener.local_addr().unwrap().to_string());
@@ -65,6 +87,16 @@ impl Relay {
     /// Has `fault` strike the next connection that runs a statement with this text in it.
     pub fn plan(&self, statement: &'static str, fault: Fault) {
         self.state.lock().unwrap().planned.push((statement, fault));
+    }
+
+    /// Has `fault` strike the statement that comes after `statements` others.
+    pub fn plan_after(&self, statements: usize, fault: Fault) {
+        self.state.lock().unwrap().countdown = Some((statements, fault));
+    }
+
+    /// Calls that fault off, and returns whether it had yet to strike.
+    pub fn call_off(&self) -> bool {
+        self.state.lock().unwrap().countdown.take().is_some()
     }
 
     /// Whether every planned fault has struck.
@@ -104,12 +136,12 @@ async fn relay(mut client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()
                     return Ok(());
                 }
                 if let Some(sql) = statement(bytes, &mut statements) {
-                    let planned = &mut state.lock().unwrap().planned;
-                    let found = planned.iter().position(|(text, _)| sql.contains(text));
-                    fault = fault.or(found.map(|index| planned.remove(index).1));
+                    fault = fault.or_else(|| state.lock().unwrap().strike(&sql));
                 }
-                if fault == Some(Fault::StallRequest) {
-                    break;
+                match fault {
+                    Some(Fault::StallRequest) => break,
+                    Some(Fault::CutRequest) => return Ok(()),
+                    _ => {}
                 }
                 server.write_all(bytes).await?;
             }

@@ -36,7 +36,7 @@ pub async fn all_worked_once(database: &Database, samples: &[Sample]) {
     })
     .await;
     let mut effects = database.texts("SELECT event_id FROM event_log").await;
-    let mut sent = Vec::from_iter(samples.iter().map(Sample::event_id));
+    let mut sent: Vec<_> = samples.iter().map(Sample::event_id).collect();
     effects.sort();
     sent.sort_unstable();
     assert_eq!(effects, sent);

@@ -145,7 +145,7 @@ async fn a_jobs_log_joins_its_request_and_shows_nothing_private() {
     });
     worker.max_attempts(1).drain().await.unwrap();
     let log = fs::read_to_string(file.path()).unwrap();
-    let lines = Vec::from_iter(log.lines().filter(|line| line.contains(&key)));
+    let lines: Vec<_> = log.lines().filter(|line| line.contains(&key)).collect();
     assert!(
         lines[0].contains("handled a delivery")
             && lines[1].contains("job=1 attempt=1")

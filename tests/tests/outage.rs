@@ -38,7 +38,9 @@ async fn three_replicas_ride_out_a_crash_of_the_database() {
     );
     let mut servers = [(); 3].map(|()| replica("example-inbox", &database, &secret));
     let addresses = join_all(servers.iter_mut().map(Process::address)).await;
-    let samples = Vec::from_iter((0..600).map(|_| Sample::new("message.sent").unwrap()));
+    let samples: Vec<_> = (0..600)
+        .map(|_| Sample::new("message.sent").unwrap())
+        .collect();
     let acknowledged = Cell::new(0);
 
     let senders = stream::iter(&samples).for_each_concurrent(8, async |sample| {
@@ -84,7 +86,9 @@ async fn sessions_that_turn_read_only_are_replaced() {
         let secret = Secret::generate().unwrap();
         let mut server = replica("example-inbox", &database, &secret);
         let (address, signer) = (server.address().await, Signer::new(secret));
-        let samples = Vec::from_iter((0..40).map(|_| Sample::new("message.sent").unwrap()));
+        let samples: Vec<_> = (0..40)
+            .map(|_| Sample::new("message.sent").unwrap())
+            .collect();
         // With no second try: not one request may fail.
         let send = async |sample| {
             Request::of(sample, &signer)

@@ -15,7 +15,7 @@ const NOW: Timestamp = Timestamp::constant(1_790_000_000, 0);
 fn secret(rng: &mut Rng) -> Secret {
     // Up to twice the hash's block, past which HMAC hashes its key.
     let length = 4 * rng.usize(4..44);
-    let base64 = String::from_iter(repeat_with(|| rng.alphanumeric()).take(length));
+    let base64: String = repeat_with(|| rng.alphanumeric()).take(length).collect();
     base64.parse().unwrap()
 }
 
@@ -31,7 +31,7 @@ fn each_library_verifies_what_the_other_signs() {
     for round in 0..200 {
         let secret = secret(&mut rng);
         let peer = Webhook::new(&secret.reveal()).unwrap();
-        let body = String::from_iter(repeat_with(|| rng.char(..)).take(round));
+        let body: String = repeat_with(|| rng.char(..)).take(round).collect();
         let id = format!("msg_{}", "x".repeat(round));
 
         let rotating = Secrets::new([self::secret(&mut rng), secret.clone()]).unwrap();
@@ -68,7 +68,7 @@ fn any_changed_byte_fails() {
 
         let verifier = Verifier::new(secret).clock(|| NOW);
         let passes = |[id, time, signature, body]: [Vec<u8>; 4]| {
-            let lines = Vec::from_iter(names.into_iter().zip([id, time, signature]));
+            let lines: Vec<_> = names.into_iter().zip([id, time, signature]).collect();
             verifier.verify(&lines[..], body).is_ok()
         };
         assert!(passes(parts.clone()));
@@ -158,10 +158,14 @@ fn a_mangled_body_parses_exactly_when_it_is_still_an_object() {
 #[test]
 fn any_text_comes_back_whole_however_it_is_spelled() {
     let mut rng = Rng::with_seed(5);
-    let alphabet = Vec::from_iter("aaaaaaaa \"\\/\n\0\u{1f}!#]\u{7f}é\u{2028}🎉".chars());
+    let alphabet: Vec<_> = "aaaaaaaa \"\\/\n\0\u{1f}!#]\u{7f}é\u{2028}🎉"
+        .chars()
+        .collect();
     for _ in 0..3000 {
         let length = rng.usize(..30);
-        let text = String::from_iter(repeat_with(|| rng.choice(&alphabet).unwrap()).take(length));
+        let text: String = repeat_with(|| rng.choice(&alphabet).unwrap())
+            .take(length)
+            .collect();
         let json = json!({ "event": "message.received", "payload": { &text: 1, "from": "1", "text": text } });
         let escaped = json.to_string().replace("\"text\"", r#""t\u0065xt""#);
         for body in [json.to_string(), format!("\t{json:#}\r\n"), escaped] {

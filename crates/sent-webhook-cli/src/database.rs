@@ -28,8 +28,9 @@ fn database_url(text: &str) -> Result<String> {
         !output::has_password(text),
         "other users can read arguments, so put a URL with a password in DATABASE_URL"
     );
-    Ok(match Path::new(text).is_file() {
-        true => format!("sqlite:{text}"),
-        false => text.to_owned(),
+    Ok(if Path::new(text).is_file() {
+        format!("sqlite:{text}")
+    } else {
+        text.to_owned()
     })
 }

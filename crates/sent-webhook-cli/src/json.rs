@@ -79,10 +79,15 @@ fn hash(value: &Value, hasher: &mut DefaultHasher) {
         Value::Number(number) => number.as_f64().map(|n| (n + 0.0).to_bits()).hash(hasher),
         Value::Array(items) => {
             items.len().hash(hasher);
-            items.iter().for_each(|item| hash(item, hasher));
+            for item in items {
+                hash(item, hasher);
+            }
         }
         Value::Object(fields) => {
-            let fields = BTreeMap::from_iter(fields.iter().filter(|(_, value)| !value.is_null()));
+            let fields: BTreeMap<_, _> = fields
+                .iter()
+                .filter(|(_, value)| !value.is_null())
+                .collect();
             fields.len().hash(hasher);
             for (name, value) in fields {
                 name.hash(hasher);

@@ -68,9 +68,10 @@ async fn main() -> ExitCode {
             let format = if json { Format::Json } else { Format::Text };
             command.run(format).await.unwrap_or_else(|error| {
                 output::error(format_args!("{error:#}"));
-                match error.is::<net::NoAnswer>() {
-                    true => Exit::Failure,
-                    false => Exit::Error,
+                if error.is::<net::NoAnswer>() {
+                    Exit::Failure
+                } else {
+                    Exit::Error
                 }
             })
         }

@@ -47,9 +47,10 @@ impl RedisStore {
         choose_cryptography(url);
         let server = Connection::to_server(Client::open(url).map_err(|_| invalid_url())?);
         server.run::<()>(&cmd("PING")).await?;
-        match is_in_cluster_mode(&server).await {
-            true => Self::connect_cluster([url]).await,
-            false => Self::checked(server).await,
+        if is_in_cluster_mode(&server).await {
+            Self::connect_cluster([url]).await
+        } else {
+            Self::checked(server).await
         }
     }
 
@@ -61,8 +62,13 @@ impl RedisStore {
     ///
     /// As for [`connect`](Self::connect).
     pub async fn connect_cluster(urls: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, Error> {
-        let urls = Vec::from_iter(urls.into_iter().map(|url| cleaned(url.as_ref()).to_owned()));
-        urls.iter().for_each(|url| choose_cryptography(url));
+        let urls: Vec<_> = urls
+            .into_iter()
+            .map(|url| cleaned(url.as_ref()).to_owned())
+            .collect();
+        for url in &urls {
+            choose_cryptography(url);
+        }
         let client = ClusterClientBuilder::new(urls)
             .connection_timeout(CONNECT_TIMEOUT)
             .response_timeout(RESPONSE_TIMEOUT);

@@ -45,6 +45,7 @@
 compile_error!("sent-webhook-sqlx needs its `sqlite` or its `postgres` feature");
 
 mod backend;
+mod deadline;
 mod erasure;
 mod error;
 mod executor;
@@ -52,12 +53,15 @@ mod handlers;
 mod inbox;
 mod ledger;
 mod metrics;
+mod mutex;
 mod pool;
 mod schema;
 mod scope;
 mod serve;
 mod store;
+mod task;
 mod time;
+mod triggers;
 mod worker;
 
 pub use sqlx;

@@ -5,19 +5,12 @@
 
 use crate::{
     Error, ErrorKind, Pool,
-    backend::{Extension, Fault},
+    backend::{Backend, Extension, Fault, IfMissing},
     executor::{Executor, Operation},
 };
 
 const FORMAT_VERSION: i64 = 1;
 const EXTENSION_VERSION: i64 = 1;
-const BACKFILL_BATCH_SIZE: i64 = 2000;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum IfMissing {
-    Create,
-    Refuse,
-}
 
 pub(crate) async fn connect(url: &str, if_missing: IfMissing) -> Result<Executor, Error> {
     prepare(Executor::connect(url, if_missing).await?, if_missing).await
@@ -29,14 +22,14 @@ pub(crate) async fn adopt(pool: Pool) -> Result<Executor, Error> {
 
 async fn prepare(executor: Executor, if_missing: IfMissing) -> Result<Executor, Error> {
     // A database that is up to date is only read, so its role needs no right to create.
-    let version = executor.run(Operation::READ, |db| db.format_version());
+    let version = executor.run(Operation::READ, |db| Box::pin(db.format_version()));
     let version = match (version.await?, if_missing) {
         (0, IfMissing::Refuse) => {
             let message = "the database has no inbox in this release's format";
             return Err(Error::new(ErrorKind::NotFound, message));
         }
         (0, IfMissing::Create) => {
-            let created = executor.run(Operation::TRANSACTION, |db| db.create_tables());
+            let created = executor.run(Operation::TRANSACTION, |db| Box::pin(db.create_tables()));
             created
                 .await
                 .map_err(|error| error.context("cannot create the inbox's tables"))?
@@ -56,11 +49,8 @@ async fn prepare(executor: Executor, if_missing: IfMissing) -> Result<Executor, 
 /// Creates an extension's tables, unless they exist.
 pub(crate) async fn install(executor: &Executor, extension: Extension) -> Result<(), Error> {
     let name = extension.name();
-    match executor
-        .run(Operation::READ, |db| db.installed(extension))
-        .await?
-    {
-        Some(installed) if installed.version > EXTENSION_VERSION => {
+    match version_of(executor, extension).await? {
+        Some(version) if version > EXTENSION_VERSION => {
             let message =
                 format!("a later release has changed the {name} tables: upgrade sent-webhook");
             return Err(Error::new(ErrorKind::NewerFormat, message));
@@ -68,51 +58,66 @@ pub(crate) async fn install(executor: &Executor, extension: Extension) -> Result
         Some(_) => return Ok(()),
         None => {}
     }
-    match executor
-        .run(Operation::TRANSACTION, |db| db.install(extension))
-        .await
-    {
+    let create = executor.run(Operation::TRANSACTION, move |db| {
+        Box::pin(create(db, extension))
+    });
+    match create.await {
         Err(error) if error.fault() == Fault::Permanent => {
-            let script = executor.run(Operation::READ, |db| {
-                Box::pin(std::future::ready(Ok(db.dialect().script(extension))))
-            });
-            let script = script.await?;
-            // On one line, so that it can be copied from any log.
-            let lines = script
-                .lines()
-                .map(str::trim)
-                .filter(|line| !line.starts_with("--"));
+            let sql = on_one_line(executor.dialect().script(extension));
             let message = format!(
                 "cannot create the {name} tables: {error}. Run this as the inbox's owner, and grant \
-                 this role SELECT, INSERT, UPDATE and DELETE on the new tables: {}",
-                Vec::from_iter(lines.filter(|line| !line.is_empty())).join(" ")
+                 this role SELECT, INSERT, UPDATE and DELETE on the new tables: {sql}"
             );
             Err(Error::new(error.kind(), message))
         }
-        installed => installed,
+        created => created,
     }
+}
+
+async fn create(db: &mut (dyn Backend + '_), extension: Extension) -> Result<(), Error> {
+    db.begin_schema_change().await?;
+    if db.triggers().await?.has_strays() {
+        repair(db).await?;
+    }
+    db.stay_beside_the_inbox().await?;
+    // Another process may just have.
+    if db.extension_version(extension).await?.is_none() {
+        db.install(extension).await?;
+    }
+    Ok(())
+}
+
+/// Brings stray tables back beside the inbox, and the triggers up to date. It needs a transaction.
+pub(crate) async fn repair(db: &mut (dyn Backend + '_)) -> Result<(), Error> {
+    db.begin_schema_change().await?;
+    if db.triggers().await?.has_strays() {
+        let gathered = db.gather_strays().await;
+        gathered.map_err(|error| error.context("some of its tables are in another schema than the inbox, and cannot be moved there"))?;
+    }
+    db.stay_beside_the_inbox().await?;
+    let triggers = db.triggers().await?;
+    if triggers.is_outdated() || !triggers.broken().is_empty() {
+        db.repair(&triggers).await?;
+    }
+    Ok(())
+}
+
+/// So that it can be copied from any log.
+pub(crate) fn on_one_line(script: &str) -> String {
+    let lines = script.lines().map(str::trim);
+    let lines: Vec<_> = lines
+        .filter(|line| !line.is_empty() && !line.starts_with("--"))
+        .collect();
+    lines.join(" ")
 }
 
 pub(crate) async fn is_installed(executor: &Executor, extension: Extension) -> Result<bool, Error> {
-    let installed = executor.run(Operation::READ, |db| db.installed(extension));
-    Ok(installed.await?.is_some())
+    Ok(version_of(executor, extension).await?.is_some())
 }
 
-/// Adds one batch of the rows from before an extension to its backlog. Returns whether more may
-/// be left, or `None` if the extension is not installed.
-pub(crate) async fn backfill(
-    executor: &Executor,
-    extension: Extension,
-) -> Result<Option<bool>, Error> {
-    let installed = executor
-        .run(Operation::READ, |db| db.installed(extension))
-        .await?;
-    let before = installed.map(|installed| installed.backfill_before);
-    if let Some(before @ 1..) = before {
-        let batch = executor.run(Operation::TRANSACTION, |db| {
-            db.backfill(extension, before, BACKFILL_BATCH_SIZE)
-        });
-        batch.await?;
-    }
-    Ok(before.map(|before| before > 0))
+async fn version_of(executor: &Executor, extension: Extension) -> Result<Option<i64>, Error> {
+    let read = executor.run(Operation::READ, move |db| {
+        Box::pin(db.extension_version(extension))
+    });
+    read.await
 }

@@ -1,15 +1,31 @@
 /// The rows of one namespace and of the tenants under it, or all rows.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Scope(Option<[String; 3]>);
+pub(crate) struct Scope(Option<Bounds>);
+
+#[derive(Clone, Debug)]
+struct Bounds {
+    namespace: String,
+    /// The tenants' names are in the half-open range between these two.
+    first_tenant: String,
+    after_tenants: String,
+}
 
 impl Scope {
     pub(crate) fn of(namespace: &str) -> Self {
-        // `0` follows `/`, so the last two bound the names that start with `{namespace}/`.
-        Self(Some(["", "/", "0"].map(|end| format!("{namespace}{end}"))))
+        Self(Some(Bounds {
+            namespace: namespace.to_owned(),
+            first_tenant: format!("{namespace}/"),
+            // `0` follows `/`.
+            after_tenants: format!("{namespace}0"),
+        }))
     }
 
     pub(crate) fn namespace(&self) -> Option<&str> {
-        self.0.as_ref().map(|[namespace, ..]| namespace.as_str())
+        self.0.as_ref().map(|bounds| bounds.namespace.as_str())
+    }
+
+    pub(crate) fn is_everything(&self) -> bool {
+        self.0.is_none()
     }
 
     /// The form in which the records of pruning and erasure keep it.
@@ -25,19 +41,24 @@ impl Scope {
     }
 
     pub(crate) fn covers(&self, namespace: &str) -> bool {
-        self.0
-            .as_ref()
-            .is_none_or(|[own, tenants, _]| namespace == own || namespace.starts_with(tenants))
+        self.0.as_ref().is_none_or(|bounds| {
+            namespace == bounds.namespace || namespace.starts_with(&bounds.first_tenant)
+        })
     }
 
     /// The narrower of two scopes, or `None` if no row is in both.
     pub(crate) fn intersect(&self, other: &Self) -> Option<Self> {
-        let within = |inner: &Self, outer: &Self| {
-            outer.0.is_none() || inner.namespace().is_some_and(|name| outer.covers(name))
-        };
-        [(self, other), (other, self)]
-            .into_iter()
-            .find_map(|(inner, outer)| within(inner, outer).then(|| inner.clone()))
+        if other.contains(self) {
+            Some(self.clone())
+        } else if self.contains(other) {
+            Some(other.clone())
+        } else {
+            None
+        }
+    }
+
+    fn contains(&self, inner: &Self) -> bool {
+        self.is_everything() || inner.namespace().is_some_and(|name| self.covers(name))
     }
 
     pub(crate) fn consumer(&self) -> Option<&[u8]> {
@@ -46,7 +67,14 @@ impl Scope {
 
     /// The namespace, and the half-open range of its tenants' names.
     pub(crate) fn text_bounds(&self) -> [Option<&str>; 3] {
-        [0, 1, 2].map(|index| self.0.as_ref().map(|bounds| bounds[index].as_str()))
+        match &self.0 {
+            Some(bounds) => [
+                Some(&bounds.namespace),
+                Some(&bounds.first_tenant),
+                Some(&bounds.after_tenants),
+            ],
+            None => [None; 3],
+        }
     }
 
     pub(crate) fn bounds(&self) -> [Option<&[u8]>; 3] {

@@ -1,4 +1,5 @@
 use sent_webhook::{BoxError, Shutdown};
+use tokio::task::JoinSet;
 
 use crate::{Inbox, Worker};
 
@@ -31,24 +32,39 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// A worker could not create its tables, the server failed, or the database could not be closed.
+    /// A worker could not create its tables or has panicked, the server failed, or the database could
+    /// not be closed. A panic in a handler only fails its job.
     pub async fn serve<E: Into<BoxError>>(
         &self,
         server: impl IntoFuture<Output = Result<(), E>>,
         workers: impl IntoIterator<Item = Worker>,
         shutdown: &Shutdown,
     ) -> Result<(), BoxError> {
-        let workers = Vec::from_iter(workers);
+        let workers: Vec<_> = workers.into_iter().collect();
         for worker in &workers {
             worker.install().await?;
         }
-        let run =
-            |worker: Worker| worker.run_with_grace(shutdown.requested(), shutdown.grace_over());
         // As tasks, so that neither a server's accept loop nor a worker holds up the other.
-        let mut tasks = tokio::task::JoinSet::from_iter(workers.into_iter().map(run));
-        let served = shutdown.serve(server).await.map_err(Into::into);
-        while tasks.join_next().await.is_some() {}
+        let mut tasks = JoinSet::new();
+        for worker in workers {
+            tasks.spawn(worker.run_with_grace(shutdown.requested(), shutdown.grace_over()));
+        }
+        let serve = async { shutdown.serve(server).await.map_err(Into::into) };
+        let (served, worked) = tokio::join!(serve, supervise(tasks, shutdown));
         let closed = self.close().await;
-        served.and(closed.map_err(Into::into))
+        worked.and(served).and(closed.map_err(Into::into))
     }
+}
+
+/// Waits for the workers. If one panics, the server must not go on acknowledging what nobody works.
+async fn supervise(mut workers: JoinSet<()>, shutdown: &Shutdown) -> Result<(), BoxError> {
+    let mut result = Ok(());
+    while let Some(ended) = workers.join_next().await {
+        if let Err(error) = ended {
+            tracing::error!("a worker panicked, so the server is stopping");
+            shutdown.request();
+            result = Err(format!("a worker stopped: {error}").into());
+        }
+    }
+    result
 }

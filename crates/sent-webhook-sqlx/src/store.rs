@@ -1,4 +1,4 @@
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use sent_webhook::{
     BoxError,
@@ -8,8 +8,10 @@ use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 
 use crate::{
     Error, Pool,
-    executor::{Access, Executor, Operation},
-    schema::{self, IfMissing},
+    backend::{Access, IfMissing},
+    executor::{Executor, Operation},
+    mutex::lock,
+    schema,
     time::{PRUNE_INTERVAL, share_the_lock},
 };
 
@@ -67,12 +69,13 @@ impl SqlStore {
         let read = Operation::DEDUPE.access(Access::Read);
         let completed = self
             .executor
-            .run(read, |db| db.keys_completed(claim))
+            .run(read, |db| Box::pin(db.keys_completed(claim)))
             .await?;
-        Ok(completed.map(|completed| match completed {
-            true => ClaimStatus::Duplicate,
-            false => ClaimStatus::InProgress,
-        }))
+        Ok(match completed {
+            Some(true) => Some(ClaimStatus::Duplicate),
+            Some(false) => Some(ClaimStatus::InProgress),
+            None => None,
+        })
     }
 
     async fn take(&self, claim: &Claim) -> Result<ClaimStatus, Error> {
@@ -86,19 +89,19 @@ impl SqlStore {
                 Ok(taken == 2)
             })
         });
-        match taken.await? {
-            true => Ok(ClaimStatus::Claimed),
-            false => Ok(self
-                .conflict(claim)
-                .await?
-                .unwrap_or(ClaimStatus::InProgress)),
+        if taken.await? {
+            return Ok(ClaimStatus::Claimed);
         }
+        Ok(self
+            .conflict(claim)
+            .await?
+            .unwrap_or(ClaimStatus::InProgress))
     }
 
     async fn end(&self, claim: &Claim, settlement: Settlement) -> Result<(), Error> {
         let ended = self.executor.run(Operation::DEDUPE, |db| match settlement {
-            Settlement::Complete => db.complete_keys(claim),
-            Settlement::Release => db.release_keys(claim),
+            Settlement::Complete => Box::pin(db.complete_keys(claim)),
+            Settlement::Release => Box::pin(db.release_keys(claim)),
         });
         ended.await?;
         if settlement == Settlement::Complete {
@@ -108,10 +111,7 @@ impl SqlStore {
     }
 
     fn prune_if_due(&self) {
-        let mut next = self
-            .next_prune
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let mut next = lock(&self.next_prune);
         if *next <= Instant::now() {
             *next = Instant::now() + PRUNE_INTERVAL;
             let store = self.clone();
@@ -126,9 +126,9 @@ impl SqlStore {
     async fn prune(&self) -> Result<(), Error> {
         loop {
             let started = Instant::now();
-            let pruned = self
-                .executor
-                .run(Operation::WRITE, |db| db.prune_keys(PRUNE_BATCH_SIZE));
+            let pruned = self.executor.run(Operation::WRITE, |db| {
+                Box::pin(db.prune_keys(PRUNE_BATCH_SIZE))
+            });
             if pruned.await? < PRUNE_BATCH_SIZE.unsigned_abs() {
                 return Ok(());
             }
@@ -143,7 +143,8 @@ impl DedupeStore for SqlStore {
             return Ok(status);
         }
         // In a task, so that a claim which lands after its request was dropped can undo itself.
-        let (store, claim) = (self.clone(), claim.clone());
+        let store = self.clone();
+        let claim = claim.clone();
         let (sender, status) = oneshot::channel();
         self.runtime.spawn(async move {
             let taken = store.take(&claim).await;
@@ -171,7 +172,7 @@ impl DedupeStore for SqlStore {
     async fn forget(&self, key: Key) -> Result<bool, BoxError> {
         Ok(self
             .executor
-            .run(Operation::DEDUPE, |db| db.forget_key(key))
+            .run(Operation::DEDUPE, |db| Box::pin(db.forget_key(key)))
             .await?)
     }
 }

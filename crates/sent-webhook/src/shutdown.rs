@@ -63,9 +63,10 @@ impl Shutdown {
                     _ = interrupt.recv() => {}
                     _ = terminate.recv() => {}
                 }
-                match is_second {
-                    false => handle.request(),
-                    true => drop(handle.stage.send_replace(Stage::Forced)),
+                if is_second {
+                    handle.stage.send_replace(Stage::Forced);
+                } else {
+                    handle.request();
                 }
             }
         });

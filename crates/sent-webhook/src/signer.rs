@@ -99,7 +99,7 @@ impl Signer {
             let signature = secret.sign(signed_id.as_bytes(), timestamp.as_bytes(), body);
             format!("v1,{}", BASE64_STANDARD.encode(signature))
         });
-        Vec::from_iter(signatures).join(" ")
+        signatures.collect::<Vec<_>>().join(" ")
     }
 }
 

@@ -72,7 +72,7 @@ impl Dice {
     }
 
     fn word<'a>(&mut self, words: &'a str) -> &'a str {
-        let words = Vec::from_iter(words.split(' '));
+        let words: Vec<_> = words.split(' ').collect();
         words[self.below(words.len())]
     }
 
@@ -118,9 +118,10 @@ impl Dice {
                 _ => r#""one" "+15555550142" "T\u00e9\n""#,
             });
             // The release dropped a contact's number that came as a JSON number, which was a fault.
-            let odd_values = match field == "from" && fields.contains("opt_out") {
-                true => r#"null true "" []"#,
-                false => ODD_VALUES,
+            let odd_values = if field == "from" && fields.contains("opt_out") {
+                r#"null true "" []"#
+            } else {
+                ODD_VALUES
             };
             self.member(&mut members, field, value, odd_values);
         }
@@ -208,7 +209,7 @@ fn describe(body: &[u8]) -> String {
 #[test]
 fn names_payloads_and_keys_are_what_the_release_gave() {
     let mut dice = Dice(1);
-    let bodies = Vec::from_iter((0..BODIES).map(|_| dice.body()));
+    let bodies: Vec<_> = (0..BODIES).map(|_| dice.body()).collect();
     let digest = |body| {
         Sha256::digest(describe(body))[..4]
             .iter()
@@ -217,12 +218,14 @@ fn names_payloads_and_keys_are_what_the_release_gave() {
                 hex
             })
     };
-    let digests = Vec::from_iter(bodies.iter().map(|body| digest(body)));
+    let digests: Vec<_> = bodies.iter().map(|body| digest(body)).collect();
     if let Some(path) = env::var_os("RECORD") {
         let lines = digests.chunks(12).map(|line| line.join(" ") + "\n");
-        fs::write(path, String::from_iter(lines)).unwrap();
+        fs::write(path, lines.collect::<String>()).unwrap();
     }
-    let recorded = Vec::from_iter(include_str!("released_events.txt").split_whitespace());
+    let recorded: Vec<_> = include_str!("released_events.txt")
+        .split_whitespace()
+        .collect();
     assert_eq!(recorded.len(), BODIES);
     for ((body, digest), recorded) in bodies.iter().zip(digests).zip(recorded) {
         assert_eq!(

@@ -30,7 +30,11 @@ async fn main() -> Result<(), BoxError> {
     let handlers = Handlers::with_state(ledger)
         .on_inbound(answer)
         .fallback(note);
-    let worker = inbox.worker_with(handlers).ordered_by_contact();
+    // Most events are statuses with nothing to do. Claiming ahead keeps replies from queueing behind them.
+    let worker = inbox
+        .worker_with(handlers)
+        .ordered_by_contact()
+        .prefetch(200);
     let app = Router::new()
         .route_service("/webhooks/sent", inbox.endpoint(receiver))
         .merge(operations::routes(inbox.clone(), metrics));

@@ -78,13 +78,16 @@ fn contender<'a>(
 }
 
 pub(crate) fn run(secret: &Secret) {
-    let pool = Vec::from_iter(deliveries(secret).into_iter().map(|(headers, body)| {
-        let mut request = b"POST /webhooks/sent HTTP/1.1\r\n".to_vec();
-        for (name, value) in &headers {
-            request.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
-        }
-        [&request, &b"\r\n"[..], &body].concat()
-    }));
+    let pool: Vec<_> = deliveries(secret)
+        .into_iter()
+        .map(|(headers, body)| {
+            let mut request = b"POST /webhooks/sent HTTP/1.1\r\n".to_vec();
+            for (name, value) in &headers {
+                request.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
+            }
+            [&request, &b"\r\n"[..], &body].concat()
+        })
+        .collect();
     for (framework, serve) in [("axum", axum as Serve), ("actix-web", actix)] {
         let mut contenders = Vec::from(apps::ALL.map(|name| contender(name, serve, secret, &pool)));
         for _ in 0..=EVENTS / BATCH {

@@ -25,7 +25,7 @@ fn delivery(signer: &Signer, size: usize) -> (HeaderMap, Bytes) {
         .chars()
         .cycle()
         .take(size - sample.body().len());
-    let sample = sample.with("body", String::from_iter(text));
+    let sample = sample.with("body", text.collect::<String>());
     let mut headers = signer.sign(sample.event_id(), &sample.body()).unwrap();
     headers.insert("host", "example.com".parse().unwrap());
     headers.insert("user-agent", "bench".parse().unwrap());

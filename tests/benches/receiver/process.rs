@@ -26,13 +26,17 @@ fn contender<'a>(
 ) -> Contender<'a> {
     let mut pool = pool.iter().cycle();
     let run = move || {
-        let requests = Vec::from_iter(pool.by_ref().take(BATCH).map(|(headers, body)| {
-            // Split off a buffer, as hyper's is.
-            let body = Body::from(BytesMut::from(&body[..]).split().freeze());
-            let mut request = Request::post("/webhooks/sent").body(body).unwrap();
-            request.headers_mut().clone_from(headers);
-            request
-        }));
+        let requests: Vec<_> = pool
+            .by_ref()
+            .take(BATCH)
+            .map(|(headers, body)| {
+                // Split off a buffer, as hyper's is.
+                let body = Body::from(BytesMut::from(&body[..]).split().freeze());
+                let mut request = Request::post("/webhooks/sent").body(body).unwrap();
+                request.headers_mut().clone_from(headers);
+                request
+            })
+            .collect();
         let started = Instant::now();
         for request in requests {
             assert_eq!(

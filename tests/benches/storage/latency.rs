@@ -24,7 +24,7 @@ async fn work(pool: Option<Pool>, job: Job) -> Result<(), BoxError> {
     match pool {
         Some(Pool::Sqlite(pool)) => {
             job.commit(pool.begin_with("BEGIN IMMEDIATE").await?)
-                .await?
+                .await?;
         }
         Some(Pool::Postgres(pool)) => job.commit(pool.begin().await?).await?,
         _ => {}
@@ -33,7 +33,9 @@ async fn work(pool: Option<Pool>, job: Job) -> Result<(), BoxError> {
 }
 
 async fn percentile(inbox: &Inbox, requests: usize) -> Duration {
-    let tasks = Vec::from_iter((0..requests).map(|_| (inbox.clone(), deliveries(2400 / requests))));
+    let tasks: Vec<_> = (0..requests)
+        .map(|_| (inbox.clone(), deliveries(2400 / requests)))
+        .collect();
     let tasks = tasks.into_iter().map(|(inbox, batch)| {
         tokio::spawn(async move {
             let mut times = Vec::new();
@@ -45,7 +47,11 @@ async fn percentile(inbox: &Inbox, requests: usize) -> Duration {
             times
         })
     });
-    let mut times = Vec::from_iter(join_all(tasks).await.into_iter().flat_map(Result::unwrap));
+    let mut times: Vec<_> = join_all(tasks)
+        .await
+        .into_iter()
+        .flat_map(Result::unwrap)
+        .collect();
     times.sort_unstable();
     times[times.len() * 99 / 100]
 }

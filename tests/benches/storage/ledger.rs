@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::{On, empty, number, push, store};
 
-const RELEASE: &str = "443decd";
+pub(crate) const RELEASE: &str = "443decd";
 const PUSHERS: usize = 64;
 
 fn sample(name: &str, contact: usize) -> Sample {

@@ -94,7 +94,10 @@ fn pusher<'a, F: Future<Output = ()> + Send + 'static>(
 ) -> Contender<'a> {
     let state = runtime.block_on(empty(engine));
     let run = move || {
-        let ((_, inbox), batches) = (&state, Vec::from_iter((0..tasks).map(|_| deliveries(each))));
+        let ((_, inbox), batches) = (
+            &state,
+            (0..tasks).map(|_| deliveries(each)).collect::<Vec<_>>(),
+        );
         let started = Instant::now();
         let tasks = batches.into_iter().map(|batch| {
             let inbox = inbox.clone();
@@ -140,6 +143,7 @@ fn main() {
             ("lookups", ledger::lookups),
             ("lists", ledger::lists),
             ("order", order::run),
+            ("prefetch", order::prefetch),
             ("growth", growth::run),
         ] {
             if wanted(&format!("{name}-{engine:?}")) {

@@ -4,7 +4,7 @@ use sent_webhook::{
     BoxError,
     ledger::{ConsentEvent, ConsentStatus, PhoneNumber},
 };
-use sent_webhook_sqlx::{Inbox, Job, Ledger};
+use sent_webhook_sqlx::{Inbox, Ledger};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,7 +16,6 @@ pub(crate) enum Request {
     SetKeyword(String, ConsentStatus),
     Rebuild,
     Erase(PhoneNumber),
-    WorkInOrder,
     Consent(String),
     Status(String),
     /// Answers with the seconds that it took to look up each of these, one after another.
@@ -51,10 +50,6 @@ impl Session {
             Request::SetKeyword(word, meaning) => json!(ledger.set_keyword(&word, meaning).await?),
             Request::Rebuild => json!(ledger.rebuild().await?),
             Request::Erase(number) => json!(self.inbox.erase(&number).await?.rows),
-            Request::WorkInOrder => {
-                let worker = self.inbox.worker(async |_: Job| Ok::<_, BoxError>(()));
-                json!(worker.ordered_by_contact().drain().await?)
-            }
             Request::Consent(number) => json!(ledger.consent(number).await?.status),
             Request::Status(id) => json!(
                 ledger

@@ -21,6 +21,10 @@ enum Request {
     },
     /// Works every job, and deletes its row.
     Prune,
+    /// Does nothing, once the driver has connected.
+    Ready,
+    #[cfg(feature = "ledger")]
+    WorkInOrder,
     #[cfg(feature = "ledger")]
     Ledger(ledger::Request),
 }
@@ -37,6 +41,12 @@ async fn main() -> Result<(), BoxError> {
                 event_id,
                 body,
             } => push(&inbox, &namespace, &event_id, body).await?,
+            Request::Ready => Value::Null,
+            #[cfg(feature = "ledger")]
+            Request::WorkInOrder => {
+                let worker = inbox.worker(async |_: Job| Ok::<_, BoxError>(()));
+                json!(worker.ordered_by_contact().drain().await?)
+            }
             Request::Prune => {
                 let worker = inbox.worker(async |_: Job| Ok::<_, BoxError>(()));
                 json!(worker.retention(Duration::ZERO).drain().await?)

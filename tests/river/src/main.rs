@@ -1,12 +1,13 @@
-//! The inbox beside River, on the same database and settings.
+//! The inbox beside River and `graphile_worker`, on the same database and settings.
 //!
 //! ```sh
-//! .ci/with-postgres cargo run --release --manifest-path tests/river/Cargo.toml [-- work|store|sqlite|postgres]
+//! .ci/with-postgres cargo run --release --manifest-path tests/river/Cargo.toml [-- work|store|sqlite|postgres|graphile]
 //! ```
 
 #[allow(dead_code, unused_macros)]
 #[path = "../../src/database.rs"]
 mod database;
+mod graphile;
 #[allow(dead_code)]
 #[path = "../../src/race.rs"]
 mod race;
@@ -235,7 +236,7 @@ async fn stores<F>(each: usize, store: impl Fn(Delivery) -> F + Clone + Send + '
 where
     F: Future<Output = ()> + Send,
 {
-    let batches = Vec::from_iter((0..64).map(|_| deliveries(each)));
+    let batches: Vec<_> = (0..64).map(|_| deliveries(each)).collect();
     let started = Instant::now();
     let tasks = batches.into_iter().map(|batch| {
         let store = store.clone();
@@ -299,6 +300,9 @@ fn compare(
 
 fn main() {
     let runtime = Runtime::new().unwrap();
+    if env::var_os("TEST_POSTGRES_URL").is_some() {
+        graphile::compare(&runtime);
+    }
     for (engine, name) in [(Engine::Postgres, "postgres"), (Engine::Sqlite, "sqlite")] {
         if engine == Engine::Postgres && env::var_os("TEST_POSTGRES_URL").is_none() {
             println!("\nPostgreSQL was not measured: run this under .ci/with-postgres.");

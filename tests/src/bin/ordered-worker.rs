@@ -14,9 +14,10 @@ async fn work(reply: Inbound, job: Job, journal: Arc<File>) -> Result<(), BoxErr
     write("start")?;
     sleep(Duration::from_millis(5)).await;
     write("end")?;
-    match job.attempts() == 1 && text.ends_with('7') {
-        true => Err("once".into()),
-        false => Ok(()),
+    if job.attempts() == 1 && text.ends_with('7') {
+        Err("once".into())
+    } else {
+        Ok(())
     }
 }
 

@@ -1,13 +1,14 @@
-//! Three `example-inbox` processes under kills, freezes, restarts, stalls and a failover.
+//! Three replicas under kills, freezes, restarts, stalls and a failover. Each has the ledger, and an
+//! ordered worker that claims ahead.
 //!
 //! ```sh
-//! cargo build --release -p example-inbox -p sent-webhook-tests --bins
+//! cargo build --release -p sent-webhook-tests --bins
 //! .ci/with-postgres target/release/soak postgres EVENTS SEED
 //! target/release/soak sqlite EVENTS SEED
 //! ```
 //!
-//! It exits 0 if every acknowledged event had exactly one effect. The seed fixes the faults and
-//! their order, and not where they fall among the events.
+//! It exits 0 if `conversations::check` finds nothing wrong. The seed fixes the faults and their
+//! order, and not where they fall among the events.
 
 use std::{
     cell::{Cell, RefCell},
@@ -19,9 +20,11 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use sent_webhook::{BoxError, Secret, Signer, testing::Sample};
+use sent_webhook::{BoxError, Secret, Signer};
+use sent_webhook_sqlx::Inbox;
 use sent_webhook_tests::{
     client::Request,
+    conversations::{self, STEPS},
     database::{Database, Engine},
     program::{Process, program},
     relay::{Fault, Relay},
@@ -31,11 +34,22 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+const USAGE: &str = "usage: soak sqlite|postgres EVENTS SEED";
 const REPLICAS: usize = 3;
 /// Sent's shortest timeout.
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// With no progress for this long, the soak fails.
 const STUCK: Duration = Duration::from_secs(180);
+
+/// A push, a claim, a result, a job's own completion, any commit, and the ledger's upkeep.
+const STATEMENTS: [&str; 6] = [
+    "INSERT INTO sent_webhook_inbox",
+    "WITH busy AS",
+    "array_position",
+    "SET state = 'done'",
+    "COMMIT",
+    "INSERT INTO sent_webhook_messages",
+];
 
 struct Soak {
     events: usize,
@@ -51,7 +65,7 @@ struct Soak {
 
 impl Soak {
     async fn start_replica(&self, index: usize) -> Result<Process, BoxError> {
-        let path = env::current_exe()?.with_file_name("example-inbox");
+        let path = env::current_exe()?.with_file_name("soak-replica");
         let mut command = program(&path.to_string_lossy());
         command.env("DATABASE_URL", &self.url);
         let mut process =
@@ -61,14 +75,23 @@ impl Soak {
         Ok(process)
     }
 
-    /// Tries one replica after another until the event is acknowledged. Every tenth is sent twice.
-    async fn deliver(&self, number: usize) {
-        let body = Sample::new("message.delivered").unwrap().body();
+    /// A contact's events are sent one after another, so the order in which they must run is certain.
+    async fn converse(&self, contact: usize) {
+        for step in 0..STEPS {
+            self.deliver(contact, step).await;
+        }
+    }
+
+    /// Tries one replica after another until the event is acknowledged. Every seventh is sent twice.
+    async fn deliver(&self, contact: usize, step: usize) {
+        let number = contact * STEPS + step;
+        let body = conversations::sample(contact, step).body();
+        let id = conversations::event_id(contact, step);
         let signer = Signer::new(self.secret.clone());
-        let mut copies = if number.is_multiple_of(10) { 2 } else { 1 };
+        let mut copies = if number.is_multiple_of(7) { 2 } else { 1 };
         for replica in number.. {
             let address = self.addresses.borrow()[replica % REPLICAS];
-            let request = Request::signed(&signer, &format!("event-{number}"), body.clone());
+            let request = Request::signed(&signer, &id, body.clone());
             if let Ok(Ok(answer)) = timeout(TIMEOUT, request.send(address)).await
                 && answer.status == 200
             {
@@ -115,16 +138,23 @@ impl Soak {
                     "restart"
                 }
                 (7..10, _) | (_, None) => {
-                    // Some are longer than the example's lease.
+                    // Some are longer than the replicas' lease.
                     replicas[index].signal("STOP");
                     sleep(Duration::from_millis(rng.u64(500..8000))).await;
                     replicas[index].signal("CONT");
                     "freeze"
                 }
                 (10..19, Some(relay)) => {
-                    let statements = ["INSERT INTO sent_webhook_inbox", "WITH live AS"];
-                    let faults = [Fault::StallRequest, Fault::StallAnswer, Fault::CutAnswer];
-                    relay.plan(statements[rng.usize(..2)], faults[rng.usize(..3)]);
+                    let faults = [
+                        Fault::StallRequest,
+                        Fault::StallAnswer,
+                        Fault::CutRequest,
+                        Fault::CutAnswer,
+                    ];
+                    relay.plan(
+                        STATEMENTS[rng.usize(..STATEMENTS.len())],
+                        faults[rng.usize(..faults.len())],
+                    );
                     "stalled or cut connection"
                 }
                 _ => {
@@ -148,12 +178,18 @@ async fn postgres(action: &str) -> Result<String, BoxError> {
 
 #[tokio::main]
 async fn main() -> Result<ExitCode, BoxError> {
-    let arguments = Vec::from_iter(env::args().skip(1));
-    let (engine, events, seed) = match &Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        ["sqlite", events, seed] => (Engine::Sqlite, events.parse()?, seed.parse()?),
-        ["postgres", events, seed] => (Engine::Postgres, events.parse()?, seed.parse()?),
-        _ => return Err("usage: soak sqlite|postgres EVENTS SEED".into()),
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let [engine, events, seed] = &arguments[..] else {
+        return Err(USAGE.into());
     };
+    let engine = match engine.as_str() {
+        "sqlite" => Engine::Sqlite,
+        "postgres" => Engine::Postgres,
+        _ => return Err(USAGE.into()),
+    };
+    let contacts = events.parse::<usize>()?.div_ceil(STEPS);
+    let events = contacts * STEPS;
+    let seed = seed.parse()?;
     let mut database = Database::new(engine).await;
     let mut relay = None;
     if engine == Engine::Postgres {
@@ -175,6 +211,8 @@ async fn main() -> Result<ExitCode, BoxError> {
         last_acknowledged: Cell::new(Instant::now()),
         longest_refusal: Cell::default(),
     };
+    Inbox::connect(&database.url).await?.close().await?;
+    conversations::create_effects(&database).await;
     let mut replicas = Vec::new();
     for index in 0..REPLICAS {
         replicas.push(soak.start_replica(index).await?);
@@ -182,7 +220,8 @@ async fn main() -> Result<ExitCode, BoxError> {
 
     let (started, mut faults) = (Instant::now(), BTreeMap::<_, u32>::new());
     soak.last_acknowledged.set(started);
-    let senders = stream::iter(0..events).for_each_concurrent(96, |number| soak.deliver(number));
+    let senders =
+        stream::iter(0..contacts).for_each_concurrent(96, |contact| soak.converse(contact));
     let chaos = async {
         let (mut rng, mut progress) = (fastrand::Rng::with_seed(seed), (0, Instant::now()));
         let (mut standby, mut done) = (soak.relay.as_ref(), 0);
@@ -224,21 +263,22 @@ async fn main() -> Result<ExitCode, BoxError> {
         chaos
     )?;
 
-    // The log holds only this run's ids, so as many distinct ones as events is all of them.
-    let effects = database.count("event_log").await;
-    let distinct = database
-        .count("(SELECT DISTINCT event_id FROM event_log) AS ids")
-        .await;
+    // Only the replicas' own upkeep fills the ledger's tables.
+    let waiting = Instant::now();
+    while database.count("sent_webhook_ledger_changes").await > 0 && waiting.elapsed() < STUCK {
+        sleep(Duration::from_secs(1)).await;
+    }
+    let findings = conversations::check(&database, 0..contacts).await;
     println!(
         "{events} events acknowledged on {engine:?} in {:.0?}, with seed {seed}",
         started.elapsed()
     );
     println!("faults: {faults:?}");
-    println!(
-        "lost: {}, doubled: {}",
-        events - distinct,
-        effects - distinct
-    );
+    println!("{findings:?}");
+    let recovered = database
+        .count("sent_webhook_inbox WHERE last_error IS NOT NULL")
+        .await;
+    println!("jobs that failed or lost their worker, and ran again: {recovered}");
     println!(
         "requests that failed and were sent again: {}",
         soak.refused.get()
@@ -247,7 +287,7 @@ async fn main() -> Result<ExitCode, BoxError> {
         "longest time with no push acknowledged: {:.1?}",
         soak.longest_refusal.get()
     );
-    Ok(if (effects, distinct) == (events, events) {
+    Ok(if findings == conversations::Findings::default() {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE

@@ -61,7 +61,7 @@ async fn concurrent_copies_wait_for_one_run(stack: Stack) {
     let server = waiting(stack, Duration::from_secs(60));
     let (request, held) = (server.fresh(), server.hold());
     let copies = join_all((0..32).map(|_| request.start(server.address))).await;
-    let mut copies = Vec::from_iter(copies.into_iter().map(Result::unwrap));
+    let mut copies: Vec<_> = copies.into_iter().map(Result::unwrap).collect();
     server.reaches(1).await;
 
     let early = copies
@@ -74,7 +74,10 @@ async fn concurrent_copies_wait_for_one_run(stack: Stack) {
 
     held.send(200).unwrap();
     let answers = join_all(copies.iter_mut().map(|copy| copy.answer())).await;
-    let mut verdicts = Vec::from_iter(answers.into_iter().map(|answer| answer.unwrap().verdict()));
+    let mut verdicts: Vec<_> = answers
+        .into_iter()
+        .map(|answer| answer.unwrap().verdict())
+        .collect();
     verdicts.sort();
     assert_eq!(verdicts[0], "200");
     assert_eq!(verdicts[1..], ["200 duplicate"; 31]);

@@ -21,11 +21,10 @@ fn fill_log(sent: &StandIn) {
         "FAILED",
         "FAILED",
     ];
-    let mut rows = Vec::from_iter(
-        (1..)
-            .zip(statuses)
-            .map(|(n, status)| row(n, status, Some(500), "")),
-    );
+    let mut rows: Vec<_> = (1..)
+        .zip(statuses)
+        .map(|(n, status)| row(n, status, Some(500), ""))
+        .collect();
     rows[1]["event_data"] = "ODD".into();
     rows[3]["event_data"] = json!({ "valueKind": "Undefined" });
     rows[6]["event_data"] = json!(null);

@@ -74,7 +74,9 @@ async fn each_flaw_is_found_and_only_some_fail_the_gate() {
             .unwrap()
             .iter()
             .filter(|check| check["mend"].is_string());
-        let names = Vec::from_iter(mended.map(|check| check["name"].as_str().unwrap()));
+        let names: Vec<_> = mended
+            .map(|check| check["name"].as_str().unwrap())
+            .collect();
         assert_eq!(names.join(","), found, "{flaw:?}");
     }
 }

@@ -203,12 +203,12 @@ async fn retry_after_is_waited_out_under_one_idempotency_key() {
         .exits(0)
         .says("429; trying again in 1 s");
     assert!(started.elapsed().as_secs() >= 1);
-    let keys = Vec::from_iter(
-        sent.account()
-            .calls
-            .iter()
-            .map(|call| call.headers["idempotency-key"].clone()),
-    );
+    let keys: Vec<_> = sent
+        .account()
+        .calls
+        .iter()
+        .map(|call| call.headers["idempotency-key"].clone())
+        .collect();
     assert_eq!(keys, vec![keys[0].clone(); 3]);
 
     (0..5).for_each(|_| sent.plan((StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "0")])));

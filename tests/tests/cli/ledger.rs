@@ -203,7 +203,7 @@ async fn the_app_answers_in_order_unless_the_contact_has_stopped(database: Datab
     let sent = log
         .lines()
         .filter_map(|line| line.strip_prefix("sending to +15555550142: You wrote "));
-    assert_eq!(Vec::from_iter(sent), [r#""first""#, r#""second""#]);
+    assert_eq!(sent.collect::<Vec<_>>(), [r#""first""#, r#""second""#]);
 
     let shell = Shell::new().with("SENT_DM_WEBHOOK_SECRET", secret.reveal());
     shell

@@ -99,11 +99,11 @@ async fn the_reference_and_each_example_agree_with_the_help() {
                 .split([' ', '`'])
                 .take_while(|word| word.starts_with(char::is_lowercase));
             (
-                Vec::from_iter(words).join(" "),
+                words.collect::<Vec<_>>().join(" "),
                 flags(row.rsplit('|').nth(1).unwrap().split(['`', ' '])),
             )
         });
-    assert_eq!(Commands::from_iter(rows), commands);
+    assert_eq!(rows.collect::<Commands>(), commands);
 
     for (name, page) in pages() {
         for line in page

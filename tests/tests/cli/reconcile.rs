@@ -43,7 +43,7 @@ fn respelled(value: &Value) -> String {
                 .iter()
                 .rev()
                 .map(|(key, value)| format!("{key:?} : {}", respelled(value)));
-            format!("{{ {} }}", Vec::from_iter(members).join(", "))
+            format!("{{ {} }}", members.collect::<Vec<_>>().join(", "))
         }
         other => other.to_string().replace('+', r"\u002B"),
     }
@@ -88,8 +88,13 @@ async fn totals(shell: &Shell, flags: &str, status: i32) -> Value {
 async fn after_an_outage_and_a_restore_each_event_is_worked_once(database: Database) {
     let (sent, shell, inbox) = start(&database).await;
     let (day, signer) = (Rehearsal::new(3), Signer::new(shell.secret.clone()));
-    let [backed_up, lost, refused] =
-        [0, 1, 2].map(|part| Vec::from_iter(day.events().iter().skip(part).step_by(3)));
+    let [backed_up, lost, refused] = [0, 1, 2].map(|part| {
+        day.events()
+            .iter()
+            .skip(part)
+            .step_by(3)
+            .collect::<Vec<_>>()
+    });
     let tables = ["sent_webhook_inbox", "sent_webhook_ledger"];
 
     let mut receiver = Process::start(program("example-app").envs(shell.variables.clone()));
@@ -117,9 +122,9 @@ async fn after_an_outage_and_a_restore_each_event_is_worked_once(database: Datab
         }
     }
     drop(receiver);
-    refused
-        .iter()
-        .for_each(|sample| log(&sent, sample, "FAILED"));
+    for sample in &refused {
+        log(&sent, sample, "FAILED");
+    }
     for table in tables {
         database
             .execute(&format!(
@@ -128,7 +133,7 @@ async fn after_an_outage_and_a_restore_each_event_is_worked_once(database: Datab
             .await;
     }
     sent.account().on_page = Some(Box::new(|log| {
-        log.insert(0, row(&sample(), "PENDING", Timestamp::now(), ""))
+        log.insert(0, row(&sample(), "PENDING", Timestamp::now(), ""));
     }));
 
     let missing = lost.len() + refused.len();
@@ -340,8 +345,9 @@ async fn an_error_is_never_taken_for_nothing_missing(database: Database) {
 
 async fn with_every_it_outlives_an_outage(database: Database) {
     let (sent, shell, inbox) = start(&database).await;
-    sent.account().log =
-        Vec::from_iter((0..30).map(|_| row(&sample(), "DELIVERED", Timestamp::now() - HOUR, "")));
+    sent.account().log = (0..30)
+        .map(|_| row(&sample(), "DELIVERED", Timestamp::now() - HOUR, ""))
+        .collect::<Vec<_>>();
     sent.plan(StatusCode::BAD_GATEWAY);
     let mut running = Process::start(&mut shell.command("reconcile w1 --every 1s --settle 0s"));
     running.printed("this round compared nothing").await;
@@ -349,7 +355,7 @@ async fn with_every_it_outlives_an_outage(database: Database) {
         eventually("they are recovered", async || {
             inbox.counts().await.unwrap().pending == rows
         })
-        .await
+        .await;
     };
     holds(30).await;
 

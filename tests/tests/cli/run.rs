@@ -151,5 +151,8 @@ impl Ran {
 /// One field of each item of a JSON array, joined by spaces.
 pub(crate) fn column(items: &Value, field: &str) -> String {
     let items = items.as_array().unwrap().iter();
-    Vec::from_iter(items.map(|item| item[field].to_string().replace('"', ""))).join(" ")
+    items
+        .map(|item| item[field].to_string().replace('"', ""))
+        .collect::<Vec<_>>()
+        .join(" ")
 }

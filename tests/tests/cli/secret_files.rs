@@ -59,11 +59,10 @@ async fn a_lost_answer_is_asked_for_again_or_owned_up_to() {
         r#"{"error":{"code":"CONFLICT_001"}}"#,
     ));
     shell.run(ROTATE).await.exits(0);
-    let keys = Vec::from_iter(
-        sent.account().calls[1..]
-            .iter()
-            .map(|call| call.headers["idempotency-key"].clone()),
-    );
+    let keys: Vec<_> = sent.account().calls[1..]
+        .iter()
+        .map(|call| call.headers["idempotency-key"].clone())
+        .collect();
     assert_eq!(keys, vec![keys[0].clone(); 3]);
 
     sent.account().planned.push_back(None);

@@ -153,12 +153,12 @@ async fn answer(
         return failure(StatusCode::UNAUTHORIZED, "Invalid key");
     }
 
-    let segments = Vec::from_iter(
-        path.strip_prefix("/v3/webhooks")
-            .unwrap()
-            .split('/')
-            .skip(1),
-    );
+    let segments: Vec<_> = path
+        .strip_prefix("/v3/webhooks")
+        .unwrap()
+        .split('/')
+        .skip(1)
+        .collect();
     let found = account
         .webhooks
         .iter()
@@ -178,7 +178,11 @@ async fn answer(
         }
         ("GET", [], _) => page(
             "webhooks",
-            &Vec::from_iter(account.webhooks.iter().map(Value::to_string)),
+            &account
+                .webhooks
+                .iter()
+                .map(Value::to_string)
+                .collect::<Vec<_>>(),
             &query,
         ),
         ("GET", ["event-types"], _) => success(json!({ "event_types": [

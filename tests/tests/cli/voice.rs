@@ -55,7 +55,7 @@ async fn a_call_goes_through_the_examples_menu() {
             .unwrap()
             .iter()
             .map(|step| step["answer"]["action"]["action"].as_str().unwrap());
-        assert_eq!(Vec::from_iter(steps).join(" "), actions, "{flags}");
+        assert_eq!(steps.collect::<Vec<_>>().join(" "), actions, "{flags}");
     }
     shell
         .run(&format!("{call} --digits 1"))

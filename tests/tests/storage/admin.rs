@@ -22,9 +22,11 @@ async fn rows_are_listed_in_pages(database: Database) {
         && let Some(last) = page.last()
     {
         filter = filter.before(last.id());
-        pages.push(Vec::from_iter(
-            page.iter().map(|entry| i64::from(entry.id())),
-        ));
+        pages.push(
+            page.iter()
+                .map(|entry| i64::from(entry.id()))
+                .collect::<Vec<_>>(),
+        );
     }
     assert_eq!(pages, [vec![5, 4], vec![3, 2], vec![1]]);
 
@@ -83,7 +85,7 @@ async fn only_done_rows_are_pruned_unasked(database: Database) {
 
 async fn pruning_and_retrying_go_past_one_batch(database: Database) {
     let inbox = inbox_of(0, &database).await;
-    let deliveries = Vec::from_iter((0..2100).map(|_| sample().delivery()));
+    let deliveries: Vec<_> = (0..2100).map(|_| sample().delivery()).collect();
     join_all(deliveries.iter().map(|delivery| inbox.push(delivery))).await;
     assert_eq!(inbox.prune(Duration::ZERO).await.unwrap(), 0);
     database
@@ -114,7 +116,9 @@ async fn a_state_is_listed_however_far_back_its_rows_are(database: Database) {
         for filter in [filter.clone(), filter.namespace("")] {
             let page = inbox.list(&filter).await.unwrap();
             assert_eq!(
-                Vec::from_iter(page.iter().map(|entry| i64::from(entry.id()))),
+                page.iter()
+                    .map(|entry| i64::from(entry.id()))
+                    .collect::<Vec<_>>(),
                 expected
             );
         }

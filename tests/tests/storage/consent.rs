@@ -290,7 +290,7 @@ async fn a_change_of_keywords_that_was_interrupted_is_finished(database: Databas
         ledger
             .set_keyword("BAJA", ConsentStatus::OptedOut)
             .await
-            .unwrap()
+            .unwrap();
     };
     set().await;
     let interrupt = "DELETE FROM sent_webhook_ledger WHERE kind = 'consent';

@@ -161,7 +161,11 @@ async fn nothing_of_the_person_is_left_or_comes_back(database: Database) {
             .eq(theirs.iter().map(Delivery::body))
     );
     assert_eq!(
-        Vec::from_iter(export.messages.iter().map(|state| state.message_id())),
+        export
+            .messages
+            .iter()
+            .map(|state| state.message_id())
+            .collect::<Vec<_>>(),
         ["m-1", "pruned"]
     );
     assert_eq!(
@@ -192,9 +196,11 @@ async fn nothing_of_the_person_is_left_or_comes_back(database: Database) {
     }
     let logged = |at| {
         let events = theirs.iter().chain(&others[..1]).enumerate();
-        Vec::from_iter(events.map(|(n, delivery)| {
-            LoggedEvent::new(format!("row-{n}"), at, delivery.event().unwrap().clone())
-        }))
+        events
+            .map(|(n, delivery)| {
+                LoggedEvent::new(format!("row-{n}"), at, delivery.event().unwrap().clone())
+            })
+            .collect::<Vec<_>>()
     };
     assert_eq!(
         inbox.recover(logged(before)[..8].to_vec()).await.unwrap(),
@@ -202,7 +208,7 @@ async fn nothing_of_the_person_is_left_or_comes_back(database: Database) {
     );
     let kept = inbox.without_erased(logged(before)).await.unwrap();
     assert_eq!(
-        Vec::from_iter(kept.iter().map(|other| &other.id)),
+        kept.iter().map(|other| &other.id).collect::<Vec<_>>(),
         ["row-8"]
     );
     let json = kept[0].event.json();

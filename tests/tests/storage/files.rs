@@ -76,7 +76,7 @@ async fn after_a_clean_stop_the_main_file_has_every_event() {
     for round in 1..=5 {
         let mut server = replica("example-inbox", &database, &secret);
         let address = server.address().await;
-        let samples = Vec::from_iter((0..20).map(|_| sample()));
+        let samples: Vec<_> = (0..20).map(|_| sample()).collect();
         join_all(
             samples
                 .iter()

@@ -132,7 +132,7 @@ async fn the_tables_beside_format_1_open_whole() {
         )
     });
     assert_eq!(
-        Vec::from_iter(marks),
+        marks.collect::<Vec<_>>(),
         [
             ("done", true, false, false, None),
             ("pending", false, true, false, Some("no luck")),

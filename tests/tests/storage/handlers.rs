@@ -74,9 +74,9 @@ async fn no_handler_is_success_and_a_mistyped_one_is_not() {
     assert!(error.downcast_ref::<JobError>().unwrap().is_permanent());
 
     let statuses = Handlers::new().on_message(async |_, _| Ok(())).handles();
-    let mut known = Vec::from_iter(
-        Sample::names().filter(|name| name.starts_with("message.") && *name != "message.received"),
-    );
+    let mut known: Vec<_> = Sample::names()
+        .filter(|name| name.starts_with("message.") && *name != "message.received")
+        .collect();
     known.sort_unstable();
     assert_eq!(statuses, known.join(","));
 }

@@ -135,7 +135,7 @@ async fn time_does_not_beat_meaning(database: Database) {
     let routes = rerouted
         .routes()
         .map(|route| format!("{} {}", route.channel.as_ref().unwrap(), route.status));
-    assert_eq!(Vec::from_iter(routes), ["sms SENT", "whatsapp FAILED"]);
+    assert_eq!(routes.collect::<Vec<_>>(), ["sms SENT", "whatsapp FAILED"]);
     assert_eq!(
         rerouted.last_failure().unwrap().reason_code.as_deref(),
         Some("DELIVERY_013")
@@ -149,7 +149,7 @@ async fn time_does_not_beat_meaning(database: Database) {
         .into_iter()
         .map(|(status, at)| format!("{status} {}", at.as_second() % 10));
     assert_eq!(
-        Vec::from_iter(history),
+        history.collect::<Vec<_>>(),
         ["QUEUED 1", "ROUTED 2", "SENT 2", "FAILED 2"]
     );
 }
@@ -244,7 +244,7 @@ async fn a_duplicate_adds_no_fact(database: Database) {
 
 async fn odd_input_fails_no_push(database: Database) {
     let (inbox, ledger) = open(&database).await;
-    let long = String::from_iter((0..10_000).map(|_| fastrand::alphanumeric()));
+    let long: String = (0..10_000).map(|_| fastrand::alphanumeric()).collect();
     let ids = [
         &long,
         "a\0b",
@@ -350,7 +350,7 @@ async fn messages_are_pruned_whole_and_consent_never(database: Database) {
 
 async fn reads_work_for_many_keys_and_inside_a_transaction(database: Database) {
     let (inbox, ledger) = open(&database).await;
-    let numbers = Vec::from_iter((0..2500).map(|n| format!("+1555000{n:04}")));
+    let numbers: Vec<_> = (0..2500).map(|n| format!("+1555000{n:04}")).collect();
     let opt_outs = numbers
         .iter()
         .step_by(3)

@@ -40,7 +40,10 @@ const IN_FLIGHT: [&str; 4] = ["SENT", "ROUTED", "SCHEDULED", "QUEUED"];
 
 fn model_status(life: &[Report]) -> &'static str {
     let latest = |statuses: &[&'static str], among: &[Report]| {
-        let among = Vec::from_iter(among.iter().filter(|report| statuses.contains(&report.0)));
+        let among: Vec<_> = among
+            .iter()
+            .filter(|report| statuses.contains(&report.0))
+            .collect();
         let last = among.iter().map(|report| report.2).max()?;
         statuses.iter().copied().find(|status| {
             among
@@ -58,12 +61,16 @@ fn model_status(life: &[Report]) -> &'static str {
         }
     }
     let last = life.iter().map(|report| report.2).max().unwrap();
-    let mut now = Vec::from_iter(life.iter().copied().filter(|report| report.2 == last));
-    let failed_on = Vec::from_iter(
-        now.iter()
-            .filter(|report| report.0 == "FAILED")
-            .map(|report| report.1),
-    );
+    let mut now: Vec<_> = life
+        .iter()
+        .copied()
+        .filter(|report| report.2 == last)
+        .collect();
+    let failed_on: Vec<_> = now
+        .iter()
+        .filter(|report| report.0 == "FAILED")
+        .map(|report| report.1)
+        .collect();
     let is_route = |channel: &Option<&str>| !matches!(channel, None | Some("sent" | "auto"));
     if !failed_on.is_empty() {
         now.retain(|report| {
@@ -77,41 +84,46 @@ async fn every_order_of_a_life_agrees(database: Database) {
     let (inbox, mut rng) = (inbox_of(0, &database).await, Rng::with_seed(9));
     let ledger = inbox.ledger().await.unwrap();
     for life in 0..400 {
-        let reports = Vec::from_iter((0..rng.usize(1..7)).map(|_| {
-            let status = match rng.u8(..10) {
-                0 => pick(
-                    &mut rng,
-                    &["READ", "DELIVERED", "FILTERED", "BLOCKED", "CANCELLED"],
-                ),
-                1..4 => "FAILED",
-                _ => pick(&mut rng, &IN_FLIGHT),
-            };
-            let channels = [
-                Some("sms"),
-                Some("sms"),
-                Some("whatsapp"),
-                Some("rcs"),
-                Some("sent"),
-                Some("auto"),
-                None,
-            ];
-            (
-                status,
-                pick(&mut rng, &channels),
-                pick(&mut rng, &[0, 1000, 1000, 1000, 1400]),
-            )
-        }));
+        let reports: Vec<_> = (0..rng.usize(1..7))
+            .map(|_| {
+                let status = match rng.u8(..10) {
+                    0 => pick(
+                        &mut rng,
+                        &["READ", "DELIVERED", "FILTERED", "BLOCKED", "CANCELLED"],
+                    ),
+                    1..4 => "FAILED",
+                    _ => pick(&mut rng, &IN_FLIGHT),
+                };
+                let channels = [
+                    Some("sms"),
+                    Some("sms"),
+                    Some("whatsapp"),
+                    Some("rcs"),
+                    Some("sent"),
+                    Some("auto"),
+                    None,
+                ];
+                (
+                    status,
+                    pick(&mut rng, &channels),
+                    pick(&mut rng, &[0, 1000, 1000, 1000, 1400]),
+                )
+            })
+            .collect();
         let id = format!("life-{life}");
-        let samples = Vec::from_iter(reports.iter().map(|&(status, channel, millis)| {
-            let sample = Sample::new("message.sent")
-                .unwrap()
-                .status(status)
-                .message_id(&id);
-            sample
-                .with("channel", channel)
-                .with("reason_code", rng.u8(..2).to_string())
-                .at_exactly(time(millis))
-        }));
+        let samples: Vec<_> = reports
+            .iter()
+            .map(|&(status, channel, millis)| {
+                let sample = Sample::new("message.sent")
+                    .unwrap()
+                    .status(status)
+                    .message_id(&id);
+                sample
+                    .with("channel", channel)
+                    .with("reason_code", rng.u8(..2).to_string())
+                    .at_exactly(time(millis))
+            })
+            .collect();
         let merged = |samples: &[Sample]| {
             let states = samples
                 .iter()
@@ -137,7 +149,10 @@ async fn every_order_of_a_life_agrees(database: Database) {
                 "{reports:?}"
             );
         }
-        let deliveries = Vec::from_iter(reorder(&mut rng, &samples).iter().map(Sample::delivery));
+        let deliveries: Vec<_> = reorder(&mut rng, &samples)
+            .iter()
+            .map(Sample::delivery)
+            .collect();
         join_all(deliveries.iter().map(|delivery| inbox.push(delivery))).await;
         assert_eq!(
             ledger.message(&id).await.unwrap(),
@@ -162,11 +177,12 @@ impl Turn {
     }
 
     fn sample(&self, number: &str) -> Sample {
-        let sample = match self.is_contact_event() {
-            true => Sample::new(self.says)
+        let sample = if self.is_contact_event() {
+            Sample::new(self.says)
                 .unwrap()
-                .with("contact_id", format!("contact{number}")),
-            false => Sample::new("message.received").unwrap().text(self.says),
+                .with("contact_id", format!("contact{number}"))
+        } else {
+            Sample::new("message.received").unwrap().text(self.says)
         };
         let sample = sample.contact(number).with("account_id", self.account);
         let sample = if self.has_number {
@@ -229,29 +245,32 @@ async fn every_order_of_a_conversation_agrees(database: Database) {
     let (inbox, mut rng) = (inbox_of(0, &database).await, Rng::with_seed(10));
     let (ledger, received_at) = (inbox.ledger().await.unwrap(), Timestamp::now());
     for conversation in 0..400 {
-        let turns = Vec::from_iter((0..rng.usize(1..6)).map(|_| {
-            let all = [
-                "contact.opt_out",
-                "contact.opt_in",
-                "contact.opt_in",
-                "contact.help",
-                " Stop\n",
-                "start",
-                "stop it",
-            ];
-            let says = pick(&mut rng, &all);
-            Turn {
-                says,
-                account: pick(
-                    &mut rng,
-                    &[Some("a"), Some("a"), Some("a"), Some("b"), None],
-                ),
-                has_number: !says.starts_with("contact.") || rng.u8(..4) > 0,
-                millis: (rng.u8(..10) > 0).then(|| pick(&mut rng, &[100, 900, 1000, 2000, 3000])),
-            }
-        }));
+        let turns: Vec<_> = (0..rng.usize(1..6))
+            .map(|_| {
+                let all = [
+                    "contact.opt_out",
+                    "contact.opt_in",
+                    "contact.opt_in",
+                    "contact.help",
+                    " Stop\n",
+                    "start",
+                    "stop it",
+                ];
+                let says = pick(&mut rng, &all);
+                Turn {
+                    says,
+                    account: pick(
+                        &mut rng,
+                        &[Some("a"), Some("a"), Some("a"), Some("b"), None],
+                    ),
+                    has_number: !says.starts_with("contact.") || rng.u8(..4) > 0,
+                    millis: (rng.u8(..10) > 0)
+                        .then(|| pick(&mut rng, &[100, 900, 1000, 2000, 3000])),
+                }
+            })
+            .collect();
         let number = format!("+1555000{conversation:04}");
-        let samples = Vec::from_iter(turns.iter().map(|turn| turn.sample(&number)));
+        let samples: Vec<_> = turns.iter().map(|turn| turn.sample(&number)).collect();
         let merged = |samples: &[Sample]| {
             let mut state = ConsentState::default();
             for event in samples.iter().filter_map(|sample| {
@@ -265,7 +284,10 @@ async fn every_order_of_a_conversation_agrees(database: Database) {
         for _ in 0..4 {
             assert_eq!(merged(&reorder(&mut rng, &samples)), state, "{turns:?}");
         }
-        let deliveries = Vec::from_iter(reorder(&mut rng, &samples).iter().map(Sample::delivery));
+        let deliveries: Vec<_> = reorder(&mut rng, &samples)
+            .iter()
+            .map(Sample::delivery)
+            .collect();
         join_all(deliveries.iter().map(|delivery| inbox.push(delivery))).await;
 
         for account in [None, Some("a"), Some("b")] {

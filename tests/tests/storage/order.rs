@@ -9,7 +9,7 @@ use std::{
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use sent_webhook::{BoxError, Payload, testing::Sample};
-use sent_webhook_sqlx::{Inbox, Job, JobError};
+use sent_webhook_sqlx::{Inbox, Job, JobError, LoggedEvent};
 use sent_webhook_tests::{
     database::Database,
     eventually,
@@ -29,16 +29,21 @@ sent_webhook_tests::on_both_databases! {
     jobs_that_another_worker_has_or_had_are_respected,
     three_processes_keep_order_through_kills,
     pruning_leaves_nothing_behind,
+    a_live_job_does_not_wait_for_replays_to_be_placed,
+    recovered_events_run_in_the_logs_order,
 }
 
 sent_webhook_tests::behind_poolers!(a_contacts_jobs_run_by_the_events_own_time);
-sent_webhook_tests::on_postgres!(ordering_needs_no_rights_of_those_who_only_push);
+sent_webhook_tests::on_postgres! {
+    ordering_needs_no_rights_of_those_who_only_push,
+    a_claim_that_freezes_loses_its_lock_and_holds_up_no_other_schema,
+}
 
-const A: &str = "+15555550101";
-const B: &str = "+15555550102";
+pub(crate) const A: &str = "+15555550101";
+pub(crate) const B: &str = "+15555550102";
 
 /// Its text is its time, in milliseconds.
-fn reply(contact: &str, millis: i64) -> Sample {
+pub(crate) fn reply(contact: &str, millis: i64) -> Sample {
     let time = Timestamp::from_millisecond(1_790_000_000_000 + millis).unwrap();
     let sample = Sample::new("message.received").unwrap();
     sample
@@ -47,7 +52,7 @@ fn reply(contact: &str, millis: i64) -> Sample {
         .at_exactly(time)
 }
 
-async fn push(inbox: &Inbox, replies: &[(&str, i64)]) {
+pub(crate) async fn push(inbox: &Inbox, replies: &[(&str, i64)]) {
     for &(contact, millis) in replies {
         inbox
             .push(&reply(contact, millis).delivery())
@@ -56,7 +61,7 @@ async fn push(inbox: &Inbox, replies: &[(&str, i64)]) {
     }
 }
 
-fn time_of(job: &Job) -> i64 {
+pub(crate) fn time_of(job: &Job) -> i64 {
     match job.event().unwrap().payload() {
         Payload::Inbound(reply) => reply.text.as_ref().unwrap().parse().unwrap(),
         _ => -1,
@@ -83,20 +88,20 @@ async fn drain(inbox: &Inbox, handler: fn(i64) -> Result<(), BoxError>) -> Vec<i
 async fn a_contacts_jobs_run_by_the_events_own_time(database: Database) {
     let inbox = inbox_of(0, &database).await;
     // More than one batch, and stored before any worker asked for order.
-    let mut times = Vec::from_iter(0..30);
+    let mut times: Vec<_> = (0..30).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut times);
     push(
         &inbox,
-        &Vec::from_iter(times[..15].iter().map(|&time| (A, time))),
+        &(times[..15].iter().map(|&time| (A, time))).collect::<Vec<_>>(),
     )
     .await;
     database.fill(2500, "done").await;
     push(
         &inbox,
-        &Vec::from_iter(times[15..].iter().map(|&time| ("1 555 555 0101", time))),
+        &(times[15..].iter().map(|&time| ("1 555 555 0101", time))).collect::<Vec<_>>(),
     )
     .await;
-    assert_eq!(drain(&inbox, |_| Ok(())).await, Vec::from_iter(0..30));
+    assert_eq!(drain(&inbox, |_| Ok(())).await, (0..30).collect::<Vec<_>>());
 
     push(&inbox, &[(A, 4900), (A, 4100), (A, -5)]).await;
     assert_eq!(drain(&inbox, |_| Ok(())).await, [-5, 4100, 4900]);
@@ -122,7 +127,7 @@ async fn a_contact_has_one_job_at_a_time_and_holds_up_no_other(database: Databas
     }
     jobs.sort_by_key(|(job, _)| time_of(job));
     assert_eq!(
-        Vec::from_iter(jobs.iter().map(|(job, _)| time_of(job))),
+        jobs.iter().map(|(job, _)| time_of(job)).collect::<Vec<_>>(),
         [-1, -1, 2, 4, 5]
     );
 
@@ -232,12 +237,11 @@ async fn jobs_that_another_worker_has_or_had_are_respected(database: Database) {
 
 async fn three_processes_keep_order_through_kills(database: Database) {
     let inbox = inbox_of(0, &database).await;
-    let contacts = Vec::from_iter((10..30).map(|n| format!("+155555501{n}")));
-    let mut replies = Vec::from_iter(
-        contacts
-            .iter()
-            .flat_map(|contact| (0..30).map(|n| reply(contact, n).delivery())),
-    );
+    let contacts: Vec<_> = (10..30).map(|n| format!("+155555501{n}")).collect();
+    let mut replies: Vec<_> = contacts
+        .iter()
+        .flat_map(|contact| (0..30).map(|n| reply(contact, n).delivery()))
+        .collect();
     fastrand::Rng::with_seed(2).shuffle(&mut replies);
     join_all(replies.iter().map(|reply| inbox.push(reply))).await;
 
@@ -266,7 +270,7 @@ async fn three_processes_keep_order_through_kills(database: Database) {
     let journal = fs::read_to_string(journal.path()).unwrap();
     let mut last = HashMap::new();
     for line in journal.lines() {
-        let [contact, time, what, process] = Vec::from_iter(line.split(' '))[..] else {
+        let [contact, time, what, process] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{line}");
         };
         let time: i64 = time.parse().unwrap();
@@ -321,4 +325,84 @@ async fn ordering_needs_no_rights_of_those_who_only_push(database: Database) {
     assert_eq!(drain(&granted, |_| Ok(())).await, [1, 2]);
     assert!(limited.retry(1.into()).await.unwrap());
     assert_eq!(limited.prune(Duration::ZERO).await.unwrap(), 1);
+}
+
+async fn a_live_job_does_not_wait_for_replays_to_be_placed(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    choose(&inbox).await;
+    database.fill(5000, "dead").await;
+    choose(&inbox).await;
+    inbox.retry_dead().await.unwrap();
+    push(&inbox, &[(A, 1)]).await;
+
+    let (worker, mut started) = steered(&inbox);
+    let running = tokio::spawn(
+        worker
+            .concurrency(1)
+            .ordered_by_contact()
+            .run(pending::<()>()),
+    );
+    let (job, _result) = started.recv().await.unwrap();
+    assert_eq!(time_of(&job), 1);
+    assert!(database.count("sent_webhook_order_backlog").await > 3000);
+    running.abort();
+}
+
+async fn recovered_events_run_in_the_logs_order(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    let logged = |n: i64| {
+        let event = reply(A, 0).text(&n.to_string()).event();
+        LoggedEvent::new(format!("row-{n}"), Timestamp::UNIX_EPOCH, event)
+    };
+    inbox.recover((0..100).map(logged).collect()).await.unwrap();
+    assert_eq!(
+        drain(&inbox, |_| Ok(())).await,
+        (0..100).collect::<Vec<_>>()
+    );
+}
+
+async fn a_claim_that_freezes_loses_its_lock_and_holds_up_no_other_schema(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    push(&inbox, &[(A, 1)]).await;
+    choose(&inbox).await;
+    database.execute("CREATE SCHEMA other").await;
+    let neighbour = connect(&format!("{}?options=-csearch_path%3Dother", database.url)).await;
+    push(&neighbour, &[(B, 2)]).await;
+
+    // This holds a claim up under its lock, and notes how long the server would wait for its process.
+    database
+        .execute(
+            "CREATE TABLE patience (setting text);
+             CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$ BEGIN
+                 INSERT INTO patience VALUES (current_setting('idle_in_transaction_session_timeout'));
+                 PERFORM pg_advisory_xact_lock(7);
+                 RETURN NEW;
+             END $$;
+             CREATE TRIGGER hold BEFORE UPDATE ON sent_webhook_inbox FOR EACH ROW
+                 WHEN (NEW.state = 'running') EXECUTE FUNCTION hold()",
+        )
+        .await;
+    let hold = database
+        .pool
+        .begin_with("BEGIN; SELECT pg_advisory_xact_lock(7)")
+        .await;
+    let held = tokio::spawn(
+        inbox
+            .worker(succeed)
+            .ordered_by_contact()
+            .run(pending::<()>()),
+    );
+    let waiting = "pg_stat_activity WHERE wait_event = 'advisory' AND query LIKE '%WITH busy AS%' AND datname = current_database()";
+    eventually("it is held up", async || database.count(waiting).await > 0).await;
+    assert_eq!(drain(&neighbour, |_| Ok(())).await, [2]);
+
+    hold.unwrap().rollback().await.unwrap();
+    eventually("it goes on", async || counts(&inbox).await[2] == 1).await;
+    assert_eq!(
+        database
+            .texts("SELECT DISTINCT setting FROM patience")
+            .await,
+        ["2s"]
+    );
+    held.abort();
 }

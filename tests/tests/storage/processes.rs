@@ -30,7 +30,7 @@ async fn sigkill_loses_no_acknowledged_event_and_repeats_no_effect(database: Dat
     let secret = Secret::generate().unwrap();
     let mut server = replica("example-inbox", &database, &secret);
     let address = Cell::new(server.address().await);
-    let (samples, acknowledged) = (Vec::from_iter((0..900).map(|_| sample())), Cell::new(0));
+    let (samples, acknowledged) = ((0..900).map(|_| sample()).collect::<Vec<_>>(), Cell::new(0));
 
     let senders = stream::iter(&samples).for_each_concurrent(16, async |sample| {
         deliver(sample, &secret, || address.get()).await;
@@ -57,7 +57,7 @@ async fn three_replicas_that_each_get_every_event_have_one_effect(database: Data
     let mut servers = [(); 3].map(|()| replica("example-inbox", &database, &secret));
     let addresses = join_all(servers.iter_mut().map(Process::address)).await;
     let (samples, signer) = (
-        Vec::from_iter((0..200).map(|_| sample())),
+        (0..200).map(|_| sample()).collect::<Vec<_>>(),
         Signer::new(secret),
     );
     let sent = stream::iter(&samples).for_each_concurrent(8, async |sample| {

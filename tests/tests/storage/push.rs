@@ -48,13 +48,16 @@ async fn either_key_makes_a_duplicate(database: Database) {
 
 async fn copies_in_one_commit_or_in_many_are_stored_once(database: Database) {
     let inboxes = join_all((0..3).map(|_| inbox_of(0, &database))).await;
-    let deliveries = Vec::from_iter((0..200).map(|_| sample().delivery()));
-    let mut pushes = Vec::from_iter(inboxes.iter().flat_map(|inbox| {
-        deliveries
-            .iter()
-            .chain(&deliveries)
-            .map(|delivery| inbox.push(delivery))
-    }));
+    let deliveries: Vec<_> = (0..200).map(|_| sample().delivery()).collect();
+    let mut pushes: Vec<_> = inboxes
+        .iter()
+        .flat_map(|inbox| {
+            deliveries
+                .iter()
+                .chain(&deliveries)
+                .map(|delivery| inbox.push(delivery))
+        })
+        .collect();
     fastrand::Rng::with_seed(5).shuffle(&mut pushes);
     let pushed = join_all(pushes).await.into_iter().map(Result::unwrap);
     assert_eq!(pushed.filter(|&pushed| pushed == Stored).count(), 200);
@@ -97,7 +100,7 @@ async fn bytes_ids_and_nuls_are_stored_whole(database: Database) {
 
 async fn one_unstorable_push_fails_alone(database: Database) {
     let inbox = inbox_of(0, &database).await;
-    let mut deliveries = Vec::from_iter((0..63).map(|_| sample().delivery()));
+    let mut deliveries: Vec<_> = (0..63).map(|_| sample().delivery()).collect();
     deliveries.insert(40, sample().with("body", "481516 ".repeat(1000)).delivery());
     database
         .execute(database.either(

@@ -61,8 +61,11 @@ async fn a_released_database_gains_a_ledger_and_order_while_that_build_pushes() 
         let (database, secret) = (Database::new(engine).await, Secret::generate().unwrap());
         let mut server = replica("cd0c486/example-inbox", &database, &secret);
         let address = server.address().await;
-        let numbers = Vec::from_iter((0..300).map(|n| format!("+1555000{n:04}")));
-        let samples = Vec::from_iter(numbers.iter().map(|number| says(number, "STOP", 1)));
+        let numbers: Vec<_> = (0..300).map(|n| format!("+1555000{n:04}")).collect();
+        let samples: Vec<_> = numbers
+            .iter()
+            .map(|number| says(number, "STOP", 1))
+            .collect();
         let send = |samples| {
             stream::iter(samples)
                 .for_each_concurrent(8, |sample| deliver(sample, &secret, || address))

@@ -92,7 +92,7 @@ async fn after_a_rollback_the_release_reads_erases_and_prunes() {
         assert_eq!(old.ask_ledger(json!({ "consent": PHONE })), "opted_out");
         assert_eq!(old.ask_ledger(json!({ "status": "m-1" })), "READ");
         assert_eq!(old.ask_ledger(json!("rebuild")), 3);
-        assert_eq!(old.ask_ledger(json!("work_in_order")), 3);
+        assert_eq!(old.ask(json!("work_in_order")), 3);
         assert_eq!(old.ask_ledger(json!({ "erase": PHONE })), 1);
         for table in ["messages", "consent"] {
             assert_eq!(

@@ -82,7 +82,7 @@ async fn each_filter_narrows_the_replay(database: Database) {
     ] {
         let ids = inbox.replay_dry_run(&filter).await.unwrap();
         assert_eq!(
-            Vec::from_iter(ids.into_iter().map(i64::from)),
+            ids.into_iter().map(i64::from).collect::<Vec<_>>(),
             expected,
             "{filter:?}"
         );

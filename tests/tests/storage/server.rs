@@ -30,7 +30,7 @@ const RESTART_IDS: &str = "ALTER TABLE sent_webhook_inbox ALTER id RESTART";
 async fn a_restore_that_leaves_the_sequence_behind_loses_nothing(database: Database) {
     let inbox = inbox_of(50, &database).await;
     database.execute(RESTART_IDS).await;
-    let deliveries = Vec::from_iter((0..10).map(|_| sample().delivery()));
+    let deliveries: Vec<_> = (0..10).map(|_| sample().delivery()).collect();
     let pushed = join_all(deliveries.iter().map(|delivery| inbox.push(delivery))).await;
     assert!(pushed.into_iter().all(|pushed| pushed.unwrap() == Stored));
     assert_eq!(inbox.worker(succeed).drain().await.unwrap(), 60);

@@ -88,7 +88,7 @@ async fn a_stalled_connection_leaves_the_applications_pool(database: Database) {
 
 async fn only_the_copy_waits_for_a_frozen_neighbour(database: Database) {
     let inbox = inbox_of(0, &database).await;
-    let copies = Vec::from_iter((0..20).map(|_| sample().delivery()));
+    let copies: Vec<_> = (0..20).map(|_| sample().delivery()).collect();
     let mut neighbour = database.pool.begin().await.unwrap();
     for copy in &copies {
         let insert = sqlx::query(
@@ -106,7 +106,7 @@ async fn only_the_copy_waits_for_a_frozen_neighbour(database: Database) {
     assert!(error.to_string().contains("another transaction"), "{error}");
 
     // On this one thread, the copies and the others start in one batch.
-    let others = Vec::from_iter((0..20).map(|_| sample().delivery()));
+    let others: Vec<_> = (0..20).map(|_| sample().delivery()).collect();
     let (copies, ()) = tokio::join!(
         join_all(copies.iter().map(|copy| inbox.push(copy))),
         async {

@@ -238,7 +238,7 @@ async fn replicas_converge_on_the_lookups(database: Database) {
                 "{namespace} {} {}",
                 state.message_id(),
                 state.status()
-            ))
+            ));
         };
         ledger
             .in_namespace(namespace)

@@ -111,7 +111,11 @@ async fn a_job_that_always_fails_ends_dead_and_holds_up_no_other(database: Datab
         .list(&ListFilter::default().state(JobState::Dead))
         .await
         .unwrap();
-    let errors = Vec::from_iter(dead.iter().rev().map(|entry| entry.last_error().unwrap()));
+    let errors: Vec<_> = dead
+        .iter()
+        .rev()
+        .map(|entry| entry.last_error().unwrap())
+        .collect();
     let panic = "the job panicked: at attempt 3";
     assert_eq!(errors[..3], ["attempt 3", panic, "the job took over 200ms"]);
     assert_eq!(errors[3].len(), 65_536);
@@ -129,9 +133,18 @@ async fn the_delay_doubles_with_jitter_up_to_its_limit(database: Database) {
 
         let allowed = before + hours * HOUR / 2..jiff::Timestamp::now() + hours * HOUR;
         let entries = inbox.list(&ListFilter::default()).await.unwrap();
-        let due = Vec::from_iter(entries.iter().map(|entry| entry.due_at().unwrap()));
+        let due: Vec<_> = entries
+            .iter()
+            .map(|entry| entry.due_at().unwrap())
+            .collect();
         assert!(due.iter().all(|due| allowed.contains(due)), "{due:?}");
-        assert!(HashSet::<i64>::from_iter(due.iter().map(|due| due.as_second())).len() > 5);
+        assert!(
+            due.iter()
+                .map(|due| due.as_second())
+                .collect::<HashSet<i64>>()
+                .len()
+                > 5
+        );
     }
 }
 

@@ -108,7 +108,11 @@ impl Row {
         let said = [&self.response_body, &self.error_message]
             .into_iter()
             .find(|text| !text.is_empty());
-        Vec::from_iter(status.into_iter().chain(said.map(|text| excerpt(text)))).join(" ")
+        status
+            .into_iter()
+            .chain(said.map(|text| excerpt(text)))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub(crate) fn json(&self) -> Value {

@@ -221,9 +221,9 @@ impl Args {
             json!({ "totals": serde_json::Value::from_iter(totals), "rows": lines, "note": LIMIT });
         format.print(result, || {
             let met = totals.iter().filter(|(_, number)| *number > 0);
-            let met = Vec::from_iter(
-                met.map(|(label, number)| format!("{number} {}", label.replace('_', " "))),
-            );
+            let met: Vec<_> = met
+                .map(|(label, number)| format!("{number} {}", label.replace('_', " ")))
+                .collect();
             output::line(if met.is_empty() {
                 "The log has nothing to send again.".to_owned()
             } else {

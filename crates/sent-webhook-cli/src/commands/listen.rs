@@ -93,7 +93,7 @@ impl Args {
         let reader_gone = async {
             output::closed().await;
             shutdown.request();
-            std::future::pending().await
+            std::future::pending::<()>().await;
         };
         tokio::select! {
             served = shutdown.serve(server) => served?,

@@ -65,7 +65,7 @@ pub(crate) struct Args {
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
         let Some(url) = self.to.clone() else {
-            let names = Vec::from_iter(Sample::names());
+            let names: Vec<_> = Sample::names().collect();
             format.print(&names, || names.iter().for_each(output::line))?;
             return Ok(Exit::Success);
         };

@@ -66,9 +66,10 @@ fn steers(c: char) -> bool {
 pub(super) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        match steers(c) {
-            true => escaped.extend(c.escape_default()),
-            false => escaped.push(c),
+        if steers(c) {
+            escaped.extend(c.escape_default())
+        } else {
+            escaped.push(c)
         }
     }
     escaped
@@ -91,9 +92,10 @@ pub(crate) fn excerpt(text: &str) -> String {
 pub(super) fn json(value: Value) -> String {
     let mut text = String::new();
     for c in redact_strings(value).to_string().chars() {
-        match steers(c) {
-            true => write!(text, "\\u{:04x}", u32::from(c)).unwrap_or_default(),
-            false => text.push(c),
+        if steers(c) {
+            write!(text, "\\u{:04x}", u32::from(c)).unwrap_or_default()
+        } else {
+            text.push(c)
         }
     }
     text

@@ -93,12 +93,13 @@ fn without(text: &str, secret: &str) -> Result<String> {
             rest.replace_range(span, "");
         }
     }
-    let lines = rest
-        .split(['\r', '\n'])
-        .map(|line| match line.contains('#') {
-            true => line.trim_start_matches([',', ' ']),
-            false => line.trim_matches([',', ' ']),
-        });
+    let lines = rest.split(['\r', '\n']).map(|line| {
+        if line.contains('#') {
+            line.trim_start_matches([',', ' '])
+        } else {
+            line.trim_matches([',', ' '])
+        }
+    });
     let lines = lines.filter(|line| !line.is_empty());
     Ok(lines.flat_map(|line| [line, "\n"]).collect())
 }

@@ -3,9 +3,48 @@
 use sqlx::Database;
 
 use super::{Backend, Result};
-use crate::executor::{Access, Lane};
 
 pub(crate) type Connection<D> = <<D as Driver>::Database as Database>::Connection;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum IfMissing {
+    Create,
+    Refuse,
+}
+
+/// A kind of work. Each has its own allowance of connections, so that none can hold up another.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Lane {
+    /// Work that a request waits for: pushes, and the dedupe store's claims.
+    Request,
+    /// Claims, renewals and results.
+    Worker,
+    /// The ledger's reads.
+    Lookup,
+    /// Everything else.
+    Maintenance,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Read,
+    /// Statements that need not commit together.
+    Write,
+    /// One statement on PostgreSQL, and several that commit together on SQLite.
+    Atomic,
+    Transaction,
+}
+
+/// What opening a URL gives.
+pub(crate) struct Opened<D: Driver> {
+    pub(crate) driver: D,
+    /// The first of the executor's own connections.
+    pub(crate) first: Connection<D>,
+    /// The most that it may have, if the URL limits them.
+    pub(crate) max_connections: Option<u32>,
+    /// For the jobs' transactions.
+    pub(crate) pool: sqlx::Pool<D::Database>,
+}
 
 pub(crate) trait Driver: Send + Sync + Sized {
     type Database: Database<Connection: Backend>;

@@ -1,7 +1,7 @@
 //! The records of erasures, and the changes that an erasure makes to the inbox.
 
 use super::{
-    Backend, Fact, KeyBytes, Result,
+    Backend, Fact, KeyBytes, Queue, Result,
     statement::{Sql, statement},
 };
 use crate::scope::Scope;
@@ -136,12 +136,12 @@ impl dyn Backend + '_ {
             postgres: "
                 UPDATE sent_webhook_inbox
                 SET state = 'done', token = NULL, last_error = NULL, body = $2, state_at = CASE state
-                    WHEN 'done' THEN state_at ELSE (extract(epoch FROM statement_timestamp()) * 1000)::bigint END
+                    WHEN 'done' THEN state_at ELSE now_ms() END
                 WHERE id = ANY ($1)",
             sqlite: "
                 UPDATE sent_webhook_inbox
                 SET state = 'done', token = NULL, last_error = NULL, body = $2, state_at = CASE state
-                    WHEN 'done' THEN state_at ELSE CAST(unixepoch('subsec') * 1000 AS INTEGER) END
+                    WHEN 'done' THEN state_at ELSE now_ms() END
                 WHERE id IN (SELECT value FROM json_each($1))",
         };
         let erase = statement(SQL).bind_ids(ids).bind(ERASED_BODY);
@@ -155,18 +155,23 @@ impl dyn Backend + '_ {
         body: &[u8],
         error: Option<&[u8]>,
     ) -> Result<()> {
-        // A replay's error starts with the byte 0xff, which has to stay.
+        // The mark of a replay has to stay.
         const SQL: Sql = Sql {
-            postgres: r"
+            postgres: "
                 UPDATE sent_webhook_inbox SET body = $2, last_error = coalesce(
-                    CASE substr(last_error, 1, 1) WHEN '\xff' THEN '\xff' || $3 ELSE $3 END, last_error)
+                    CASE substr(last_error, 1, 1) WHEN $5 THEN $5 || $3 ELSE $3 END, last_error)
                 WHERE id = $1 AND body <> $4",
             sqlite: "
                 UPDATE sent_webhook_inbox SET body = $2, last_error = coalesce(
-                    CASE substr(last_error, 1, 1) WHEN x'ff' THEN CAST(x'ff' || $3 AS BLOB) ELSE $3 END, last_error)
+                    CASE substr(last_error, 1, 1) WHEN $5 THEN CAST($5 || $3 AS BLOB) ELSE $3 END, last_error)
                 WHERE id = $1 AND body <> $4",
         };
         let rewrite = statement(SQL).bind(id).bind(body).bind(error);
-        rewrite.bind(ERASED_BODY).execute(self).await.map(drop)
+        rewrite
+            .bind(ERASED_BODY)
+            .bind(Queue::MARK)
+            .execute(self)
+            .await
+            .map(drop)
     }
 }

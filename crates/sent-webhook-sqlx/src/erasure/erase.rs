@@ -56,7 +56,13 @@ impl Inbox {
     /// tables that record erasures, the error has the SQL to run.
     pub async fn erase(&self, number: &PhoneNumber) -> Result<Erased, Error> {
         schema::install(&self.executor, Extension::Erasures).await?;
-        let until = self.executor.run(Operation::READ, |db| db.now()).await?;
+        let until = self
+            .executor
+            .run(Operation::READ, |db| Box::pin(db.now()))
+            .await?;
+        // A trigger takes the person out of the tables for SQL.
+        self.triggers.check().await?;
+        self.triggers.require_for_ledger()?;
         // A row that is about to be emptied may say something about others too.
         self.keeper.rights().await?;
         self.keeper.fold_waiting().await?;

@@ -3,10 +3,7 @@
 //! sqlx's pool takes back a connection whose query was cancelled, and then waits on it with no
 //! deadline. Here a connection goes back only when it is handed back, and is otherwise closed.
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
 use sqlx::{Connection as _, pool::PoolConnection};
 use tokio::{
@@ -14,88 +11,145 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::Lane;
 use crate::{
     Error,
-    backend::{Connection, Driver, Result},
+    backend::{Connection, Driver, Fault, Lane, Result},
+    deadline,
+    mutex::lock,
 };
 
 /// A connection that was idle for longer than this is tested before it is used.
 const TEST_AFTER: Duration = Duration::from_secs(1);
-const TEST_TIMEOUT: Duration = Duration::from_millis(500);
 /// Spare connections are closed after this long unused.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// The most connections that the request, worker, lookup and maintenance lanes may each have out.
 const LANE_SIZES: [u32; 4] = [4, 4, 4, 2];
 
 pub(super) struct Connections<D: Driver> {
     idle: Mutex<Idle<D>>,
     lanes: [Semaphore; 4],
+    /// The limit on all lanes together.
+    all: Semaphore,
+    /// The limit on those other than requests, which leaves one connection to them if there are several.
+    background: Semaphore,
+    last_warning: Mutex<Option<Instant>>,
 }
 
-/// Each with the time when it was last used.
 struct Idle<D: Driver> {
-    /// Only requests take this one, so they have it even if jobs use up the server's connections.
-    reserved: Option<(Connection<D>, Instant)>,
+    /// Requests have this one even if jobs use up the server's connections.
+    reserved: Option<Unused<D>>,
     /// The most recently used is last.
-    spare: Vec<(Connection<D>, Instant)>,
+    spare: Vec<Unused<D>>,
+}
+
+struct Unused<D: Driver> {
+    connection: Connection<D>,
+    since: Instant,
+}
+
+/// The right to have one connection out.
+pub(super) struct Slot<'a> {
+    _lane: SemaphorePermit<'a>,
+    _background: Option<SemaphorePermit<'a>>,
+    _all: SemaphorePermit<'a>,
 }
 
 impl<D: Driver> Connections<D> {
-    pub(super) fn new(first: Connection<D>) -> Self {
+    pub(super) fn new(first: Connection<D>, limit: Option<u32>) -> Self {
+        let limit = limit.unwrap_or(LANE_SIZES.iter().sum()) as usize;
+        let first = Unused {
+            connection: first,
+            since: Instant::now(),
+        };
         Self {
             idle: Mutex::new(Idle {
-                reserved: Some((first, Instant::now())),
+                reserved: Some(first),
                 spare: Vec::new(),
             }),
             lanes: LANE_SIZES.map(|size| Semaphore::new(size as usize)),
+            all: Semaphore::new(limit),
+            background: Semaphore::new(limit.saturating_sub(1).max(1)),
+            last_warning: Mutex::default(),
         }
     }
 
-    fn idle(&self) -> MutexGuard<'_, Idle<D>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Hold the slot for as long as a connection is out.
-    pub(super) async fn slot(&self, lane: Lane) -> Result<SemaphorePermit<'_>> {
-        self.lanes[lane as usize]
-            .acquire()
-            .await
-            .map_err(|_| Error::closed())
+    pub(super) async fn slot(&self, lane: Lane) -> Result<Slot<'_>> {
+        let closed = |_| Error::closed();
+        let in_lane = self.lanes[lane as usize].acquire().await.map_err(closed)?;
+        let mut in_background = None;
+        if lane != Lane::Request {
+            in_background = Some(self.background.acquire().await.map_err(closed)?);
+        }
+        Ok(Slot {
+            _lane: in_lane,
+            _background: in_background,
+            _all: self.all.acquire().await.map_err(closed)?,
+        })
     }
 
     pub(super) async fn take(&self, lane: Lane, driver: &D) -> Result<Connection<D>> {
-        let newest = {
-            let mut idle = self.idle();
-            let reserved = idle.reserved.take_if(|_| lane == Lane::Request);
-            reserved.or_else(|| idle.spare.pop())
-        };
-        if let Some((mut connection, since)) = newest {
+        if let Some(Unused {
+            mut connection,
+            since,
+        }) = self.take_idle(lane)
+        {
             if !D::NETWORKED || since.elapsed() < TEST_AFTER {
                 return Ok(connection);
             }
-            if let Ok(Ok(())) = timeout(TEST_TIMEOUT, connection.ping()).await {
+            if let Ok(Ok(())) = timeout(deadline::PING, connection.ping()).await {
                 return Ok(connection);
             }
             self.discard_idle(lane);
         }
-        driver.connect().await
+        driver
+            .connect()
+            .await
+            .inspect_err(|error| self.warn_if_refused(error))
+    }
+
+    fn take_idle(&self, lane: Lane) -> Option<Unused<D>> {
+        let mut idle = lock(&self.idle);
+        if lane == Lane::Request {
+            return idle.reserved.take().or_else(|| idle.spare.pop());
+        }
+        // Opening one more beside the reserved one would pass the limit.
+        let is_at_limit = self.all.available_permits() == 0;
+        idle.spare
+            .pop()
+            .or_else(|| idle.reserved.take_if(|_| is_at_limit))
+    }
+
+    /// The operation waits for a connection and may still succeed, so nothing else would say why it is slow.
+    fn warn_if_refused(&self, error: &Error) {
+        let mut last_warning = lock(&self.last_warning);
+        let is_due = last_warning.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
+        if D::NETWORKED && error.fault() == Fault::Busy && is_due {
+            *last_warning = Some(Instant::now());
+            tracing::warn!(%error, "the database refuses another connection");
+        }
     }
 
     pub(super) fn put(&self, lane: Lane, connection: Connection<D>) {
-        let (mut idle, now) = (self.idle(), Instant::now());
-        idle.spare.retain(|(_, since)| now - *since < IDLE_TIMEOUT);
-        match &mut idle.reserved {
-            reserved @ None if lane == Lane::Request => *reserved = Some((connection, now)),
-            _ => idle.spare.push((connection, now)),
+        let mut idle = lock(&self.idle);
+        let since = Instant::now();
+        idle.spare
+            .retain(|unused| since - unused.since < IDLE_TIMEOUT);
+        let unused = Unused { connection, since };
+        if lane == Lane::Request && idle.reserved.is_none() {
+            idle.reserved = Some(unused);
+        } else {
+            idle.spare.push(unused);
         }
     }
 
     /// Whatever broke one connection has most likely broken its neighbours.
     pub(super) fn discard_idle(&self, lane: Lane) {
-        let mut idle = self.idle();
+        let mut idle = lock(&self.idle);
         idle.spare.clear();
-        idle.reserved.take_if(|_| lane == Lane::Request);
+        if lane == Lane::Request {
+            idle.reserved = None;
+        }
     }
 
     /// Waits for the connections that are out, and closes all.
@@ -104,18 +158,24 @@ impl<D: Driver> Connections<D> {
             let _all = lane.acquire_many(size).await;
             lane.close();
         }
-        let all = {
-            let Idle { reserved, spare } = &mut *self.idle();
-            Vec::from_iter(spare.drain(..).chain(reserved.take()))
+        let all: Vec<_> = {
+            let Idle { reserved, spare } = &mut *lock(&self.idle);
+            spare.drain(..).chain(reserved.take()).collect()
         };
-        for (connection, _) in all {
-            connection.close().await.ok();
+        for unused in all {
+            unused.connection.close().await.ok();
         }
     }
 }
 
 /// A connection from the application's pool, which is closed unless it is handed back.
 pub(super) struct Borrowed<D: Driver>(pub(super) Option<PoolConnection<D::Database>>);
+
+impl<D: Driver> Borrowed<D> {
+    pub(super) fn hand_back(mut self) {
+        self.0 = None;
+    }
+}
 
 impl<D: Driver> Drop for Borrowed<D> {
     fn drop(&mut self) {

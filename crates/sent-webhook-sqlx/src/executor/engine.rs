@@ -6,13 +6,13 @@ use sqlx::{AssertSqlSafe, Connection as _};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::{
-    Access, Lane, Operation, Work,
+    Operation, Work,
     connections::{Borrowed, Connections},
     operation::Retry,
 };
 use crate::{
     Error,
-    backend::{Connection, Driver, Fault, Result},
+    backend::{Access, Connection, Driver, Fault, Lane, Opened, Result},
 };
 
 pub(super) struct Engine<D: Driver> {
@@ -24,11 +24,11 @@ pub(super) struct Engine<D: Driver> {
 }
 
 impl<D: Driver> Engine<D> {
-    pub(super) fn new(driver: D, first: Connection<D>, pool: sqlx::Pool<D::Database>) -> Self {
+    pub(super) fn new(opened: Opened<D>) -> Self {
         Self {
-            driver,
-            pool,
-            own: Some(Connections::new(first)),
+            driver: opened.driver,
+            pool: opened.pool,
+            own: Some(Connections::new(opened.first, opened.max_connections)),
         }
     }
 
@@ -45,7 +45,8 @@ impl<D: Driver> Engine<D> {
         operation: Operation,
         work: Work<'_, 'a, T>,
     ) -> Result<T> {
-        let (started, mut cause) = (Instant::now(), None);
+        let started = Instant::now();
+        let mut cause = None;
         let tries = async {
             let _announced = self.driver.announce(operation.lane).await;
             let mut reconnected = false;
@@ -60,7 +61,8 @@ impl<D: Driver> Engine<D> {
                         sleep(Self::pause(operation.lane, started.elapsed())).await;
                     }
                     (Fault::Unavailable, Retry::Idempotent) if !reconnected => {
-                        (reconnected, cause) = (true, Some(error));
+                        reconnected = true;
+                        cause = Some(error);
                     }
                     _ => return Err(error),
                 }
@@ -83,40 +85,49 @@ impl<D: Driver> Engine<D> {
 
     async fn try_once<'a, T>(&self, operation: Operation, work: Work<'_, 'a, T>) -> Result<T> {
         let result = match &self.own {
-            Some(own) => {
-                let _slot = own.slot(operation.lane).await?;
-                let result = Self::unless_silent(operation, async {
-                    let mut connection = own.take(operation.lane, &self.driver).await?;
-                    let result = self.execute(&mut connection, operation, work).await;
-                    if !is_unavailable(&result) {
-                        own.put(operation.lane, connection);
-                    }
-                    result
-                });
-                let result = result.await;
-                if is_unavailable(&result) {
-                    own.discard_idle(operation.lane);
-                }
-                result
-            }
-            None => {
-                let mut borrowed = Borrowed::<D>(None);
-                let connection = borrowed.0.insert(self.pool.acquire().await?);
-                let result = Self::unless_silent(operation, async {
-                    if operation.access != Access::Read {
-                        self.driver.borrow(connection).await?;
-                    }
-                    self.execute(connection, operation, work).await
-                });
-                let result = result.await;
-                if !is_unavailable(&result) {
-                    drop(borrowed.0.take());
-                }
-                result
-            }
+            Some(own) => self.try_on_own(own, operation, work).await,
+            None => self.try_on_pool(operation, work).await,
         };
         if operation.access != Access::Read {
             self.driver.check_storage()?;
+        }
+        result
+    }
+
+    async fn try_on_own<'a, T>(
+        &self,
+        own: &Connections<D>,
+        operation: Operation,
+        work: Work<'_, 'a, T>,
+    ) -> Result<T> {
+        let _slot = own.slot(operation.lane).await?;
+        let result = Self::unless_silent(operation, async {
+            let mut connection = own.take(operation.lane, &self.driver).await?;
+            let result = self.execute(&mut connection, operation, work).await;
+            if !is_unavailable(&result) {
+                own.put(operation.lane, connection);
+            }
+            result
+        });
+        let result = result.await;
+        if is_unavailable(&result) {
+            own.discard_idle(operation.lane);
+        }
+        result
+    }
+
+    async fn try_on_pool<'a, T>(&self, operation: Operation, work: Work<'_, 'a, T>) -> Result<T> {
+        let mut borrowed = Borrowed::<D>(None);
+        let connection = borrowed.0.insert(self.pool.acquire().await?);
+        let result = Self::unless_silent(operation, async {
+            if operation.access != Access::Read {
+                self.driver.borrow(connection).await?;
+            }
+            self.execute(connection, operation, work).await
+        });
+        let result = result.await;
+        if !is_unavailable(&result) {
+            borrowed.hand_back();
         }
         result
     }

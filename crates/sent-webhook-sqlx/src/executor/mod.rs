@@ -1,7 +1,7 @@
 //! Runs one operation at a time: takes a connection, applies the deadline, and deals with the
 //! error. A connection that timed out, was cancelled midway or has turned read-only is closed.
 //!
-//! Nothing outside this module and [`backend`](crate::backend) knows the kind of database.
+//! Nothing outside this module and [`backend`](crate::backend) asks which database it is on.
 
 mod connections;
 mod engine;
@@ -13,19 +13,17 @@ use futures_util::future::BoxFuture;
 use tokio::time::{Instant, timeout};
 
 use self::engine::Engine;
-pub(crate) use self::operation::{Access, Lane, Operation};
+pub(crate) use self::operation::Operation;
 #[cfg(feature = "postgres")]
 use crate::backend::postgres::PostgresDriver;
 #[cfg(feature = "sqlite")]
 use crate::backend::sqlite::SqliteDriver;
 use crate::{
     Error, ErrorKind, Pool,
-    backend::{Backend, Result},
-    schema::IfMissing,
+    backend::{Backend, Dialect, IfMissing, Result},
+    deadline,
     time::share_the_lock,
 };
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An operation's statements. `'a` is the lifetime of what they borrow besides the connection.
 type Work<'w, 'a, T> =
@@ -49,8 +47,8 @@ impl Executor {
     pub(crate) async fn connect(url: &str, if_missing: IfMissing) -> Result<Self> {
         // An env file's quotes reach the process under some container tools.
         let url = url.trim().trim_matches(['"', '\'']);
-        let connected = timeout(CONNECT_TIMEOUT, Self::open(url, if_missing)).await;
-        connected.map_err(|_| Error::timed_out(CONNECT_TIMEOUT, None))?
+        let connected = timeout(deadline::CONNECT, Self::open(url, if_missing)).await;
+        connected.map_err(|_| Error::timed_out(deadline::CONNECT, None))?
     }
 
     #[cfg_attr(not(feature = "sqlite"), expect(unused_variables))]
@@ -59,17 +57,17 @@ impl Executor {
         let problem = match url.split_once(':') {
             #[cfg(feature = "sqlite")]
             Some(("sqlite", _)) => {
-                let (driver, first, pool) = SqliteDriver::open(url, if_missing).await?;
-                let engine = Engine::new(driver, first, pool.clone());
-                return Ok(Self::new(AnyEngine::Sqlite(engine), pool));
+                let opened = SqliteDriver::open(url, if_missing).await?;
+                let pool = opened.pool.clone();
+                return Ok(Self::new(AnyEngine::Sqlite(Engine::new(opened)), pool));
             }
             #[cfg(not(feature = "sqlite"))]
             Some(("sqlite", _)) => "this URL needs the crate's `sqlite` feature",
             #[cfg(feature = "postgres")]
             Some(("postgres" | "postgresql", _)) => {
-                let (driver, first, pool) = PostgresDriver::open(url).await?;
-                let engine = Engine::new(driver, first, pool.clone());
-                return Ok(Self::new(AnyEngine::Postgres(engine), pool));
+                let opened = PostgresDriver::open(url).await?;
+                let pool = opened.pool.clone();
+                return Ok(Self::new(AnyEngine::Postgres(Engine::new(opened)), pool));
             }
             #[cfg(not(feature = "postgres"))]
             Some(("postgres" | "postgresql", _)) => "this URL needs the crate's `postgres` feature",
@@ -86,9 +84,10 @@ impl Executor {
                 AnyEngine::Sqlite(Engine::on_pool(SqliteDriver::for_pool(&pool).await?, pool))
             }
             #[cfg(feature = "postgres")]
-            Pool::Postgres(pool) => {
-                AnyEngine::Postgres(Engine::on_pool(PostgresDriver::for_pool(&pool), pool))
-            }
+            Pool::Postgres(pool) => AnyEngine::Postgres(Engine::on_pool(
+                PostgresDriver::for_pool(&pool).await?,
+                pool,
+            )),
         };
         Ok(Self::new(engine, pool))
     }
@@ -104,19 +103,18 @@ impl Executor {
         &self.pool
     }
 
-    /// Whether a transaction holds up every other writer, and so every push.
-    fn has_one_write_lock(&self) -> bool {
+    pub(crate) fn dialect(&self) -> Dialect {
         match &*self.engine {
             #[cfg(feature = "sqlite")]
-            AnyEngine::Sqlite(_) => true,
+            AnyEngine::Sqlite(_) => Dialect::Sqlite,
             #[cfg(feature = "postgres")]
-            AnyEngine::Postgres(_) => false,
+            AnyEngine::Postgres(_) => Dialect::Postgres,
         }
     }
 
     /// Pauses after one batch of a long task, if its writes hold up everyone else's.
     pub(crate) async fn give_way(&self, batch_started: Instant) {
-        if self.has_one_write_lock() {
+        if self.dialect() == Dialect::Sqlite {
             share_the_lock(batch_started).await;
         }
     }

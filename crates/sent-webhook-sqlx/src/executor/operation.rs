@@ -1,29 +1,8 @@
-//! How each kind of operation is run. Every deadline is here.
+//! How each kind of operation is run. The deadline of every operation is here.
 
 use std::time::Duration;
 
-/// A kind of work. Each has its own allowance of connections, so that none can hold up another.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Lane {
-    /// Work that a request waits for: pushes, and the dedupe store's claims.
-    Request,
-    /// Claims, renewals and results.
-    Worker,
-    /// The ledger's reads.
-    Lookup,
-    /// Everything else.
-    Maintenance,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Access {
-    Read,
-    /// Statements that need not commit together.
-    Write,
-    /// One statement on PostgreSQL, and several that commit together on SQLite.
-    Atomic,
-    Transaction,
-}
+use crate::backend::{Access, Lane};
 
 /// Which failures the executor answers with another try. It always waits out a busy database.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -87,11 +66,16 @@ impl Operation {
         ..Self::WRITE
     };
 
+    /// A read that a worker makes between its claims and results.
+    pub(crate) const JOBS_READ: Self = Self::JOBS.access(Access::Read);
+
     /// A second claim under the same token would lease jobs that nobody starts.
     pub(crate) const CLAIM: Self = Self {
         retry: Retry::WhenLocked,
         ..Self::JOBS
     };
+
+    pub(crate) const ORDERED_CLAIM: Self = Self::CLAIM.access(Access::Transaction);
 
     /// The dedupe store's work. The receiver has a shorter timeout of its own.
     pub(crate) const DEDUPE: Self = Self {

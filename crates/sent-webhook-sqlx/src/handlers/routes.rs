@@ -44,9 +44,10 @@ pub(super) enum Route {
 impl Route {
     pub(super) fn named(name: &str) -> Self {
         let name = name.trim().trim_end_matches(".*").to_ascii_lowercase();
-        match name.contains('.') {
-            true => Self::Event(name),
-            false => Self::Family(name),
+        if name.contains('.') {
+            Self::Event(name)
+        } else {
+            Self::Family(name)
         }
     }
 

@@ -10,7 +10,6 @@ use crate::{
     backend::{Finished, Page},
     executor::Operation,
     scope::Scope,
-    time::timestamp,
 };
 
 /// Rows changed by one statement, so that it never holds SQLite's one lock for long.
@@ -86,18 +85,18 @@ impl Inbox {
     pub async fn counts(&self) -> Result<Counts, Error> {
         let rows = self
             .executor
-            .run(Operation::SCAN, |db| db.counts(&self.scope));
+            .run(Operation::SCAN, |db| Box::pin(db.counts(&self.scope)));
         let mut counts = Counts::default();
-        for (state, count, earliest) in rows.await? {
-            *match JobState::read(&state)? {
+        for count in rows.await? {
+            match count.state {
                 JobState::Pending => {
-                    counts.next_due_at = Some(timestamp(earliest));
-                    &mut counts.pending
+                    counts.pending = count.rows;
+                    counts.next_due_at = Some(count.earliest);
                 }
-                JobState::Running => &mut counts.running,
-                JobState::Done => &mut counts.done,
-                JobState::Dead => &mut counts.dead,
-            } = count.unsigned_abs();
+                JobState::Running => counts.running = count.rows,
+                JobState::Done => counts.done = count.rows,
+                JobState::Dead => counts.dead = count.rows,
+            }
         }
         Ok(counts)
     }
@@ -114,15 +113,17 @@ impl Inbox {
         // No index has a state's rows in the order of their ids. A common state fills the page
         // from the newest rows, and a rare one has few rows to sort.
         let window = page.state.map_or(i64::MAX, |_| page.limit * 4 + 1000);
-        let mut ids = (self
+        let by_age = self
             .executor
-            .run(Operation::SCAN, |db| db.ids_by_age(page, window)))
-        .await?;
-        if let Some(state) = page.state.filter(|_| (ids.len() as i64) < page.limit) {
-            ids = (self
+            .run(Operation::SCAN, |db| Box::pin(db.ids_by_age(page, window)));
+        let mut ids = by_age.await?;
+        if let Some(state) = page.state
+            && (ids.len() as i64) < page.limit
+        {
+            let by_state = self
                 .executor
-                .run(Operation::SCAN, |db| db.ids_by_state(page, state)))
-            .await?;
+                .run(Operation::SCAN, |db| Box::pin(db.ids_by_state(page, state)));
+            ids = by_state.await?;
         }
         let mut entries = self.entries(&ids).await?;
         entries.retain(|entry| page.state.is_none_or(|state| entry.state() == state));
@@ -140,9 +141,9 @@ impl Inbox {
     pub(crate) async fn scan(&self, previous: &[Entry]) -> Result<Vec<Entry>, Error> {
         let after = previous.last().map_or(i64::MIN, |entry| entry.id().0);
         let rows = self.executor.run(Operation::SCAN, |db| {
-            db.scan(&self.scope, after, BATCH_SIZE)
+            Box::pin(db.scan(&self.scope, after, BATCH_SIZE))
         });
-        rows.await?.into_iter().map(Entry::read).collect()
+        Ok(rows.await?.into_iter().map(Entry::new).collect())
     }
 
     pub(crate) async fn entries(&self, ids: &[i64]) -> Result<Vec<Entry>, Error> {
@@ -151,8 +152,11 @@ impl Inbox {
         } else {
             Operation::READ
         };
-        let rows = self.executor.run(operation, |db| db.entries(ids)).await?;
-        rows.into_iter().map(Entry::read).collect()
+        let rows = self
+            .executor
+            .run(operation, |db| Box::pin(db.entries(ids)))
+            .await?;
+        Ok(rows.into_iter().map(Entry::new).collect())
     }
 
     /// Makes a row due now, with all its attempts ahead of it, whatever its state. Returns
@@ -179,7 +183,7 @@ impl Inbox {
     pub(super) async fn requeue(&self, ids: &[i64], only: Option<Finished>) -> Result<u64, Error> {
         let requeued = self
             .executor
-            .run(Operation::WRITE, |db| db.requeue(ids, only));
+            .run(Operation::WRITE, |db| Box::pin(db.requeue(ids, only)));
         let requeued = requeued.await?;
         self.arrivals.send_replace(());
         Ok(requeued)

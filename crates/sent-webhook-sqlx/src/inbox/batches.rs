@@ -32,7 +32,10 @@ pub(super) struct Batch {
 impl Inbox {
     /// The rows that have been in this state for at least `age`.
     pub(super) async fn finished(&self, state: JobState, age: Duration) -> Result<Finished, Error> {
-        let now = self.executor.run(Operation::READ, |db| db.now()).await?;
+        let now = self
+            .executor
+            .run(Operation::READ, |db| Box::pin(db.now()))
+            .await?;
         let until = now - millis(age);
         Ok(Finished { state, until })
     }
@@ -41,7 +44,7 @@ impl Inbox {
         Batches {
             inbox: self,
             rows,
-            after: Some((i64::MIN, i64::MIN)),
+            after: Some(Position::START),
             started: None,
         }
     }
@@ -55,18 +58,16 @@ impl Batches<'_> {
                 share_the_lock(started).await;
             }
             let page = inbox.executor.run(Operation::READ, move |db| {
-                db.finished(&inbox.scope, rows, after, BATCH_SIZE)
+                Box::pin(db.finished(&inbox.scope, rows, after, BATCH_SIZE))
             });
             let mut page = page.await?;
             let is_full = page.len() as i64 == BATCH_SIZE;
-            self.after = page
-                .last()
-                .filter(|_| is_full)
-                .map(|&(state_at, id, _)| (state_at, id));
-            page.retain(|&(.., is_in_scope)| is_in_scope);
-            if let Some(&(finished_at, ..)) = page.last() {
+            self.after = page.last().filter(|_| is_full).map(|row| row.position);
+            page.retain(|row| row.is_in_scope);
+            if let Some(last) = page.last() {
                 self.started = Some(Instant::now());
-                let ids = page.into_iter().map(|(_, id, _)| id).collect();
+                let finished_at = last.position.state_at;
+                let ids = page.iter().map(|row| row.position.id).collect();
                 return Ok(Some(Batch { ids, finished_at }));
             }
         }

@@ -11,8 +11,8 @@ use tokio::{
 use super::Pushed;
 use crate::{
     Error, ErrorKind,
-    backend::{Fault, KeyBytes, NewRow, Tables},
-    executor::{Access, Executor, Operation},
+    backend::{Access, Fault, NewRow, RowKeys, Tables},
+    executor::{Executor, Operation},
     ledger::{Batch, Keeper},
     time::millis,
 };
@@ -82,13 +82,12 @@ impl Committer {
     /// Ends when the batch is stored or refused, or has been handed on to other tasks.
     pub(super) fn commit(self: Arc<Self>, mut batch: Vec<Push>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            // In one order everywhere, or two receivers with the same events would deadlock.
-            batch.sort_by_key(|push| push.row.event_key);
             let mut pause = Duration::ZERO;
             while let Err(fault) = self.try_commit(&mut batch).await {
                 match fault {
                     Fault::Unavailable => sleep(std::mem::replace(&mut pause, RETRY_PAUSE)).await,
-                    // One row may be to blame. Halving finds it, and stores the others.
+                    // One row may be to blame, or another receiver has the same events in another
+                    // order. Halving finds the row, and stores the others.
                     Fault::Locked | Fault::Rejected if batch.len() > 1 => {
                         tokio::spawn(Arc::clone(&self).commit(batch.split_off(batch.len() / 2)));
                         tokio::spawn(self.commit(batch));
@@ -150,7 +149,10 @@ impl Committer {
                 return Ok(());
             }
             if !is_last {
-                repaired = self.executor.run(operation, |db| db.advance_ids()).await;
+                repaired = self
+                    .executor
+                    .run(operation, |db| Box::pin(db.advance_ids()))
+                    .await;
             }
         }
         repaired?;
@@ -160,15 +162,15 @@ impl Committer {
     }
 
     async fn insert(&self, operation: Operation, batch: &mut Vec<Push>) -> Result<(), Error> {
-        let rows = &Vec::from_iter(batch.iter().map(|push| &push.row));
+        let rows = &rows_of(batch);
         let inserted = match self.insert_with_facts(operation, rows).await? {
             Some(inserted) => inserted,
             None => self.executor.run(operation, |db| db.insert(rows)).await?,
         };
         let any = !inserted.is_empty();
-        let mut inserted = HashSet::<_>::from_iter(inserted);
+        let mut inserted: HashSet<_> = inserted.into_iter().collect();
         // Of two copies in one batch, only the first is new.
-        let is_new = |push: &mut Push| inserted.remove(&(push.row.event_key, push.row.signed_key));
+        let is_new = |push: &mut Push| inserted.remove(&push.row.keys);
         for push in batch.extract_if(.., is_new) {
             push.succeed(Pushed::Stored);
         }
@@ -184,7 +186,7 @@ impl Committer {
         &self,
         operation: Operation,
         rows: &[&NewRow],
-    ) -> Result<Option<Vec<(KeyBytes, KeyBytes)>>, Error> {
+    ) -> Result<Option<Vec<RowKeys>>, Error> {
         let read = operation.access(Access::Read);
         let inserted = async {
             let tables = self.keeper.recent_rights(read).await?.writable;
@@ -217,13 +219,10 @@ impl Committer {
         if batch.is_empty() {
             return Ok(());
         }
-        let rows = &Vec::from_iter(batch.iter().map(|push| &push.row));
+        let rows = &rows_of(batch);
         let read = operation.access(Access::Read);
-        let mut ages = self
-            .executor
-            .run(read, |db| db.find_copies(rows))
-            .await?
-            .into_iter();
+        let ages = self.executor.run(read, |db| Box::pin(db.find_copies(rows)));
+        let mut ages = ages.await?.into_iter();
         for push in std::mem::take(batch) {
             match (ages.next().flatten(), push.uncertain_since) {
                 (None, _) => batch.push(push),
@@ -237,4 +236,8 @@ impl Committer {
         }
         Ok(())
     }
+}
+
+fn rows_of(batch: &[Push]) -> Vec<&NewRow> {
+    batch.iter().map(|push| &push.row).collect()
 }

@@ -6,8 +6,7 @@ use sent_webhook::{Delivery, Event, dedupe::Key, event::InvalidJson};
 
 use crate::{
     Error, ErrorKind,
-    backend::{EntryRow, REPLAY_MARK, REPLAY_OFFSET},
-    time::timestamp,
+    backend::{EntryRow, Queue},
 };
 
 /// How the signed id of a recovered row starts.
@@ -68,7 +67,7 @@ impl JobState {
         }
     }
 
-    pub(super) fn read(text: &str) -> Result<Self, Error> {
+    pub(crate) fn read(text: &str) -> Result<Self, Error> {
         let all = [Self::Pending, Self::Running, Self::Done, Self::Dead];
         let found = all.into_iter().find(|state| state.as_str() == text);
         found.ok_or_else(|| Error::new(ErrorKind::Database, "a row is in an unknown state"))
@@ -100,90 +99,40 @@ impl fmt::Display for JobState {
 /// ```
 #[derive(Clone)]
 pub struct Entry {
-    id: JobId,
-    state: JobState,
-    state_at: Timestamp,
-    attempts: u32,
-    last_error: Option<String>,
-    received_at: Timestamp,
-    namespace: String,
-    event_id: Option<String>,
-    signed_id: String,
-    body: Bytes,
-    event_key: Key,
-    is_replay: bool,
+    row: EntryRow,
     event: OnceLock<Result<Event, InvalidJson>>,
 }
 
 impl Entry {
-    pub(crate) fn read(row: EntryRow) -> Result<Self, Error> {
-        let (
-            id,
-            state,
-            state_at,
-            attempts,
-            error,
-            received_at,
-            namespace,
-            event_id,
-            signed_id,
-            body,
-            event_key,
-        ) = row;
-        let is_replay = error
-            .as_ref()
-            .is_some_and(|error| error.first() == Some(&REPLAY_MARK));
-        let error = match is_replay {
-            true => error
-                .map(|error| error[1..].to_vec())
-                .filter(|error| !error.is_empty()),
-            false => error,
-        };
-        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        Ok(Self {
-            id: JobId(id),
-            state: JobState::read(&state)?,
-            state_at: timestamp(if state_at < 0 {
-                state_at + REPLAY_OFFSET
-            } else {
-                state_at
-            }),
-            attempts: attempts.try_into().unwrap_or(u32::MAX),
-            last_error: error.map(text),
-            received_at: timestamp(received_at),
-            namespace: text(namespace),
-            event_id,
-            signed_id,
-            body: body.into(),
-            event_key: Key::from_bytes(event_key.try_into().unwrap_or_default()),
-            is_replay,
-            event: OnceLock::new(),
-        })
+    pub(crate) fn new(row: EntryRow) -> Self {
+        let event = OnceLock::new();
+        Self { row, event }
     }
 
     /// A first attempt at a delivery that is in no inbox.
     pub(crate) fn unstored(delivery: &Delivery) -> Self {
         let now = Timestamp::now();
-        Self {
+        let row = EntryRow {
             id: JobId(0),
             state: JobState::Running,
             state_at: now,
+            queue: Queue::Live,
             attempts: 1,
             last_error: None,
             received_at: now,
             namespace: delivery.namespace().to_owned(),
             event_id: delivery.event_id().map(str::to_owned),
             signed_id: delivery.signed_id().to_owned(),
-            body: delivery.body().clone(),
             event_key: delivery.keys().event(),
-            is_replay: false,
-            event: delivery.event().cloned().into(),
-        }
+            body: delivery.body().clone(),
+        };
+        let event = delivery.event().cloned().into();
+        Self { row, event }
     }
 
     /// The row's number.
     pub fn id(&self) -> JobId {
-        self.id
+        self.row.id
     }
 
     /// The event, parsed on first use. It was verified before it was stored, and is not again.
@@ -192,85 +141,85 @@ impl Entry {
     ///
     /// The body is no JSON object.
     pub fn event(&self) -> Result<&Event, InvalidJson> {
-        let event = self.event.get_or_init(|| Event::from_slice(&self.body));
+        let event = self.event.get_or_init(|| Event::from_slice(&self.row.body));
         event.as_ref().map_err(Clone::clone)
     }
 
     /// The body, exactly as it arrived.
     pub fn body(&self) -> &Bytes {
-        &self.body
+        &self.row.body
     }
 
     /// The delivery's [event id](sent_webhook::Delivery::event_id).
     pub fn event_id(&self) -> Option<&str> {
-        self.event_id.as_deref()
+        self.row.event_id.as_deref()
     }
 
     /// The delivery's [signed id](sent_webhook::Delivery::signed_id).
     pub fn signed_id(&self) -> &str {
-        &self.signed_id
+        &self.row.signed_id
     }
 
     /// The delivery's [namespace](sent_webhook::Delivery::namespace).
     pub fn namespace(&self) -> &str {
-        &self.namespace
+        &self.row.namespace
     }
 
     /// When it was stored, by the database's clock.
     pub fn received_at(&self) -> Timestamp {
-        self.received_at
+        self.row.received_at
     }
 
     /// Whether it came from Sent's delivery log, through [`Inbox::recover`](crate::Inbox::recover).
     /// Its event id is then the log row's id, which may not be the one that Sent delivered it with.
     pub fn is_recovered(&self) -> bool {
-        self.signed_id.starts_with(RECOVERED)
+        self.row.signed_id.starts_with(RECOVERED)
     }
 
     /// Whether it had finished, as done or dead, and was then made to run again. Its effects may
     /// have happened already.
     pub fn is_replay(&self) -> bool {
-        self.is_replay
+        self.row.queue == Queue::Replays
     }
 
     pub(crate) fn event_key(&self) -> Key {
-        self.event_key
+        self.row.event_key
     }
 
     /// Where the work stands.
     pub fn state(&self) -> JobState {
-        self.state
+        self.row.state
     }
 
     /// How many attempts have started, a running one included.
     pub fn attempts(&self) -> u32 {
-        self.attempts
+        self.row.attempts
     }
 
     /// Why the latest attempt to fail did so. It may quote the event, so it is untrusted text.
     pub fn last_error(&self) -> Option<&str> {
-        self.last_error.as_deref()
+        self.row.last_error.as_deref()
     }
 
     /// When a worker may next claim it: for a running job, the end of its lease.
     pub fn due_at(&self) -> Option<Timestamp> {
-        matches!(self.state, JobState::Pending | JobState::Running).then_some(self.state_at)
+        matches!(self.row.state, JobState::Pending | JobState::Running).then_some(self.row.state_at)
     }
 
     /// When it became done or dead.
     pub fn finished_at(&self) -> Option<Timestamp> {
-        matches!(self.state, JobState::Done | JobState::Dead).then_some(self.state_at)
+        matches!(self.row.state, JobState::Done | JobState::Dead).then_some(self.row.state_at)
     }
 }
 
 impl fmt::Debug for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Entry")
-            .field("id", &self.id)
-            .field("state", &self.state)
-            .field("attempts", &self.attempts)
-            .field("namespace", &self.namespace)
-            .field("event_id", &self.event_id)
+            .field("id", &self.row.id)
+            .field("state", &self.row.state)
+            .field("attempts", &self.row.attempts)
+            .field("namespace", &self.row.namespace)
+            .field("event_id", &self.row.event_id)
             .finish_non_exhaustive()
     }
 }

@@ -24,17 +24,16 @@ pub use self::{
 use self::{commit::Committer, ready::Health, writer::Writer};
 use crate::{
     Error, Job, Pool, Worker,
-    backend::NewRow,
+    backend::{IfMissing, NewRow},
+    deadline,
     executor::{Executor, Operation},
-    ledger::{Keeper, UpkeepTask},
-    metrics,
-    schema::{self, IfMissing},
+    ledger::Keeper,
+    metrics, schema,
     scope::Scope,
+    task::Task,
     time::CENTURY,
+    triggers::TriggerWatch,
 };
-
-/// How long closing waits for pushes, and then for connections that are in use.
-const CLOSE_PATIENCE: Duration = Duration::from_millis(750);
 
 /// Deliveries that are safely stored, and the state of the work on each.
 ///
@@ -44,7 +43,9 @@ pub struct Inbox {
     pub(crate) executor: Executor,
     pub(crate) scope: Scope,
     pub(crate) keeper: Keeper,
-    pub(crate) upkeep: Arc<UpkeepTask>,
+    pub(crate) upkeep: Arc<Task>,
+    pub(crate) triggers: TriggerWatch,
+    pub(crate) watching: Arc<Task>,
     writer: Writer,
     health: Arc<Health>,
     push_timeout: Duration,
@@ -60,9 +61,9 @@ impl Inbox {
     ///
     /// The URL is wrong, the database cannot be reached, or a later release has written to it.
     pub async fn connect(url: &str) -> Result<Self, Error> {
-        Ok(Self::new(schema::connect(url, IfMissing::Create).await?)
+        Self::new(schema::connect(url, IfMissing::Create).await?)
             .repaired()
-            .await)
+            .await
     }
 
     /// Connects to an inbox that exists, and neither creates nor upgrades it: for tools that inspect one.
@@ -84,9 +85,9 @@ impl Inbox {
     ///
     /// The database cannot be reached, or a later release has written to it.
     pub async fn from_pool(pool: impl Into<Pool>) -> Result<Self, Error> {
-        Ok(Self::new(schema::adopt(pool.into()).await?)
+        Self::new(schema::adopt(pool.into()).await?)
             .repaired()
-            .await)
+            .await
     }
 
     fn new(executor: Executor) -> Self {
@@ -99,6 +100,8 @@ impl Inbox {
                 arrivals.clone(),
                 keeper.clone(),
             )),
+            triggers: TriggerWatch::new(executor.clone(), keeper.clone()),
+            watching: Arc::default(),
             keeper,
             upkeep: Arc::default(),
             executor,
@@ -109,12 +112,23 @@ impl Inbox {
         }
     }
 
-    /// After a restore, new ids could start again below the stored ones, where nothing conflicts.
-    async fn repaired(self) -> Self {
-        // A role that may not do this is told so by the first push that meets a conflict.
-        let advanced = self.executor.run(Operation::QUICK, |db| db.advance_ids());
+    /// Mends what a restore can leave wrong.
+    async fn repaired(self) -> Result<Self, Error> {
+        // New ids could start again below the stored ones, where nothing conflicts. A role that
+        // may not prevent that is told so by the first push that meets a conflict.
+        let advanced = self
+            .executor
+            .run(Operation::QUICK, |db| Box::pin(db.advance_ids()));
         advanced.await.ok();
-        self
+        self.watch_triggers().await?;
+        Ok(self)
+    }
+
+    /// Checks them now, and from now on.
+    pub(crate) async fn watch_triggers(&self) -> Result<(), Error> {
+        self.triggers.check().await?;
+        self.watching.start(self.triggers.clone().keep_watching());
+        Ok(())
     }
 
     /// How long a push waits for its commit (default: 4 s). Keep it under Sent's timeout, which
@@ -156,8 +170,9 @@ impl Inbox {
 
     /// The pool, for transactions that [complete a job](Job::commit).
     ///
-    /// With [`connect`](Self::connect) it has 10 connections, and the inbox itself uses none of
-    /// them. It drops those that a failover has left read-only.
+    /// With [`connect`](Self::connect) it has 10 connections by default, and the inbox itself uses
+    /// none of them. It drops those that a failover has left read-only. On PostgreSQL its
+    /// transactions are `READ COMMITTED`, but behind a pooler they are whatever the server's default is.
     pub fn pool(&self) -> &Pool {
         self.executor.pool()
     }
@@ -173,8 +188,9 @@ impl Inbox {
     /// two stay together.
     pub async fn close(&self) -> Result<(), Error> {
         self.upkeep.stop();
-        self.writer.close(CLOSE_PATIENCE).await;
-        self.executor.close(CLOSE_PATIENCE).await
+        self.watching.stop();
+        self.writer.close(deadline::CLOSE).await;
+        self.executor.close(deadline::CLOSE).await
     }
 
     /// Stores a delivery, and returns once it is committed. Concurrent pushes share a commit.

@@ -29,7 +29,11 @@ impl Inbox {
 
     async fn delete_finished(&self, state: JobState, age: Duration) -> Result<u64, Error> {
         let rows = self.finished(state, age).await?;
-        let clearance = self.keeper.clear_for_pruning().await?;
+        self.triggers.check().await?;
+        let clearance = match self.triggers.require_for_ledger() {
+            Ok(()) => self.keeper.clear_for_pruning().await?,
+            Err(error) => Clearance::Refused(error),
+        };
         let mut batches = self.batches(rows);
         let mut found = 0;
         let mut deleted = 0;
@@ -41,7 +45,7 @@ impl Inbox {
             self.record_prune(batch.finished_at).await;
             deleted += self
                 .executor
-                .run(Operation::WRITE, |db| db.delete(&batch.ids, rows))
+                .run(Operation::WRITE, |db| Box::pin(db.delete(&batch.ids, rows)))
                 .await?;
         }
         match clearance {

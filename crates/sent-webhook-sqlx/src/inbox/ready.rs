@@ -1,14 +1,11 @@
 //! Whether a push would succeed now.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{Inbox, Pushed};
-use crate::{Error, executor::Operation};
+use crate::{Error, backend::Access, executor::Operation, mutex::lock};
 
 /// How long a failed push counts against readiness, unless another succeeds. It has to end, since
 /// a process that is not ready gets no pushes.
@@ -27,18 +24,11 @@ impl Health {
             .as_ref()
             .err()
             .map(|error| (Instant::now(), error.clone()));
-        *self
-            .last_failure
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = failure;
+        *lock(&self.last_failure) = failure;
     }
 
     fn check(&self) -> Result<(), Error> {
-        match &*self
-            .last_failure
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-        {
+        match &*lock(&self.last_failure) {
             Some((at, error)) if at.elapsed() < FAILURE_MEMORY => Err(error.clone()),
             _ => Ok(()),
         }
@@ -60,8 +50,8 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// The database is unreachable, read-only or locked, the role may not insert, or too many
-    /// pushes are waiting. A fault that only a real row meets, such as a full disk, is reported
+    /// The database is unreachable, read-only or locked, the role may not insert, too many pushes
+    /// are waiting, or a restore has left out triggers that this role cannot put back. A fault that only a real row meets, such as a full disk, is reported
     /// for 5 seconds after a push has failed on it. The cause is logged.
     pub async fn ready(&self) -> Result<(), Error> {
         self.probe()
@@ -75,8 +65,12 @@ impl Inbox {
         let limit = self.push_timeout / 2;
         let probe = async {
             let _turn = self.health.turn.lock().await;
+            let operation = Operation::probe(limit);
+            self.triggers
+                .require_all(operation.access(Access::Read))
+                .await?;
             self.executor
-                .run(Operation::probe(limit), |db| db.probe_insert())
+                .run(operation, |db| Box::pin(db.probe_insert()))
                 .await
         };
         tokio::time::timeout(limit, probe)

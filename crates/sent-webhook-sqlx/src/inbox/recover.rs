@@ -8,11 +8,9 @@ use sent_webhook::{Event, dedupe::Key};
 use super::{Inbox, Pushed, entry::RECOVERED};
 use crate::{
     Error,
-    backend::{Extension, NewRow},
+    backend::{Extension, NewRow, RowKeys},
     executor::Operation,
     schema,
-    scope::Scope,
-    time::timestamp,
 };
 
 /// Even at the largest size that a receiver takes by default, this many fit the writer's queue.
@@ -43,8 +41,10 @@ impl LoggedEvent {
     fn into_row(self, namespace: &str) -> NewRow {
         let signed_id = format!("{RECOVERED}{}", self.id.escape_default());
         NewRow {
-            event_key: *Key::of_event_id(namespace, &self.id).as_bytes(),
-            signed_key: *Key::of_event_key(namespace, &signed_id).as_bytes(),
+            keys: RowKeys {
+                event: *Key::of_event_id(namespace, &self.id).as_bytes(),
+                signed: *Key::of_event_key(namespace, &signed_id).as_bytes(),
+            },
             namespace: namespace.to_owned(),
             event_id: Some(self.id.escape_default().to_string()),
             signed_id,
@@ -59,7 +59,8 @@ impl Inbox {
     /// many were new. `sent-webhook reconcile` works out which events are missing, and calls this.
     ///
     /// Nothing is verified, so never give it the body of a request. Each event is keyed by its log
-    /// row's id, and is worked like any other. Events of an [erased](Self::erase) contact are left out.
+    /// row's id, and is worked like any other. The jobs are queued in the order given. Events of
+    /// an [erased](Self::erase) contact are left out.
     ///
     /// ```no_run
     /// use sent_webhook::{BoxError, Event};
@@ -76,15 +77,14 @@ impl Inbox {
     /// The database failed. Some events may be stored, and it is safe to give them all again.
     pub async fn recover(&self, events: Vec<LoggedEvent>) -> Result<u64, Error> {
         let namespace = self.scope.namespace().unwrap_or_default();
-        let (mut events, mut stored) = (self.without_erased(events).await?.into_iter(), 0);
+        let mut events = self.without_erased(events).await?.into_iter();
+        let mut stored = 0;
         while events.len() > 0 {
             let batch = events.by_ref().take(BATCH_SIZE);
-            let pushed =
-                try_join_all(batch.map(|event| self.push_row(event.into_row(namespace)))).await?;
-            stored += pushed
-                .iter()
-                .filter(|&&pushed| pushed == Pushed::Stored)
-                .count() as u64;
+            let pushes = batch.map(|event| self.push_row(event.into_row(namespace)));
+            for pushed in try_join_all(pushes).await? {
+                stored += u64::from(pushed == Pushed::Stored);
+            }
         }
         Ok(stored)
     }
@@ -99,11 +99,14 @@ impl Inbox {
         if !schema::is_installed(&self.executor, Extension::Prunes).await? {
             return Ok(None);
         }
-        let prunes = self.executor.run(Operation::READ, |db| db.prunes()).await?;
+        let prunes = self
+            .executor
+            .run(Operation::READ, |db| Box::pin(db.prunes()))
+            .await?;
         let ours = prunes
             .iter()
-            .filter(|(scope, _)| Scope::from_stored(scope).intersect(&self.scope).is_some());
-        Ok(ours.map(|(_, until)| timestamp(*until)).max())
+            .filter(|prune| prune.scope.intersect(&self.scope).is_some());
+        Ok(ours.map(|prune| prune.until).max())
     }
 
     /// A role that may not keep this record must still be able to prune.
@@ -112,9 +115,9 @@ impl Inbox {
         if let Err(error) = schema::install(&self.executor, Extension::Prunes).await {
             return tracing::debug!(%error, "pruning without a record of how far");
         }
-        let record = self
-            .executor
-            .run(Operation::WRITE, |db| db.record_prune(&self.scope, until));
+        let record = self.executor.run(Operation::WRITE, |db| {
+            Box::pin(db.record_prune(&self.scope, until))
+        });
         if let Err(error) = record.await {
             tracing::warn!(
                 %error,

@@ -99,23 +99,21 @@ impl Inbox {
     /// The database failed. The jobs that were already made due stay so.
     pub async fn replay(&self, filter: &ReplayFilter) -> Result<u64, Error> {
         // A job that finishes from here on has had the fixed handler.
-        let until = self.executor.run(Operation::READ, |db| db.now()).await?;
+        let until = self
+            .executor
+            .run(Operation::READ, |db| Box::pin(db.now()))
+            .await?;
         let mut replayed = 0;
-        for jobs in self.matching(filter).await?.chunk_by(|a, b| a.1 == b.1) {
+        for jobs in self
+            .matching(filter)
+            .await?
+            .chunk_by(|a, b| a.state == b.state)
+        {
             for batch in jobs.chunks(BATCH_SIZE as usize) {
-                let (ids, started) = (
-                    Vec::from_iter(batch.iter().map(|(id, _)| id.0)),
-                    Instant::now(),
-                );
-                replayed += self
-                    .requeue(
-                        &ids,
-                        Some(Finished {
-                            state: batch[0].1,
-                            until,
-                        }),
-                    )
-                    .await?;
+                let ids: Vec<_> = batch.iter().map(|job| job.id.0).collect();
+                let state = batch[0].state;
+                let started = Instant::now();
+                replayed += self.requeue(&ids, Some(Finished { state, until })).await?;
                 share_the_lock(started).await;
             }
         }
@@ -128,21 +126,27 @@ impl Inbox {
     ///
     /// The database failed.
     pub async fn replay_dry_run(&self, filter: &ReplayFilter) -> Result<Vec<JobId>, Error> {
-        Ok(self
-            .matching(filter)
-            .await?
-            .into_iter()
-            .map(|(id, _)| id)
-            .collect())
+        let jobs = self.matching(filter).await?;
+        Ok(jobs.iter().map(|job| job.id).collect())
     }
 
-    async fn matching(&self, filter: &ReplayFilter) -> Result<Vec<(JobId, JobState)>, Error> {
-        let (mut page, mut found) = (self.scan(&[]).await?, Vec::new());
+    async fn matching(&self, filter: &ReplayFilter) -> Result<Vec<Match>, Error> {
+        let mut found = Vec::new();
+        let mut page = self.scan(&[]).await?;
         while !page.is_empty() {
-            let matching = page.iter().filter(|entry| filter.matches(entry));
-            found.extend(matching.map(|entry| (entry.id(), entry.state())));
+            for entry in page.iter().filter(|entry| filter.matches(entry)) {
+                found.push(Match {
+                    id: entry.id(),
+                    state: entry.state(),
+                });
+            }
             page = self.scan(&page).await?;
         }
         Ok(found)
     }
+}
+
+struct Match {
+    id: JobId,
+    state: JobState,
 }

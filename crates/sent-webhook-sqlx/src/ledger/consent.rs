@@ -224,6 +224,7 @@ impl Ledger {
         db: &mut (dyn Backend + '_),
         numbers: &[PhoneNumber],
     ) -> Result<Vec<Consent>, Error> {
+        self.inbox.triggers.require_for_ledger()?;
         let tables = self.inbox.keeper.known_rights().readable;
         let mut reader = Reader::new(&self.inbox.scope, tables);
         let answers = answers(db, &mut reader, numbers, self.account_id.as_deref()).await?;

@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -14,6 +14,7 @@ use crate::{
     Error,
     backend::{Arrears, Backend, Fact, FactKind, Rights, Tables},
     executor::{Executor, Operation},
+    mutex::lock,
     scope::Scope,
 };
 
@@ -175,10 +176,6 @@ impl Keeper {
         }
         checked.insert(namespace.to_owned())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl fmt::Debug for Keeper {

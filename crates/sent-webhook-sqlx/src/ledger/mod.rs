@@ -7,8 +7,9 @@
 //! | `lists`, `overview` | answers that start from the tables for SQL |
 //! | `push`, `record` | what a push adds, and what the user does |
 //! | `keeper`, `upkeep` | who does the work below, and when |
-//! | `fold`, `upgrade`, `tables`, `prune` | that work |
+//! | `fold`, `upgrade`, `tables`, `prune`, `audit` | that work |
 
+mod audit;
 mod consent;
 pub(crate) mod facts;
 mod fold;
@@ -33,7 +34,6 @@ use tokio::time::Instant;
 
 pub(crate) use self::{
     keeper::Keeper, prune::Clearance, push::Batch, settings::Settings, upgrade::refusal,
-    upkeep::UpkeepTask,
 };
 pub use self::{
     overview::{StatusCount, Unfinished, UnfinishedFilter},
@@ -94,9 +94,11 @@ impl Inbox {
         schema::install(&self.executor, Extension::Ledger).await?;
         let install = self.keeper.install_reports().await?;
         tokio::task::spawn_blocking(load_tables).await.ok();
+        self.watch_triggers().await?;
         self.copy_erased_opt_outs().await?;
         self.keeper.rights().await?;
         let catch_up = async {
+            self.keeper.audit().await?;
             self.keeper.fold_waiting().await?;
             if self.keeper.has_unread_texts().await? {
                 return self.keeper.finish_folding().await;
@@ -105,7 +107,7 @@ impl Inbox {
             self.keeper.refold(Some(deadline)).await
         };
         if_permitted(catch_up.await)?;
-        self.upkeep.start(&self.keeper, install);
+        self.upkeep.start(self.keeper.clone().keep(install));
         Ok(Ledger {
             inbox: self.clone(),
             account_id: None,

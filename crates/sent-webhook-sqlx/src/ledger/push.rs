@@ -6,8 +6,7 @@ use super::{
 };
 use crate::{
     Error,
-    backend::{Backend, KeyBytes, NewFact, NewRow, Tables},
-    executor::Access,
+    backend::{Access, Backend, KeyBytes, NewFact, NewRow, RowKeys, Tables},
 };
 
 pub(crate) struct Batch<'a> {
@@ -25,13 +24,13 @@ impl<'a> Batch<'a> {
             };
             let source = Source {
                 event,
-                event_key: &row.event_key,
+                event_key: &row.keys.event,
                 event_id: row.event_id.as_deref(),
                 namespace: &row.namespace,
                 // The database gives a fact the time that it gives its row.
                 received_at: 0,
             };
-            events.push((source, row.signed_key));
+            events.push((source, row.keys.signed));
         }
         Self { rows, events }
     }
@@ -49,12 +48,12 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// Returns the event key and the signed key of each row that is new.
+    /// Returns the keys of each row that is new.
     pub(crate) async fn insert(
         &self,
         db: &mut (dyn Backend + '_),
         tables: Tables,
-    ) -> Result<Vec<(KeyBytes, KeyBytes)>, Error> {
+    ) -> Result<Vec<RowKeys>, Error> {
         let mut settings = Settings::default();
         if self.has_texts() {
             settings = Settings::read(db).await?;

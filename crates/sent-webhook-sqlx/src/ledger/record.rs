@@ -36,7 +36,9 @@ impl Ledger {
             .map(|change| self.narrow(change))
             .collect();
         let executor = &self.inbox.executor;
-        let now = executor.run(Operation::READ, |db| db.now()).await?;
+        let now = executor
+            .run(Operation::READ, |db| Box::pin(db.now()))
+            .await?;
         let mut last_batch = None;
         for changes in changes.chunks(facts::BATCH_SIZE) {
             if let Some(started) = last_batch {

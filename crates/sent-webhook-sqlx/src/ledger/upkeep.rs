@@ -1,11 +1,8 @@
 //! Keeps the ledger up to date: in the background while it is open, and when the user asks.
 
-use std::{convert::Infallible, sync::OnceLock, time::Duration};
+use std::{convert::Infallible, time::Duration};
 
-use tokio::{
-    task::AbortHandle,
-    time::{Instant, sleep, sleep_until},
-};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Keeper, Ledger};
 use crate::{
@@ -28,39 +25,16 @@ pub(super) enum Install {
     TryAgain,
 }
 
-/// The task that an inbox starts when its ledger is first opened.
-#[derive(Debug, Default)]
-pub(crate) struct UpkeepTask(OnceLock<AbortHandle>);
-
-impl UpkeepTask {
-    pub(super) fn start(&self, keeper: &Keeper, install: Install) {
-        self.0.get_or_init(|| {
-            let keeper = keeper.clone();
-            let task = tokio::spawn(async move {
-                tokio::join!(
-                    keeper.keep_installing(install),
-                    keeper.keep_up(),
-                    keeper.keep_pruning()
-                )
-            });
-            task.abort_handle()
-        });
-    }
-
-    pub(crate) fn stop(&self) {
-        if let Some(task) = self.0.get() {
-            task.abort();
-        }
-    }
-}
-
-impl Drop for UpkeepTask {
-    fn drop(&mut self) {
-        self.stop();
-    }
-}
-
 impl Keeper {
+    /// What an inbox runs in the background, from when its ledger is first opened.
+    pub(super) async fn keep(self, install: Install) {
+        tokio::join!(
+            self.keep_installing(install),
+            self.keep_up(),
+            self.keep_pruning()
+        );
+    }
+
     /// Lookups work without the tables for SQL, so only a later release's tables are an error.
     pub(super) async fn install_reports(&self) -> Result<Install, Error> {
         let Err(error) = schema::install(&self.executor, Extension::Reports).await else {

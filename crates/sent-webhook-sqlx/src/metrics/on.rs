@@ -7,7 +7,7 @@ use metrics::{
     Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 
-use crate::{Error, Inbox, JobOutcome, Pushed, executor::Operation};
+use crate::{Error, Inbox, JobOutcome, Pushed, backend::Access, executor::Operation};
 
 const PUSHES: &str = "sent_webhook_pushes_total";
 const PUSH_DURATION: &str = "sent_webhook_push_duration_seconds";
@@ -92,13 +92,19 @@ impl Inbox {
     ///
     /// The database failed, or took over a second. The gauges then keep their values.
     pub async fn update_gauges(&self) -> Result<(), Error> {
-        let read = Operation::QUICK.access(crate::executor::Access::Read);
-        let (pending, running, dead, due_for) =
-            self.executor.run(read, |db| db.depth(MAX_COUNT)).await?;
-        for (state, jobs) in [("pending", pending), ("running", running), ("dead", dead)] {
+        let read = Operation::QUICK.access(Access::Read);
+        let depth = self
+            .executor
+            .run(read, |db| Box::pin(db.depth(MAX_COUNT)))
+            .await?;
+        for (state, jobs) in [
+            ("pending", depth.pending),
+            ("running", depth.running),
+            ("dead", depth.dead),
+        ] {
             gauge!(DEPTH, "state" => state).set(jobs as f64);
         }
-        gauge!(OLDEST_DUE).set(due_for.unwrap_or(0).max(0) as f64 / 1000.0);
+        gauge!(OLDEST_DUE).set(depth.due_for.unwrap_or(0).max(0) as f64 / 1000.0);
         Ok(())
     }
 }

@@ -93,13 +93,13 @@ impl From<BoxError> for Failure {
     fn from(error: BoxError) -> Self {
         let chain = || iter::successors(Some(&*error as &dyn Error), |&error| error.source());
         let instruction = chain().find_map(|error| error.downcast_ref::<Instruction>());
-        let text =
-            chain()
-                .map(ToString::to_string)
-                .reduce(|text, cause| match text.contains(&cause) {
-                    true => text,
-                    false => format!("{text}: {cause}"),
-                });
+        let text = chain().map(ToString::to_string).reduce(|text, cause| {
+            if text.contains(&cause) {
+                text
+            } else {
+                format!("{text}: {cause}")
+            }
+        });
         Self {
             text: text.unwrap_or_default(),
             next: instruction.map_or(Next::Backoff, |instruction| instruction.next),

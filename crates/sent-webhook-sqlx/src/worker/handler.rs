@@ -52,7 +52,8 @@ pub(super) async fn run(
         (_, Some(Err(failure))) => failure,
     };
     text.truncate(text.floor_char_boundary(MAX_ERROR_BYTES));
-    let (error, limit) = (text.into(), worker.retry_after_limit);
+    let error = text.into();
+    let limit = worker.retry_after_limit;
     let age = jiff::Timestamp::now().duration_since(received_at);
     Some(match (next, worker.delay_after(attempt.entry.attempts())) {
         (Next::RetryAfter(delay), _) if age.try_into().unwrap_or(Duration::ZERO) < limit => {

@@ -11,7 +11,7 @@ use sqlx::{Database, Transaction};
 use super::attempt::{Attempt, Commit};
 use crate::{
     Entry, Error, ErrorKind,
-    backend::{Backend, JobQueue, Lease},
+    backend::{Backend, Lease},
 };
 
 /// One attempt at a row. It derefs to the [`Entry`], which has the event, bytes, ids and
@@ -51,7 +51,7 @@ impl Job {
     /// ```
     pub async fn lease_lost(&self) {
         match &self.attempt {
-            Some(attempt) => attempt.lost().await,
+            Some(attempt) => attempt.job.lost().await,
             None => std::future::pending().await,
         }
     }
@@ -90,7 +90,7 @@ impl Job {
             return transaction.complete(None).await;
         };
         attempt.set_commit(Commit::Started);
-        transaction.complete(Some(attempt.lease)).await?;
+        transaction.complete(Some(attempt.job.lease)).await?;
         attempt.set_commit(Commit::Succeeded);
         Ok(())
     }
@@ -153,8 +153,9 @@ async fn complete<D: Database<Connection: Backend>>(
     mut transaction: Transaction<'_, D>,
     lease: Option<Lease>,
 ) -> Result<(), Error> {
+    let db: &mut dyn Backend = &mut *transaction;
     if let Some(lease) = lease
-        && !JobQueue::complete(&mut *transaction, lease).await?
+        && !db.complete(lease).await?
     {
         transaction.rollback().await?;
         let message = "another attempt has the job, so this one was rolled back";

@@ -1,16 +1,32 @@
-//! A running worker is four loops that share its [`Attempts`](attempt::Attempts): one claims
-//! jobs, one records their results, one renews their leases, and one prunes. Each talks to the
-//! database in batches. The handlers run in tasks of their own.
+//! A running worker is a few loops, each of which talks to the database in batches, and a task for each job.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `run`, `shared` | puts the loops together, and what they share |
+//! | `supply`, `recover` | when to claim new jobs, and what to do about expired leases |
+//! | `claim`, `order`, `token` | leases jobs |
+//! | `held`, `capacity` | the jobs that the worker has, and how many it may have |
+//! | `start`, `handler`, `attempt`, `job`, `error` | runs a job |
+//! | `record`, `renew`, `apply`, `result` | writes and reports what became of it |
 
+mod apply;
 mod attempt;
+mod capacity;
 mod claim;
 mod error;
 mod handler;
+mod held;
 mod job;
 mod order;
 mod record;
+mod recover;
+mod renew;
 mod result;
 mod run;
+mod shared;
+mod start;
+mod supply;
+mod token;
 
 use std::{fmt, future::pending, pin::Pin, time::Duration};
 
@@ -22,6 +38,8 @@ pub use self::{
     result::{JobOutcome, JobResult},
 };
 use crate::{Error, Inbox, backend::Extension, schema, time::CENTURY};
+
+const MAX_PREFETCH: usize = 10_000;
 
 type Hook = dyn Fn(&JobResult<'_>) + Send + Sync;
 type Work = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
@@ -57,6 +75,7 @@ pub struct Worker {
     handler: Box<dyn Fn(Job) -> Work + Send + Sync>,
     on_result: Option<Box<Hook>>,
     concurrency: usize,
+    prefetch: usize,
     max_attempts: u32,
     first_delay: Duration,
     longest_delay: Duration,
@@ -81,6 +100,7 @@ impl Worker {
             handler: Box::new(handler),
             on_result: None,
             concurrency: 4,
+            prefetch: 0,
             max_attempts: 12,
             first_delay: Duration::from_secs(5),
             longest_delay: Duration::from_secs(60 * 60),
@@ -141,18 +161,44 @@ impl Worker {
         self
     }
 
-    /// Creates the tables that this worker needs.
+    /// Creates the tables that this worker needs, and checks that they know of every job.
     pub(crate) async fn install(&self) -> Result<(), Error> {
-        match self.ordering {
-            Ordering::None => Ok(()),
-            Ordering::ByContact => schema::install(&self.inbox.executor, Extension::Order).await,
+        if self.ordering == Ordering::ByContact {
+            schema::install(&self.inbox.executor, Extension::Order).await?;
+            self.inbox.watch_triggers().await?;
+            self.inbox.triggers.audit_order().await?;
         }
+        Ok(())
     }
 
     /// How many jobs run at once (default: 4, minimum: 1). If each holds a connection, keep
     /// it under the pool's size, which is 10 for [`Inbox::connect`].
     pub fn concurrency(mut self, jobs: usize) -> Self {
         self.concurrency = jobs.max(1);
+        self
+    }
+
+    /// How many jobs it may hold beyond those that are running (default: 0, maximum: 10,000).
+    ///
+    /// Quick jobs then share their claims and commits, which makes them many times faster. An
+    /// ordered worker claims a contact's next several jobs together, and starts each once the one
+    /// before it is recorded. An event that arrives late then runs after those.
+    ///
+    /// A job that has not started goes back with its attempt: after a second, at a stop, and when
+    /// an earlier job of its contact has to wait. The worker holds fewer while its jobs are slow.
+    /// After a crash, the jobs that it held run one at a time, and none loses an attempt.
+    ///
+    /// Turn it on only once no older release works the same jobs.
+    ///
+    /// ```no_run
+    /// use sent_webhook_sqlx::{Handlers, Inbox, Worker};
+    ///
+    /// fn worker(inbox: &Inbox, handlers: Handlers) -> Worker {
+    ///     inbox.worker_with(handlers).ordered_by_contact().prefetch(200)
+    /// }
+    /// ```
+    pub fn prefetch(mut self, jobs: usize) -> Self {
+        self.prefetch = jobs.min(MAX_PREFETCH);
         self
     }
 
@@ -166,7 +212,8 @@ impl Worker {
     /// The wait after a first failure, which doubles up to `longest` (default: 5 s and
     /// 1 hour). Each wait is cut by up to half, at random.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        (self.first_delay, self.longest_delay) = (first, longest.min(CENTURY));
+        self.first_delay = first;
+        self.longest_delay = longest.min(CENTURY);
         self
     }
 
@@ -216,6 +263,15 @@ impl Worker {
         self.run_until_idle().await
     }
 
+    fn poll_pause(&self) -> Duration {
+        self.poll_interval.max(Duration::from_millis(1))
+    }
+
+    /// How long to wait after the database has failed.
+    fn error_pause(&self) -> Duration {
+        self.poll_pause().min(Duration::from_secs(1))
+    }
+
     /// The wait before the attempt after this one, or `None` if this was the last.
     fn delay_after(&self, attempt: u32) -> Option<Duration> {
         let doubled = self
@@ -232,6 +288,7 @@ impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Worker")
             .field("concurrency", &self.concurrency)
+            .field("prefetch", &self.prefetch)
             .field("max_attempts", &self.max_attempts)
             .field("lease", &self.lease)
             .finish_non_exhaustive()

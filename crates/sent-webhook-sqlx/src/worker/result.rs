@@ -87,15 +87,13 @@ impl Worker {
             Some(Transition::Complete | Transition::Renew(_)) => (JobOutcome::Done, None, None),
         };
         // As a string, the error is escaped.
-        let (logged, delay) = (
-            error.map(|error| masked(error, entry)),
-            delay.map(tracing::field::debug),
-        );
+        let logged = error.map(|error| masked(error, entry));
+        let delay = delay.map(tracing::field::debug);
         match outcome {
             JobOutcome::Done => tracing::debug!("completed a job"),
             JobOutcome::Retrying => tracing::warn!(error = logged, delay, "a job failed"),
             JobOutcome::Postponed => {
-                tracing::info!(error = logged, delay, "a job asked to run later")
+                tracing::info!(error = logged, delay, "a job asked to run later");
             }
             JobOutcome::Dead => tracing::error!(error = logged, "a job is dead"),
             JobOutcome::HandedBack => tracing::info!("handed back a job that had not finished"),

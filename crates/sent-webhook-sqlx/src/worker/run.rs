@@ -1,64 +1,34 @@
 //! Puts a worker's loops together.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
-
-use tokio::{
-    sync::{mpsc, watch},
-    time::sleep,
+use std::{
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
-use super::{Worker, attempt::Attempts, claim::Claimer};
-use crate::{Error, metrics, time::PRUNE_INTERVAL};
+use tokio::{
+    sync::Mutex,
+    time::{sleep, timeout},
+};
 
-/// How long a worker may take to hand its jobs back, once the grace period is over.
-const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(2);
+use super::{
+    Worker,
+    claim::Claimer,
+    record,
+    recover::Recovery,
+    renew::keep_renewing,
+    shared::{Shared, Stage},
+    start::Starter,
+    supply::Supply,
+};
+use crate::{Error, deadline, metrics, time::PRUNE_INTERVAL};
+
 const PRUNE_RETRY_PAUSE: Duration = Duration::from_secs(5);
 
-/// What the loops and the handlers' tasks share.
-pub(super) struct Run {
-    pub(super) worker: Worker,
-    pub(super) attempts: Attempts,
-    cancelled: watch::Sender<bool>,
-}
-
-impl Run {
-    fn new(worker: Worker) -> Arc<Self> {
-        metrics::register_jobs();
-        Arc::new(Self {
-            worker,
-            attempts: Attempts::default(),
-            cancelled: watch::Sender::new(false),
-        })
-    }
-
-    pub(super) async fn cancelled(&self) {
-        self.cancelled.subscribe().wait_for(|&is| is).await.ok();
-    }
-
-    /// Runs `claim`, and then waits until every job that it started is recorded.
-    async fn work<T>(self: &Arc<Self>, claim: impl AsyncFnOnce(&mut Claimer) -> T) -> T {
-        let (results, receiver) = mpsc::unbounded_channel();
-        let mut claimer = Claimer::new(Arc::clone(self), results);
-        let claim = async move {
-            let value = claim(&mut claimer).await;
-            claimer.finish().await;
-            value
-        };
-        tokio::select! {
-            ((), value) = async { tokio::join!(self.record_results(receiver), claim) } => value,
-            never = self.renew_leases() => match never {},
-        }
-    }
-
-    async fn prune(&self) -> Infallible {
-        loop {
-            let pruned = self.worker.inbox.prune(self.worker.retention).await;
-            if let Err(error) = &pruned {
-                tracing::warn!(%error, "the worker failed to prune");
-            }
-            sleep(pruned.map_or(PRUNE_RETRY_PAUSE, |_| PRUNE_INTERVAL)).await;
-        }
-    }
+#[derive(Clone, Copy)]
+enum Until {
+    Stopped,
+    Idle,
 }
 
 impl Worker {
@@ -68,31 +38,101 @@ impl Worker {
         stop: impl Future,
         grace_over: impl Future<Output = ()>,
     ) {
-        let run = Run::new(self);
-        let give_up = async {
+        let shared = Arc::new(Shared::new(self));
+        let wind_down = async {
+            stop.await;
+            shared.advance_to(Stage::Stopping);
             grace_over.await;
-            run.cancelled.send_replace(true);
-            sleep(HAND_BACK_TIMEOUT).await;
+            shared.advance_to(Stage::Cancelled);
+            sleep(deadline::HAND_BACK).await;
         };
         tokio::select! {
-            () = run.work(async |claimer| claimer.claim_until(stop).await) => {}
-            () = give_up => {
-                let jobs = run.attempts.slots_in_use();
+            biased;
+            () = wind_down => {
+                let jobs = shared.held.count().jobs;
                 tracing::warn!(jobs, "could not hand back some jobs, which run again when their leases expire");
             }
-            never = run.prune() => match never {},
-            never = metrics::keep_gauges(&run.worker.inbox) => match never {},
+            _ = work(&shared, Until::Stopped) => {}
+            never = keep_pruning(&shared.worker) => match never {},
+            never = metrics::keep_gauges(&shared.worker.inbox) => match never {},
         }
     }
 
     pub(super) async fn run_until_idle(self) -> Result<u64, Error> {
-        let run = Run::new(self);
-        let attempts = run.work(async |claimer| {
-            claimer.claim_until_idle().await?;
-            Ok::<_, Error>(claimer.attempts_started)
-        });
-        let attempts = attempts.await?;
-        run.worker.inbox.prune(run.worker.retention).await?;
-        Ok(attempts)
+        let shared = Arc::new(Shared::new(self));
+        work(&shared, Until::Idle).await?;
+        shared.worker.inbox.prune(shared.worker.retention).await?;
+        Ok(shared.attempts_started.load(Relaxed))
+    }
+}
+
+/// Claims jobs, and then waits until every one of them is recorded.
+async fn work(shared: &Arc<Shared>, until: Until) -> Result<(), Error> {
+    metrics::register_jobs();
+    let (recorder, results) = record::channel();
+    let mut fresh = Starter::new(Arc::clone(shared), recorder.clone());
+    let mut recovered = Starter::new(Arc::clone(shared), recorder);
+    let claim = async move {
+        let claimer = Mutex::new(Claimer::new(Arc::clone(shared)));
+        let supply = Supply::new(shared, &claimer, &mut fresh);
+        let recovery = Recovery {
+            shared,
+            claimer: &claimer,
+            starter: &mut recovered,
+        };
+        let claimed = match until {
+            Until::Stopped => {
+                claim_until_stopped(shared, supply, recovery).await;
+                Ok(())
+            }
+            Until::Idle => claim_until_idle(supply, recovery).await,
+        };
+        let mut claimer = claimer.into_inner();
+        timeout(deadline::LAST_CLAIM, claimer.release_unconfirmed())
+            .await
+            .ok();
+        fresh.wait_for_all().await;
+        recovered.wait_for_all().await;
+        claimed
+    };
+    let claim_and_record = async { tokio::join!(results.write_all(&shared.worker), claim) };
+    tokio::select! {
+        ((), claimed) = claim_and_record => claimed,
+        never = keep_renewing(shared) => match never {},
+    }
+}
+
+async fn claim_until_stopped(shared: &Shared, mut supply: Supply<'_>, mut recovery: Recovery<'_>) {
+    let out_of_patience = async {
+        shared.reaches(Stage::Stopping).await;
+        sleep(deadline::LAST_CLAIM).await;
+    };
+    tokio::select! {
+        _ = async { tokio::join!(recovery.until_stopped(), supply.until_stopped()) } => {}
+        () = out_of_patience => {}
+    }
+}
+
+async fn claim_until_idle(mut supply: Supply<'_>, mut recovery: Recovery<'_>) -> Result<(), Error> {
+    // Expired leases are the oldest work, and a recovered job can hold back others or need a retry.
+    recovery.round().await?;
+    loop {
+        supply.until_idle().await?;
+        if !recovery.round().await? {
+            return Ok(());
+        }
+    }
+}
+
+async fn keep_pruning(worker: &Worker) -> Infallible {
+    loop {
+        let pause = match worker.inbox.prune(worker.retention).await {
+            Ok(_) => PRUNE_INTERVAL,
+            Err(error) => {
+                tracing::warn!(%error, "the worker failed to prune");
+                PRUNE_RETRY_PAUSE
+            }
+        };
+        sleep(pause).await;
     }
 }

@@ -87,14 +87,15 @@ impl Completed {
             keys: keys.both(),
             expires,
         });
-        match must_grow
+        if must_grow
             || self
                 .indexes
                 .iter()
                 .any(|index| index.len() == index.capacity())
         {
-            true => self.rebuild_indexes(),
-            false => self.index(self.queue.entries.len() - 1),
+            self.rebuild_indexes()
+        } else {
+            self.index(self.queue.entries.len() - 1)
         }
     }
 
@@ -162,7 +163,9 @@ mod tests {
         for n in 0..10 {
             completed.insert(keys(n), 0, 1);
         }
-        let kept = Vec::from_iter((0..10).filter(|&n| completed.contains(keys(n), 0)));
+        let kept: Vec<_> = (0..10)
+            .filter(|&n| completed.contains(keys(n), 0))
+            .collect();
         assert_eq!(kept, [7, 8, 9]);
     }
 

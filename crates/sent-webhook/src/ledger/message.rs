@@ -156,10 +156,10 @@ impl MessageState {
         let failures = self.last_failure().into_iter().chain(other.last_failure());
         let failure = best(failures).cloned();
 
-        let mut reports = Vec::from_iter(self.reports().chain(other.reports()));
+        let mut reports: Vec<_> = self.reports().chain(other.reports()).collect();
         reports.sort_by(|a, b| (a.route(), b.order()).cmp(&(b.route(), a.order())));
         reports.dedup_by_key(|report| report.route());
-        let mut reports = Vec::from_iter(reports.into_iter().cloned());
+        let mut reports: Vec<_> = reports.into_iter().cloned().collect();
         self.failure = failure.filter(|failure| !reports.contains(failure));
         self.first = reports.remove(0);
         self.others = reports;
@@ -230,8 +230,9 @@ impl MessageState {
     /// Each status that was reported with a time, and when it was first reached, earliest first.
     pub fn history(&self) -> Vec<(MessageStatus, Timestamp)> {
         let reached = self.reached.iter();
-        let mut history =
-            Vec::from_iter(reached.map(|(name, at)| (MessageStatus::from(&**name), *at)));
+        let mut history: Vec<_> = reached
+            .map(|(name, at)| (MessageStatus::from(&**name), *at))
+            .collect();
         history.sort_by_key(|(status, at)| (*at, status.rank()));
         history
     }

@@ -84,11 +84,11 @@ impl PathFilter {
         if last.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             *last = Some(Instant::now());
             // A path can hold a phone number.
-            let path = String::from_iter(
-                path.chars()
-                    .take(200)
-                    .map(|c| if c.is_ascii_digit() { '#' } else { c }),
-            );
+            let path: String = path
+                .chars()
+                .take(200)
+                .map(|c| if c.is_ascii_digit() { '#' } else { c })
+                .collect();
             tracing::warn!(
                 path,
                 "a request with webhook signature headers passed unverified, since no `only_path` \

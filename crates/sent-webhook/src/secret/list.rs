@@ -145,7 +145,7 @@ impl FromStr for Secrets {
     type Err = SecretError;
 
     fn from_str(text: &str) -> Result<Self, SecretError> {
-        let entries = Vec::from_iter(Self::entries(text));
+        let entries: Vec<_> = Self::entries(text).collect();
         let several = entries.len() > 1;
         let secrets = (1..).zip(entries).map(|(position, (_, secret))| {
             secret.map_err(|error| error.at(several.then_some(position)))

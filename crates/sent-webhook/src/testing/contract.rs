@@ -214,7 +214,7 @@ impl<S: DedupeStore> Suite<'_, S> {
     async fn one_of_many_wins(&self) {
         let keys = fresh();
         for side in 0..2 {
-            let claims = Vec::from_iter((0..32).map(|_| claim(overlapping(keys)[side])));
+            let claims: Vec<_> = (0..32).map(|_| claim(overlapping(keys)[side])).collect();
             let statuses = join_all(claims.iter().map(|claim| self.claim(claim))).await;
             let winners = statuses.iter().filter(|&&status| status == Claimed);
             assert_eq!(winners.count(), 1, "one of many concurrent claims wins");
@@ -229,7 +229,7 @@ impl<S: DedupeStore> Suite<'_, S> {
                 .await;
         }
 
-        let dropped = Vec::from_iter((0..8).map(|_| claim(fresh())));
+        let dropped: Vec<_> = (0..8).map(|_| claim(fresh())).collect();
         for claim in &dropped {
             drop(self.0.claim(claim).now_or_never());
             self.0.settle_detached(claim.clone(), Release);

@@ -63,9 +63,10 @@ impl SampleQuestion {
     /// Sets your number, and makes an inbound call one to that number.
     pub fn number(mut self, number: &str) -> Self {
         self.0["number"] = number.into();
-        match self.0["direction"] == "inbound" {
-            true => self.to(&Party::Number(number.to_owned())),
-            false => self,
+        if self.0["direction"] == "inbound" {
+            self.to(&Party::Number(number.to_owned()))
+        } else {
+            self
         }
     }
 

@@ -217,7 +217,9 @@ pub struct UnknownSample(String);
 impl fmt::Display for UnknownSample {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let family = self.0.split('.').next().unwrap_or_default();
-        let mut near = Vec::from_iter(Sample::names().filter(|name| name.starts_with(family)));
+        let mut near: Vec<_> = Sample::names()
+            .filter(|name| name.starts_with(family))
+            .collect();
         if near.is_empty() {
             near = NAMES.to_vec();
         }

@@ -117,7 +117,7 @@ fn text_fields_come_from_the_keys_of_their_names() {
             "call_id number channel mode agent_id reason recording_id account_id",
         ),
     ] {
-        let payload = Value::from_iter(fields.split(' ').map(|field| (field, field)));
+        let payload: Value = fields.split(' ').map(|field| (field, field)).collect();
         let event = event(json!({ "event": name, "payload": payload }));
         let shown = format!("{:?}", event.payload()).replace("Some(", "");
         for field in fields.split(' ') {
@@ -246,7 +246,10 @@ fn the_serde_form_is_the_original_json() {
 fn statuses_answer_what_users_ask() {
     let all = "queued routed sent delivered read failed scheduled cancelled filtered blocked new";
     let those = |test: fn(&MessageStatus) -> bool| {
-        Vec::from_iter(all.split(' ').filter(|&word| test(&word.into()))).join(" ")
+        all.split(' ')
+            .filter(|&word| test(&word.into()))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     let ending = "delivered read cancelled filtered blocked";
     assert_eq!(those(MessageStatus::is_final), ending);

@@ -37,7 +37,7 @@ fn each_way_of_replacing_the_file_is_followed() {
     symlink("data/secret", at("secret")).unwrap();
     let verifier = Verifier::follow_file(at("secret")).unwrap();
     let has_only = |n: usize| {
-        until(|| (0..4).all(|other| accepts(&verifier, &secrets[other]) == (other == n)))
+        until(|| (0..4).all(|other| accepts(&verifier, &secrets[other]) == (other == n)));
     };
     has_only(0);
 

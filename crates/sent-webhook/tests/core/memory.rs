@@ -49,7 +49,7 @@ fn a_small_body_in_pieces_takes_little_memory() {
                 .now_or_never()
                 .unwrap()
                 .is_err()
-        )
+        );
     };
     assert!(measure(refuse).bytes_max < 10_000);
 }

@@ -6,7 +6,10 @@ use sent_webhook::{Secret, SecretErrorKind::*, Secrets};
 const BARE: &str = "c2l4dGVlbiBieXRlcyEhIQ==";
 
 fn fingerprints(secrets: &Secrets) -> Vec<String> {
-    Vec::from_iter(secrets.iter().map(|s| s.fingerprint().to_string()))
+    secrets
+        .iter()
+        .map(|s| s.fingerprint().to_string())
+        .collect::<Vec<_>>()
 }
 
 #[test]
@@ -24,7 +27,10 @@ fn a_pasted_secret_is_the_same_secret() {
     ] {
         assert_eq!(pasted.parse::<Secret>().unwrap().reveal(), clean);
         let list: Secrets = pasted.parse().unwrap();
-        assert_eq!(Vec::from_iter(list.iter().map(Secret::reveal)), [&*clean]);
+        assert_eq!(
+            list.iter().map(Secret::reveal).collect::<Vec<_>>(),
+            [&*clean]
+        );
     }
 }
 

@@ -134,12 +134,13 @@ impl Args {
         let mend = match (answer, symptom) {
             (Ok(answer), _) if probe.expect.is_met_by(answer.status) => {
                 let (took, mend) = (answer.took, Symptom::Timeout.explanation()[1]);
-                return match took > self.slow {
-                    true => (
+                return if took > self.slow {
+                    (
                         Verdict::Warn,
                         Some(format!("The answer took {took:.1?}. {mend}")),
-                    ),
-                    false => (Verdict::Pass, None),
+                    )
+                } else {
+                    (Verdict::Pass, None)
                 };
             }
             (Ok(_), Some(_)) if probe.expect == Expect::Unauthorized => {

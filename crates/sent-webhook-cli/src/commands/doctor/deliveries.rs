@@ -53,9 +53,9 @@ fn histories(rows: &[Row]) -> Vec<History<'_>> {
     for row in rows {
         if row.status == Status::Delivered {
             successes += 1;
-            histories
-                .iter_mut()
-                .for_each(|history| history.successes_before += 1);
+            for history in &mut histories {
+                history.successes_before += 1;
+            }
         }
         let Some(symptom) = row.symptom() else {
             continue;
@@ -84,11 +84,10 @@ fn histories(rows: &[Row]) -> Vec<History<'_>> {
 }
 
 pub(super) fn findings(case: &Case) -> Vec<Finding> {
-    let mut findings = Vec::from_iter(
-        histories(&case.rows)
-            .iter()
-            .map(|history| finding(case, history)),
-    );
+    let mut findings: Vec<_> = histories(&case.rows)
+        .iter()
+        .map(|history| finding(case, history))
+        .collect();
     if has_the_secret(case) == Some(false)
         && !findings.iter().any(|found| found.step == Step::Secret)
     {
@@ -165,7 +164,7 @@ fn finding(case: &Case, history: &History) -> Finding {
         evidence.push(reason.to_owned());
         match cause {
             Some(Step::Secret) => {
-                (step, code, explanation) = (Step::Secret, "wrong_secret", WRONG_SECRET)
+                (step, code, explanation) = (Step::Secret, "wrong_secret", WRONG_SECRET);
             }
             Some(_) => (code, explanation) = ("changed_body", CHANGED_BODY),
             None => {}

@@ -43,7 +43,9 @@ pub(super) fn findings(case: &Case, handles: Option<&Subscription>) -> Vec<Findi
     missing.retain(|item| !own.includes(item) && !profiles.includes(item));
     if !missing.is_empty() {
         let mut wider = own.clone();
-        missing.iter().for_each(|item| wider.add(item));
+        for item in &missing {
+            wider.add(item);
+        }
         let cause = format!(
             "The handler waits for {}, which the webhook does not get in full.",
             missing.join(", ")

@@ -45,7 +45,7 @@ impl Args {
         };
         let wanted = |row: &Row| self.status.is_empty() || self.status.contains(&row.status);
         let rows = api.rows(&self.id, self.since, limit, wanted).await?;
-        format.print(Value::from_iter(rows.iter().map(Row::json)), || {
+        format.print(rows.iter().map(Row::json).collect::<Value>(), || {
             let cells = rows.iter().map(|row| {
                 [
                     output::time(row.created_at).into(),

@@ -22,7 +22,10 @@ fn text(value: &Option<impl std::fmt::Display>) -> Cell {
 
 pub(super) fn webhooks(webhooks: &[Webhook], format: Format) -> Result<()> {
     format.print(
-        Value::from_iter(webhooks.iter().map(|webhook| webhook.json.clone())),
+        webhooks
+            .iter()
+            .map(|webhook| webhook.json.clone())
+            .collect::<Value>(),
         || {
             let rows = webhooks.iter().map(|webhook| {
                 let (name, url) = (text(&webhook.display_name), text(&webhook.endpoint_url));

@@ -163,9 +163,10 @@ impl Args {
                         "Dead jobs were never handled. Delete them, in {place}?"
                     ))?;
                 }
-                let deleted = match dead {
-                    true => inbox.prune_dead(older_than).await?,
-                    false => inbox.prune(older_than).await?,
+                let deleted = if dead {
+                    inbox.prune_dead(older_than).await?
+                } else {
+                    inbox.prune(older_than).await?
                 };
                 let print = || output::line(format_args!("Deleted {}.", count(deleted, "job")));
                 format.print(json!({ "deleted": deleted }), print)?;

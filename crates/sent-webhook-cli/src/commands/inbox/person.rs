@@ -63,11 +63,15 @@ impl Export {
         let progress = tasks.start("searching", None);
         let export = tasks.watch(inbox.clone()).export(&self.phone).await?;
         drop(progress);
-        let jobs = Value::from_iter(export.entries.iter().map(|entry| {
-            let mut job = summary(entry);
-            job["body"] = String::from_utf8_lossy(entry.body()).into();
-            job
-        }));
+        let jobs: Value = export
+            .entries
+            .iter()
+            .map(|entry| {
+                let mut job = summary(entry);
+                job["body"] = String::from_utf8_lossy(entry.body()).into();
+                job
+            })
+            .collect();
         let result = json!({
             "number": self.phone, "jobs": jobs, "messages": export.messages, "consent": export.consent,
             "mentions": export.mentions, "erased_at": exact(export.erased_at),

@@ -58,11 +58,11 @@ impl Args {
         let filter = self.filter();
         if self.dry_run {
             let ids = inbox.replay_dry_run(&filter).await?;
-            let first = Vec::from_iter(ids.iter().take(LISTED).map(|&id| i64::from(id)));
+            let first: Vec<_> = ids.iter().take(LISTED).map(|&id| i64::from(id)).collect();
             let result = json!({ "matched": ids.len(), "replayed": 0, "ids": first });
             let jobs = count(ids.len() as u64, "job");
             return format.print(result, || {
-                output::line(format_args!("{jobs} would run again."))
+                output::line(format_args!("{jobs} would run again."));
             });
         }
         if !self.yes {

@@ -42,12 +42,11 @@ impl Args {
         let is_wanted = |(name, _): &(&str, &str)| {
             self.only.is_empty() || self.only.iter().any(|only| only == name)
         };
-        let migrations = Vec::from_iter(dialect.migrations().filter(is_wanted));
-        let result = Value::from_iter(
-            migrations
-                .iter()
-                .map(|(name, sql)| json!({ "name": name, "sql": sql })),
-        );
+        let migrations: Vec<_> = dialect.migrations().filter(is_wanted).collect();
+        let result: Value = migrations
+            .iter()
+            .map(|(name, sql)| json!({ "name": name, "sql": sql }))
+            .collect();
         format.print(result, || {
             for (name, sql) in &migrations {
                 output::verbatim(&format!("-- sent-webhook: {name}\n{sql}"));

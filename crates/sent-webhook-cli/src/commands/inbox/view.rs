@@ -57,7 +57,7 @@ pub(super) fn summary(entry: &Entry) -> Value {
 }
 
 pub(super) fn list(entries: &[Entry], limit: u32, format: Format) -> Result<()> {
-    format.print(Value::from_iter(entries.iter().map(summary)), || {
+    format.print(entries.iter().map(summary).collect::<Value>(), || {
         let rows = entries.iter().map(|entry| {
             [
                 entry.id().into(),

@@ -65,9 +65,10 @@ impl Report {
     }
 
     fn print_text(&self) {
-        let (tone, label) = match self.dry_run {
-            true => (Tone::Bad, "missing"),
-            false => (Tone::Good, "recovered"),
+        let (tone, label) = if self.dry_run {
+            (Tone::Bad, "missing")
+        } else {
+            (Tone::Good, "recovered")
         };
         for Listed {
             id,

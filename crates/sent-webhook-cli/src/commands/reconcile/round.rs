@@ -180,14 +180,16 @@ impl Round<'_> {
             let ours = page.iter().filter(|entry| {
                 entry.namespace() == self.args.namespace && entry.received_at() >= since
             });
-            let rows = Vec::from_iter(ours.filter_map(|entry| {
-                let body = str::from_utf8(entry.body()).ok()?;
-                Some(Stored {
-                    job: entry.id().into(),
-                    value: json::fingerprint(body.trim_start_matches('\u{feff}'))?,
-                    event_id: entry.event_id().map(str::to_owned),
+            let rows: Vec<_> = ours
+                .filter_map(|entry| {
+                    let body = str::from_utf8(entry.body()).ok()?;
+                    Some(Stored {
+                        job: entry.id().into(),
+                        value: json::fingerprint(body.trim_start_matches('\u{feff}'))?,
+                        event_id: entry.event_id().map(str::to_owned),
+                    })
                 })
-            }));
+                .collect();
             progress.inc(rows.len() as u64);
             let (next, ()) =
                 tokio::try_join!(self.page(page.last()), comparison.add_stored(&rows))?;
@@ -212,7 +214,7 @@ impl Round<'_> {
                 .and_then(|row| row.created_at)
                 .is_some_and(|at| at < earliest);
             // New rows push old ones onto the next page, where they are seen again.
-            let ids = HashSet::from_iter(rows.iter().map(|row| row.id.clone()));
+            let ids: HashSet<_> = rows.iter().map(|row| row.id.clone()).collect();
             rows.retain(|row| !previous.contains(&row.id));
             previous = ids;
             empty_pages = if rows.is_empty() { empty_pages + 1 } else { 0 };
@@ -226,7 +228,7 @@ impl Round<'_> {
             let finished = rows
                 .iter()
                 .filter_map(|row| classify(row, report, &mut in_flight_since));
-            comparison.add_logged(&Vec::from_iter(finished)).await?;
+            comparison.add_logged(&finished.collect::<Vec<_>>()).await?;
             if is_last || !has_more {
                 break;
             }

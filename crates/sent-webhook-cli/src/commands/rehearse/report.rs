@@ -54,19 +54,18 @@ impl<'a> Report<'a> {
         effects_checked: bool,
     ) -> Self {
         let findings = |is_one: fn(&PlayedEvent) -> bool| {
-            Vec::from_iter(
-                events
-                    .iter()
-                    .filter(|event| is_one(event))
-                    .map(|event| Finding {
-                        event_id: &event.id,
-                        name: &event.name,
-                        version: version_number(event.version),
-                        mishap: event.mishap,
-                        answers: &event.answers,
-                        effects: effects_checked.then_some(event.effects),
-                    }),
-            )
+            events
+                .iter()
+                .filter(|event| is_one(event))
+                .map(|event| Finding {
+                    event_id: &event.id,
+                    name: &event.name,
+                    version: version_number(event.version),
+                    mishap: event.mishap,
+                    answers: &event.answers,
+                    effects: effects_checked.then_some(event.effects),
+                })
+                .collect::<Vec<_>>()
         };
         let lost =
             findings(|event| !event.was_accepted || (event.needs_effect && event.effects == 0));

@@ -37,11 +37,10 @@ const OF_THE_BODY: [(&str, &str, Bodies); 6] = [
         "line_end_added",
         "A line end was added to the body: it matches without. Editors and `echo` add one.",
         |body| {
-            Vec::from_iter(
-                [&b"\r\n"[..], b"\n"]
-                    .iter()
-                    .filter_map(|end| Some(body.strip_suffix(*end)?.to_vec())),
-            )
+            ([&b"\r\n"[..], b"\n"]
+                .iter()
+                .filter_map(|end| Some(body.strip_suffix(*end)?.to_vec())))
+            .collect::<Vec<_>>()
         },
     ),
     (
@@ -61,23 +60,22 @@ const OF_THE_BODY: [(&str, &str, Bodies); 6] = [
         "byte_order_mark",
         "A byte order mark was added to the body: it matches without. Some editors add one.",
         |body| {
-            Vec::from_iter(
-                without_bom(body)
-                    .map(|body| [body.to_vec(), body.trim_ascii().to_vec()])
-                    .into_iter()
-                    .flatten(),
-            )
+            without_bom(body)
+                .map(|body| [body.to_vec(), body.trim_ascii().to_vec()])
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
         },
     ),
     (
         "body_in_base64",
         "The body is still in base64: it matches once decoded. A gateway marks that with isBase64Encoded.",
         |body| {
-            let joined = Vec::from_iter(
-                body.iter()
-                    .copied()
-                    .filter(|byte| !byte.is_ascii_whitespace()),
-            );
+            let joined: Vec<_> = body
+                .iter()
+                .copied()
+                .filter(|byte| !byte.is_ascii_whitespace())
+                .collect();
             Vec::from_iter(BASE64_STANDARD.decode(joined))
         },
     ),

@@ -60,7 +60,7 @@ pub(super) struct Args {
 }
 
 fn keys(text: &str) -> Result<String> {
-    let keys = String::from_iter(text.split_whitespace());
+    let keys: String = text.split_whitespace().collect();
     ensure!(
         keys.chars().all(|c| "0123456789*#".contains(c)),
         "a phone's keys are 0 to 9, * and #"
@@ -239,17 +239,18 @@ async fn ask(
 fn check(response: &net::Answer) -> Result<Answer, Failure> {
     if let Some(symptom) = response.symptom() {
         let cause = symptom.explanation()[0];
-        return Err(match response.status.is_client_error() {
-            true => Failure::new(
+        return Err(if response.status.is_client_error() {
+            Failure::new(
                 "rejected",
                 format!("the callback answered {response}. {cause}"),
-            ),
-            false => Failure::new(
+            )
+        } else {
+            Failure::new(
                 "http_error",
                 format!(
                     "the callback answered {response}, and Sent does not say what the call does then. {cause}"
                 ),
-            ),
+            )
         });
     }
     let answer =
@@ -281,6 +282,6 @@ fn show(step: &Value, tag: &str) {
     output::labelled(
         Tone::Plain,
         step[tag].as_str().unwrap_or_default(),
-        Vec::from_iter(fields).join(" "),
+        fields.collect::<Vec<_>>().join(" "),
     );
 }

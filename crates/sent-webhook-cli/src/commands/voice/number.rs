@@ -115,7 +115,7 @@ impl Set {
         let result =
             json!({ "number": number, "callback_url": url.as_str(), "fingerprint": saved });
         format.print(result, || {
-            output::line(format_args!("Calls on {number} now ask {url}."))
+            output::line(format_args!("Calls on {number} now ask {url}."));
         })?;
         Ok(Exit::Success)
     }

@@ -3,7 +3,7 @@
 use super::Tables;
 use crate::backend::{
     Backend, Result,
-    statement::{Row, Sql, statement},
+    statement::{NOTHING, Row, Sql, statement},
 };
 
 /// A row of the inbox, with what its facts are made from.
@@ -92,7 +92,7 @@ impl dyn Backend + '_ {
         const SQL: Sql = Sql {
             postgres: "SELECT FROM sent_webhook_extensions WHERE name = 'ledger' FOR UPDATE",
             // The write lock has done that.
-            sqlite: "SELECT 1",
+            sqlite: NOTHING,
         };
         statement(SQL).execute(self).await.map(drop)
     }
@@ -188,6 +188,24 @@ impl dyn Backend + '_ {
             Sql::both("SELECT id FROM sent_webhook_inbox WHERE id < $1 ORDER BY id DESC LIMIT $2");
         let read = statement(SQL).bind(before).bind(limit);
         read.fetch(self, |row| row.get("id")).await
+    }
+
+    /// The newest rows and the oldest pending ones, `limit` of each, but for those in a backlog.
+    pub(crate) async fn folded_sample(&mut self, limit: i64) -> Result<Vec<i64>> {
+        const SQL: Sql = Sql::both(
+            "SELECT id FROM (
+                 SELECT * FROM (SELECT id FROM sent_webhook_inbox ORDER BY id DESC LIMIT $1) AS newest
+                 UNION SELECT * FROM (
+                     SELECT id FROM sent_webhook_inbox WHERE state = 'pending' AND state_at >= 0 ORDER BY state_at LIMIT $1
+                 ) AS oldest
+             ) AS sample
+             WHERE (SELECT id FROM sent_webhook_ledger_backlog WHERE id = sample.id) IS NULL
+               AND (SELECT id FROM sent_webhook_ledger_backlog_2 WHERE id = sample.id) IS NULL",
+        );
+        statement(SQL)
+            .bind(limit)
+            .fetch(self, |row| row.get("id"))
+            .await
     }
 
     pub(crate) async fn move_pass(&mut self, pass: Pass, before: i64) -> Result<()> {

@@ -3,7 +3,7 @@
 use crate::{
     backend::{
         Backend, KeyBytes, Result,
-        statement::{Row, Sql, Value, statement},
+        statement::{NOTHING, Row, Sql, Value, statement},
     },
     scope::Scope,
 };
@@ -283,7 +283,7 @@ impl dyn Backend + '_ {
         const SQL: Sql = Sql {
             postgres: "LOCK sent_webhook_ledger_settings",
             // The write lock has done that.
-            sqlite: "SELECT 1",
+            sqlite: NOTHING,
         };
         statement(SQL).execute(self).await.map(drop)
     }

@@ -8,10 +8,10 @@ use sqlx::{
 };
 use tokio::time::timeout;
 
-use super::url;
+use super::{server, url};
 use crate::{
-    backend::{Driver, Result},
-    executor::{Access, Lane},
+    backend::{Access, Driver, Lane, Opened, Result},
+    deadline,
 };
 
 /// What our statements run under, whatever the server's or the role's defaults are.
@@ -31,7 +31,12 @@ const SETTINGS: [(&str, &str); 8] = [
 ];
 
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
-const HEALTH_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
+const READ_COMMITTED: [(&str, &str); 1] = [("default_transaction_isolation", "read committed")];
+
+/// How many connections a process opens at most, unless its URL says otherwise, and how many of
+/// those are for jobs.
+const CONNECTIONS: u32 = 24;
+const JOB_CONNECTIONS: u32 = 10;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Session {
@@ -48,29 +53,55 @@ pub(crate) struct PostgresDriver {
 }
 
 impl PostgresDriver {
-    /// Returns the driver, a first connection of its own, and a pool for jobs.
-    pub(crate) async fn open(url: &str) -> Result<(Self, PgConnection, PgPool)> {
+    pub(crate) async fn open(url: &str) -> Result<Opened<Self>> {
         let url = url::parse(url)?;
+        Self::open_parsed(&url)
+            .await
+            .map_err(|error| url.explain(error))
+    }
+
+    async fn open_parsed(url: &url::Parsed) -> Result<Opened<Self>> {
         // PgBouncer refuses this parameter, and it only matters before PostgreSQL 12.
         let options = url.options.clone().extra_float_digits(None);
-        let opened = async {
-            if url.caches_statements
-                && let Some((driver, connection)) = Self::open_own_session(&options).await?
-            {
-                return Ok((driver, connection, job_pool(options, Session::Own)));
+        let mut own_session = None;
+        if url.caches_statements {
+            own_session = Self::open_own_session(&options).await?;
+        }
+        let (driver, mut first) = match own_session {
+            Some(opened) => opened,
+            None => {
+                let driver =
+                    Self::new(options.clone().statement_cache_capacity(0), Session::Shared);
+                let first = driver.connect().await?;
+                (driver, first)
             }
-            let options = options.statement_cache_capacity(0);
-            let driver = Self::new(options.clone(), Session::Shared);
-            let connection = driver.connect().await?;
-            Ok((driver, connection, job_pool(options, Session::Shared)))
         };
-        opened.await.map_err(|error| url.explain(error))
+
+        let all = url.max_connections.unwrap_or(CONNECTIONS);
+        let for_jobs = match all.checked_sub(CONNECTIONS) {
+            Some(extra) => JOB_CONNECTIONS + extra,
+            None => (all * JOB_CONNECTIONS / CONNECTIONS).max(1),
+        };
+        server::check_version(&first);
+        let job_options = match driver.session {
+            Session::Own => {
+                server::check_connection_limit(&mut first, all).await?;
+                // `job.commit` needs it, whatever the server's default is.
+                options.options(READ_COMMITTED)
+            }
+            Session::Shared => driver.options.clone(),
+        };
+        Ok(Opened {
+            pool: job_pool(job_options, driver.session, for_jobs),
+            max_connections: Some(all - for_jobs),
+            driver,
+            first,
+        })
     }
 
     /// Gives `None` behind a pooler, which refuses or ignores settings in the start-up message.
     async fn open_own_session(options: &PgConnectOptions) -> Result<Option<(Self, PgConnection)>> {
-        let isolation = [("default_transaction_isolation", "read committed")];
-        let options = options.clone().options(SETTINGS).options(isolation);
+        let options = options.clone().options(SETTINGS).options(READ_COMMITTED);
         let mut connection = match options.connect().await {
             Ok(connection) => connection,
             Err(sqlx::Error::Database(error)) if error.message().contains("parameter") => {
@@ -86,8 +117,12 @@ impl PostgresDriver {
         Ok(None)
     }
 
-    pub(crate) fn for_pool(pool: &PgPool) -> Self {
-        Self::new((*pool.connect_options()).clone(), Session::Shared)
+    pub(crate) async fn for_pool(pool: &PgPool) -> Result<Self> {
+        server::check_version(&*pool.acquire().await?);
+        Ok(Self::new(
+            (*pool.connect_options()).clone(),
+            Session::Shared,
+        ))
     }
 
     fn new(options: PgConnectOptions, session: Session) -> Self {
@@ -141,15 +176,16 @@ impl Driver for PostgresDriver {
 }
 
 /// A pool that drops connections which have gone silent or, after a failover, read-only.
-fn job_pool(options: PgConnectOptions, session: Session) -> PgPool {
-    PgPoolOptions::new()
-        .acquire_timeout(Duration::from_secs(5))
+fn job_pool(options: PgConnectOptions, session: Session, size: u32) -> PgPool {
+    let idle_timeout = match session {
+        Session::Own => Duration::from_secs(600),
         // Behind a pooler in session mode, an idle connection is one that a push cannot have.
-        .idle_timeout(Duration::from_secs(if session == Session::Own {
-            600
-        } else {
-            5
-        }))
+        Session::Shared => Duration::from_secs(5),
+    };
+    PgPoolOptions::new()
+        .max_connections(size)
+        .acquire_timeout(deadline::JOB_CONNECTION)
+        .idle_timeout(idle_timeout)
         // sqlx's own check has no deadline.
         .test_before_acquire(false)
         .before_acquire(move |connection, metadata| {
@@ -169,7 +205,7 @@ async fn is_writable(connection: &mut PgConnection, session: Session) -> sqlx::R
                     ELSE NOT pg_terminate_backend(pg_backend_pid()) END"
         }
     };
-    match timeout(HEALTH_CHECK_TIMEOUT, connection.fetch_one(check)).await {
+    match timeout(deadline::JOB_CONNECTION_TEST, connection.fetch_one(check)).await {
         Ok(row) => row?.try_get(0),
         Err(_) => Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())),
     }

@@ -5,14 +5,16 @@ use crate::backend::Fault;
 const SHARED_SESSION: &str = "a pooler in transaction mode cannot keep prepared statements: add \
                               statement-cache-capacity=0 to the URL";
 
+const TOO_MANY_CONNECTIONS: &str = "raise the CONNECTION LIMIT or the server's max_connections, or \
+                                    open fewer by adding max-connections to the URL";
+
 /// Goes by the SQLSTATE, or by its class.
 pub(in crate::backend) fn classify(error: &PgDatabaseError) -> (Fault, Option<&'static str>) {
     match (error.code(), error.code().get(..2).unwrap_or_default()) {
         ("55P03", _) => (Fault::Locked, Some("another transaction holds the lock")),
         // A serialisation failure, or a deadlock.
         ("40001" | "40P01", _) => (Fault::Locked, None),
-        // Too many connections.
-        ("53300", _) => (Fault::Busy, None),
+        ("53300", _) => (Fault::Busy, Some(TOO_MANY_CONNECTIONS)),
         ("25006", _) => (
             Fault::Unavailable,
             Some("the server is a standby, or is set to be read-only"),

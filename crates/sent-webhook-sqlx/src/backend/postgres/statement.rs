@@ -1,12 +1,12 @@
 use async_trait::async_trait;
 use jiff::Timestamp;
 use sqlx::{
-    PgConnection, Postgres, Row as _,
+    AssertSqlSafe, Executor, PgConnection, Postgres, Row as _,
     postgres::{PgArguments, PgRow},
 };
 
 use crate::backend::{
-    Result,
+    Dialect, Result,
     statement::{Parameter, Row, Statement, Statements, Value, Visitor},
 };
 
@@ -14,6 +14,15 @@ type Query<'q> = sqlx::query::Query<'q, Postgres, PgArguments>;
 
 #[async_trait]
 impl Statements for PgConnection {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    async fn run_script(&mut self, script: &str) -> Result<()> {
+        self.execute(AssertSqlSafe(script)).await?;
+        Ok(())
+    }
+
     async fn execute_statement(&mut self, statement: &Statement<'_>) -> Result<u64> {
         Ok(query(statement).execute(self).await?.rows_affected())
     }
@@ -27,7 +36,7 @@ impl Statements for PgConnection {
 }
 
 fn query(statement: &Statement) -> Query<'static> {
-    let mut query = sqlx::query(statement.sql.postgres);
+    let mut query = sqlx::query(statement.sql.text(Dialect::Postgres));
     for parameter in &statement.parameters {
         match parameter {
             Parameter::One(value) => query = bind(query, *value),

@@ -30,15 +30,17 @@ const PARAMETERS: [&str; 13] = [
 pub(super) struct Parsed {
     pub(super) options: PgConnectOptions,
     pub(super) caches_statements: bool,
+    pub(super) max_connections: Option<u32>,
     /// What was read as the host or the database may be part of the password.
     is_ambiguous: bool,
 }
 
 impl Parsed {
     pub(super) fn explain(&self, error: Error) -> Error {
-        match self.is_ambiguous {
-            true => invalid("cannot connect, and the database's name has an @"),
-            false => error,
+        if self.is_ambiguous {
+            invalid("cannot connect, and the database's name has an @")
+        } else {
+            error
         }
     }
 }
@@ -69,12 +71,17 @@ pub(super) fn parse(text: &str) -> Result<Parsed> {
     };
     let (database, query) = path.split_once('?').unwrap_or((path, ""));
     let mut caches_statements = true;
+    let mut max_connections = None;
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-        // sqlx would log any other, and it can be a password or the rest of one.
-        if is_parameter(&name) {
+        if name.replace('_', "-") == "max-connections" {
+            let number = value.parse().ok().filter(|&number| number >= 2);
+            let message = "max-connections in the database URL must be a number, and at least 2";
+            max_connections = Some(number.ok_or(Error::new(ErrorKind::InvalidUrl, message))?);
+        } else if is_parameter(&name) {
             caches_statements &= !(name == "statement-cache-capacity" && value == "0");
             parameters.append_pair(&name, &value);
         } else {
+            // sqlx would log it, and it can be a password or the rest of one.
             tracing::warn!("ignored a parameter of the database URL that is not supported");
         }
     }
@@ -94,6 +101,7 @@ pub(super) fn parse(text: &str) -> Result<Parsed> {
     Ok(Parsed {
         options,
         caches_statements,
+        max_connections,
         is_ambiguous: rest.contains(':') && database.contains("%40") && path.contains('@'),
     })
 }

@@ -3,22 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use sqlx::{
-    ConnectOptions, Connection, Executor, Sqlite, SqliteConnection, SqlitePool,
-    error::DatabaseError,
-    query_scalar,
-    sqlite::{SqliteConnectOptions, SqliteError, SqlitePoolOptions, SqliteSynchronous},
+    ConnectOptions, Connection, Executor, Sqlite, SqliteConnection, SqlitePool, query_scalar,
+    sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous},
 };
 use tokio::{
     sync::{Mutex, RwLock},
     time::{sleep, timeout},
 };
 
-use super::files::Files;
+use super::{files::Files, version};
 use crate::{
     Error, ErrorKind,
-    backend::{Driver, Fault, Result},
-    executor::{Access, Lane},
-    schema::IfMissing,
+    backend::{Access, Driver, Fault, IfMissing, Lane, Opened, Result},
+    deadline,
 };
 
 /// Reads the schema too, which is what opens the write-ahead log.
@@ -42,19 +39,17 @@ pub(crate) struct SqliteDriver {
 }
 
 impl SqliteDriver {
-    /// Returns the driver, a first connection of its own, and a pool for jobs.
-    pub(crate) async fn open(
-        url: &str,
-        if_missing: IfMissing,
-    ) -> Result<(Self, SqliteConnection, SqlitePool)> {
+    pub(crate) async fn open(url: &str, if_missing: IfMissing) -> Result<Opened<Self>> {
         let options = (url.parse::<SqliteConnectOptions>()?)
             .create_if_missing(if_missing == IfMissing::Create)
             .synchronous(SqliteSynchronous::Full)
             // A shared commit writes a hundred pages, so the default of 1000 checkpoints too often.
             .pragma("wal_autocheckpoint", "4000")
+            // A long reader makes the log grow, and nothing else would cut it back. This is 32 MiB.
+            .pragma("journal_size_limit", "33554432")
             // So that an erased or pruned body does not stay in the file's free space.
             .pragma("secure_delete", "ON")
-            .busy_timeout(Duration::from_secs(30));
+            .busy_timeout(deadline::JOB_WRITE_LOCK);
         let file = options.get_filename();
         let cannot_open = |error: Error| match if_missing {
             IfMissing::Refuse if !file.exists() => Error::new(
@@ -68,6 +63,7 @@ impl SqliteDriver {
             if if_missing == IfMissing::Create {
                 switch_to_wal(&mut anchor).await?;
             }
+            version::check(&mut anchor).await?;
             let path: String = query_scalar(FILE_NAME).fetch_one(&mut anchor).await?;
             Ok((anchor, path))
         };
@@ -90,10 +86,16 @@ impl SqliteDriver {
         };
         let first = own.connect().await?;
         let pool = driver.job_pool(options);
-        Ok((driver, without_busy_timeout(first).await?, pool))
+        Ok(Opened {
+            driver,
+            first: without_busy_timeout(first).await?,
+            max_connections: None,
+            pool,
+        })
     }
 
     pub(crate) async fn for_pool(pool: &SqlitePool) -> Result<Self> {
+        version::check(&mut *pool.acquire().await?).await?;
         let path: String = query_scalar(FILE_NAME).fetch_one(pool).await?;
         Ok(Self::new(
             (*pool.connect_options()).clone(),
@@ -204,31 +206,5 @@ async fn switch_to_wal(connection: &mut SqliteConnection) -> Result<()> {
             Err(error) if error.fault() == Fault::Busy => sleep(Duration::from_millis(5)).await,
             Err(error) => return Err(error),
         }
-    }
-}
-
-/// Goes by the primary result code.
-pub(in crate::backend) fn classify(error: &SqliteError) -> (Fault, Option<&'static str>) {
-    let extended = error.code().and_then(|code| code.parse::<u16>().ok());
-    match extended.map(|code| code & 0xff) {
-        Some(5 | 6) => (
-            Fault::Busy,
-            Some("another transaction holds SQLite's write lock"),
-        ),
-        Some(8) => (
-            Fault::Permanent,
-            Some("the file and its folder must both be writable"),
-        ),
-        Some(10) => (
-            Fault::Permanent,
-            Some("the disk is full or failing, or the process has a limit on file size"),
-        ),
-        Some(14) => (
-            Fault::Permanent,
-            Some("check that its folder exists and is writable, and the limit on open files"),
-        ),
-        // A corrupt file, or one that is no database.
-        Some(11 | 26) => (Fault::Permanent, None),
-        _ => (Fault::Rejected, None),
     }
 }

@@ -28,7 +28,7 @@ CREATE TABLE sent_webhook_messages (
 ) STRICT;
 
 CREATE INDEX sent_webhook_messages_by_id ON sent_webhook_messages (message_id);
-CREATE INDEX sent_webhook_messages_by_contact ON sent_webhook_messages (contact, first_status_at, first_seen_at);
+CREATE INDEX sent_webhook_messages_by_contact ON sent_webhook_messages (contact, first_status_at, first_seen_at, namespace, is_shared, ledger_key);
 CREATE INDEX sent_webhook_messages_by_parent ON sent_webhook_messages (parent_message_id)
     WHERE parent_message_id IS NOT NULL;
 CREATE INDEX sent_webhook_messages_by_status ON sent_webhook_messages (namespace, status, channel, reason_code, status_at, is_shared)
@@ -90,41 +90,3 @@ CREATE TABLE sent_webhook_ledger_backlog_2 (id INTEGER PRIMARY KEY) STRICT;
 -- It has one row while the facts from before these tables are being read: the last key so far.
 CREATE TABLE sent_webhook_ledger_upgrade (after_key BLOB PRIMARY KEY) STRICT;
 
-CREATE TRIGGER sent_webhook_reports_stored AFTER INSERT ON sent_webhook_inbox BEGIN
-    INSERT INTO sent_webhook_ledger_backlog_2 VALUES (NEW.id) ON CONFLICT DO NOTHING;
-END;
-
--- Whoever prunes, a row stays until its facts are stored. Older builds keep no opt-out for a refused send.
-CREATE TRIGGER sent_webhook_reports_kept BEFORE DELETE ON sent_webhook_inbox BEGIN
-    SELECT RAISE(IGNORE)
-    WHERE OLD.id < (SELECT max(backfill_before) FROM sent_webhook_extensions WHERE name IN ('ledger', 'keywords'))
-       OR OLD.id IN (SELECT id FROM sent_webhook_ledger_backlog)
-       OR (OLD.id IN (SELECT id FROM sent_webhook_ledger_backlog_2) AND instr(OLD.body, CAST('BUSINESS_004' AS BLOB)) > 0);
-    DELETE FROM sent_webhook_ledger_backlog_2 WHERE id = OLD.id;
-END;
-
-CREATE TRIGGER sent_webhook_reports_added AFTER INSERT ON sent_webhook_ledger BEGIN
-    INSERT INTO sent_webhook_ledger_changes (key, kind, is_removal) VALUES (NEW.key, NEW.kind, false);
-END;
-
-CREATE TRIGGER sent_webhook_reports_consent_added AFTER INSERT ON sent_webhook_ledger WHEN NEW.kind = 'consent' BEGIN
-    INSERT INTO sent_webhook_ledger_latest VALUES (NEW.key, NEW.event_key, NEW.received_at) ON CONFLICT DO NOTHING;
-END;
-
-CREATE TRIGGER sent_webhook_reports_corrected AFTER UPDATE ON sent_webhook_ledger BEGIN
-    INSERT INTO sent_webhook_ledger_changes (key, kind, is_removal) VALUES (NEW.key, NEW.kind, false);
-    INSERT INTO sent_webhook_ledger_latest
-    SELECT NEW.key, NEW.event_key, NEW.received_at WHERE NEW.kind = 'consent' ON CONFLICT DO NOTHING;
-END;
-
--- An erased person's rows go with their facts, even if no process keeps these tables.
-CREATE TRIGGER sent_webhook_reports_removed AFTER DELETE ON sent_webhook_ledger BEGIN
-    INSERT INTO sent_webhook_ledger_changes (key, kind, is_removal) VALUES (OLD.key, OLD.kind, true);
-    DELETE FROM sent_webhook_messages WHERE ledger_key = OLD.key AND ledger_namespace = OLD.namespace;
-    DELETE FROM sent_webhook_consent WHERE ledger_key = OLD.key AND ledger_namespace = OLD.namespace;
-    DELETE FROM sent_webhook_ledger_latest
-    WHERE key = OLD.key AND event_key = OLD.event_key AND received_at = OLD.received_at;
-END;
-
-INSERT INTO sent_webhook_ledger_upgrade SELECT x'' WHERE EXISTS (SELECT 1 FROM sent_webhook_ledger);
-INSERT INTO sent_webhook_extensions SELECT 'reports', 1, coalesce(max(id) + 1, 0) FROM sent_webhook_inbox;

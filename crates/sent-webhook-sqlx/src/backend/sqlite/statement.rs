@@ -2,12 +2,12 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use sqlx::{
-    Row as _, Sqlite, SqliteConnection,
+    AssertSqlSafe, Executor, Row as _, Sqlite, SqliteConnection,
     sqlite::{SqliteArguments, SqliteRow},
 };
 
 use crate::backend::{
-    Result,
+    Dialect, Result,
     statement::{Parameter, Row, Statement, Statements, Value, Visitor},
 };
 
@@ -15,6 +15,15 @@ type Query<'q> = sqlx::query::Query<'q, Sqlite, SqliteArguments>;
 
 #[async_trait]
 impl Statements for SqliteConnection {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    async fn run_script(&mut self, script: &str) -> Result<()> {
+        self.execute(AssertSqlSafe(script)).await?;
+        Ok(())
+    }
+
     async fn execute_statement(&mut self, statement: &Statement<'_>) -> Result<u64> {
         Ok(query(statement).execute(self).await?.rows_affected())
     }
@@ -28,7 +37,7 @@ impl Statements for SqliteConnection {
 }
 
 fn query(statement: &Statement) -> Query<'static> {
-    let mut query = sqlx::query(statement.sql.sqlite);
+    let mut query = sqlx::query(statement.sql.text(Dialect::Sqlite));
     for parameter in &statement.parameters {
         query = match parameter {
             Parameter::One(Value::Boolean(value)) => query.bind(value),

@@ -1,0 +1,199 @@
+//! Gives each claimed job a task, which waits until the job may start and then runs its handler.
+
+use std::{
+    panic::resume_unwind,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use tokio::{
+    sync::oneshot,
+    task::{JoinError, JoinSet},
+    time::{Instant, sleep},
+};
+use tracing::Instrument;
+
+use super::{
+    attempt::Attempt,
+    capacity::{MAX_WAIT, Slot},
+    claim::Batch,
+    handler,
+    held::{HeldJob, Hold},
+    record::{Ran, Recorder},
+    shared::{Shared, Stage},
+    token,
+};
+use crate::{
+    Entry, JobState,
+    backend::{ClaimedRow, EntryRow, Lease, Transition},
+    executor::Operation,
+};
+
+/// Ends when a job may start. It gives no slot if an earlier job of its contact has to wait.
+type Permission = BoxFuture<'static, Option<Slot>>;
+
+pub(super) struct Starter {
+    shared: Arc<Shared>,
+    recorder: Recorder,
+    tasks: JoinSet<()>,
+}
+
+impl Starter {
+    pub(super) fn new(shared: Arc<Shared>, recorder: Recorder) -> Self {
+        let tasks = JoinSet::new();
+        Self {
+            shared,
+            recorder,
+            tasks,
+        }
+    }
+
+    pub(super) fn start(&mut self, batch: Batch) {
+        self.start_in(None, batch);
+    }
+
+    /// The first job gets `slot`, if there is one.
+    pub(super) fn start_in(&mut self, mut slot: Option<Slot>, batch: Batch) {
+        let expires = batch.asked_at + self.shared.worker.lease;
+        for turn in batch.turns {
+            let mut permission = match slot.take() {
+                Some(slot) => std::future::ready(Some(slot)).boxed(),
+                None => self.shared.capacity.queue_for_slot().boxed(),
+            };
+            let mut rows = turn.into_iter();
+            while let Some(row) = rows.next() {
+                let lease = Lease {
+                    id: row.id,
+                    token: batch.token,
+                };
+                let job = HeldJob::new(lease, row.queue, expires);
+                if rows.len() == 0 {
+                    self.spawn(self.shared.held.hold(job, None), row, permission);
+                    break;
+                }
+                let (next, passed_on) = oneshot::channel();
+                self.spawn(self.shared.held.hold(job, Some(next)), row, permission);
+                permission = self.after(passed_on);
+            }
+        }
+    }
+
+    fn after(&self, passed_on: oneshot::Receiver<()>) -> Permission {
+        let shared = Arc::clone(&self.shared);
+        Box::pin(async move {
+            passed_on.await.ok()?;
+            shared.capacity.queue_for_slot().await
+        })
+    }
+
+    fn spawn(&mut self, hold: Hold, row: ClaimedRow, permission: Permission) {
+        let task = JobTask {
+            shared: Arc::clone(&self.shared),
+            recorder: self.recorder.clone(),
+            hold,
+        };
+        self.tasks
+            .spawn(task.run(row.contents, permission).in_current_span());
+    }
+
+    pub(super) fn forget_ended(&mut self) {
+        while let Some(ended) = self.tasks.try_join_next() {
+            pass_on_panic(ended);
+        }
+    }
+
+    pub(super) async fn wait_for_all(&mut self) {
+        while let Some(ended) = self.tasks.join_next().await {
+            pass_on_panic(ended);
+        }
+    }
+}
+
+/// A handler's own panic has been caught, so this one is the worker's.
+fn pass_on_panic(ended: Result<(), JoinError>) {
+    if let Err(Ok(panic)) = ended.map_err(JoinError::try_into_panic) {
+        resume_unwind(panic);
+    }
+}
+
+struct JobTask {
+    shared: Arc<Shared>,
+    recorder: Recorder,
+    hold: Hold,
+}
+
+impl JobTask {
+    async fn run(self, contents: Option<EntryRow>, permission: Permission) {
+        let Some(slot) = self.wait_for(permission).await else {
+            return self.recorder.record(self.hold, Transition::Release, None);
+        };
+        let contents = match contents {
+            Some(contents) => contents,
+            None => match self.read_contents().await {
+                Ok(contents) => contents,
+                Err(transition) => return self.recorder.record(self.hold, transition, None),
+            },
+        };
+
+        let Self {
+            shared,
+            recorder,
+            hold,
+        } = self;
+        shared.attempts_started.fetch_add(1, Relaxed);
+        let attempt = Arc::new(Attempt::new(Arc::clone(&hold.job), Entry::new(contents)));
+        let started = Instant::now();
+        let handled = handler::run(&shared.worker, &attempt, shared.reaches(Stage::Cancelled));
+        let transition = handled.instrument(attempt.span.clone()).await;
+        let duration = started.elapsed();
+        shared.capacity.note_job(duration);
+        drop(slot);
+
+        let ran = Ran { attempt, duration };
+        if let Some(transition) = transition {
+            recorder.record(hold, transition, Some(ran));
+        } else {
+            ran.report(&shared.worker, Some(&Transition::Complete));
+            hold.pass_on();
+        }
+    }
+
+    /// Gives `None` if the job is to be handed back.
+    async fn wait_for(&self, permission: Permission) -> Option<Slot> {
+        let job = &self.hold.job;
+        if !token::is_ahead(job.lease.token) {
+            return permission.await;
+        }
+        let slot = tokio::select! {
+            biased;
+            () = self.shared.reaches(Stage::Stopping) => None,
+            slot = permission => slot,
+            () = sleep(MAX_WAIT) => {
+                self.shared.capacity.note_long_wait();
+                None
+            }
+        };
+        // After a freeze or an outage, another worker may have the job.
+        slot.filter(|_| job.expires().is_some_and(|at| Instant::now() < at))
+    }
+
+    /// If it cannot, it gives the change that hands the job back.
+    async fn read_contents(&self) -> Result<EntryRow, Transition> {
+        let ids = [self.hold.job.lease.id.0];
+        let read = self
+            .shared
+            .executor()
+            .run(Operation::JOBS_READ, |db| Box::pin(db.entries(&ids)));
+        match read.await.map(|mut rows| rows.pop()) {
+            Ok(Some(row)) if row.state == JobState::Running => Ok(row),
+            Ok(_) => Err(Transition::Release),
+            Err(error) => {
+                tracing::warn!(%error, job = ids[0], "the worker failed to read a job");
+                Err(Transition::Postpone {
+                    delay: MAX_WAIT,
+                    error: error.to_string().into(),
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! A receiver with the ledger, and the worker of `conversations`.
+
+use std::{env, time::Duration};
+
+use sent_webhook::{BoxError, Receiver, Shutdown};
+use sent_webhook_sqlx::Inbox;
+use sent_webhook_tests::conversations;
+use tokio::net::TcpListener;
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    tracing_subscriber::fmt().init();
+    let inbox = Inbox::connect(&env::var("DATABASE_URL")?).await?;
+    let worker = conversations::worker(&inbox, inbox.ledger().await?).lease(Duration::from_secs(5));
+    let app =
+        axum::Router::new().route_service("/webhooks/sent", inbox.endpoint(Receiver::from_env()?));
+
+    let listener = TcpListener::bind(env::var("ADDR")?).await?;
+    let shutdown = Shutdown::on_signal()?;
+    println!(
+        "listening on http://{}/webhooks/sent",
+        listener.local_addr()?
+    );
+    let server = axum::serve(listener, app).with_graceful_shutdown(shutdown.requested());
+    inbox.serve(server, [worker], &shutdown).await
+}
