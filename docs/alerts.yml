@@ -59,3 +59,46 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: Jobs are out of attempts. See `sent-webhook inbox list --state dead`.
+
+      # These requests were handled, so a retry or a replay of them runs the handler again.
+      - alert: SentWebhookNotDeduplicating
+        expr: sum(increase(sent_webhook_unchecked_requests_total[10m])) > 0
+        labels: { severity: page }
+        annotations:
+          summary: The dedupe store fails. It may be down, full or a replica, or refuse our keys.
+
+      # The gauges keep their last values meanwhile, so the rules on them cannot be trusted.
+      - alert: SentWebhookGaugesUnreadable
+        expr: sum(increase(sent_webhook_gauge_failures_total[2m])) > 0
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: The inbox cannot be read. Its database may be down, or its table locked.
+
+      # A first start or a rebuild on a large inbox can take this long too.
+      - alert: SentWebhookLedgerBehind
+        expr: max(sent_webhook_ledger_lag_seconds) > 60
+        for: 10m
+        labels: { severity: page }
+        annotations:
+          summary: The ledger lacks events. Open it in a process whose role may write to it.
+
+      # Leave this out if you work jobs only with `drain`.
+      - alert: SentWebhookNoWorker
+        expr: sum(sent_webhook_workers) == 0
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: Events are stored, and no process works them.
+
+      - alert: SentWebhookTriggersMissing
+        expr: max(sent_webhook_triggers_missing) > 0
+        labels: { severity: page }
+        annotations:
+          summary: The inbox has lost triggers, as after a restore. The log has the SQL to run.
+
+      - alert: SentWebhookVoiceFallbacks
+        expr: sum(increase(sent_webhook_voice_questions_total{outcome="failed"}[10m])) > 0
+        labels: { severity: page }
+        annotations:
+          summary: Callers get the fallback, because the voice handler fails or is too slow.

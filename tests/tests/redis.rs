@@ -244,3 +244,115 @@ async fn tls_checks_the_certificate_and_no_error_shows_the_password() {
     );
     check_store(&RedisStore::from_client(client.unwrap()).await.unwrap()).await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_replica_or_an_acl_fails_the_start_with_its_cause() {
+    let server = Server::start(free_port(), "").await;
+    let connect_as = async |rules: &str| {
+        server
+            .run::<()>(&format!("ACL SETUSER app reset on >sesame {rules}"))
+            .await;
+        RedisStore::connect(&server.url().replace("//", "//app:sesame@")).await
+    };
+    for (rules, cause) in [
+        ("+@all ~other:*", "~{sent-webhook}:*"),
+        ("+@all -set ~*", "SET and DEL"),
+    ] {
+        let error = connect_as(rules).await.unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let least = "+ping +eval +get +mget +exists +set +del";
+    check_store(
+        &connect_as(&format!("{least} ~{{sent-webhook}}:*"))
+            .await
+            .unwrap(),
+    )
+    .await;
+
+    // The prefix is set only after connecting.
+    for commands in [least, "+@all"] {
+        let store = connect_as(&format!("{commands} ~{{billing}}:*"))
+            .await
+            .unwrap();
+        store.check().await.unwrap_err();
+        store.prefix("billing").check().await.unwrap();
+    }
+
+    server
+        .run::<()>(&format!("REPLICAOF 127.0.0.1 {}", server.port))
+        .await;
+    for rules in ["+@all ~*", "+@all ~{billing}:*"] {
+        let error = connect_as(rules).await.unwrap_err().to_string();
+        assert!(error.contains("is a replica"), "{error}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_full_server_and_a_moving_slot_cost_no_connection() {
+    let connections = async |server: &Server| {
+        let stats = server.run::<String>("INFO stats").await;
+        let count = stats
+            .lines()
+            .find_map(|line| line.strip_prefix("total_connections_received:"));
+        count.unwrap().parse::<u64>().unwrap()
+    };
+    let refuses_on_one_connection =
+        async |server: &Server, store: &RedisStore, claim: &Claim, cause| {
+            let before = connections(server).await;
+            for _ in 0..5 {
+                let error = store.claim(claim).await.unwrap_err().to_string();
+                assert!(error.contains(cause), "{error}");
+            }
+            // Counting them takes one.
+            assert_eq!(connections(server).await, before + 1);
+        };
+
+    let server = Server::start(free_port(), "--maxmemory 1 --maxmemory-policy noeviction").await;
+    let store = RedisStore::connect(&server.url()).await.unwrap();
+    store.check().await.unwrap_err();
+    refuses_on_one_connection(&server, &store, &claim(), "maxmemory").await;
+    server.run::<()>("CONFIG SET maxmemory 0").await;
+    check_store(&store).await;
+
+    let buses = [free_port(), free_port()];
+    let start = async |bus| {
+        Server::start(
+            free_port(),
+            &format!("--cluster-enabled yes --cluster-port {bus}"),
+        )
+        .await
+    };
+    let (source, target) = (start(buses[0]).await, start(buses[1]).await);
+    source.run::<()>("CLUSTER ADDSLOTSRANGE 0 16383").await;
+    source
+        .run::<()>(&format!(
+            "CLUSTER MEET 127.0.0.1 {} {}",
+            target.port, buses[1]
+        ))
+        .await;
+    let target_id = target.run::<String>("CLUSTER MYID").await;
+    eventually("the cluster forms", async || {
+        source
+            .run::<String>("CLUSTER NODES")
+            .await
+            .contains(&target_id)
+            && source
+                .run::<String>("CLUSTER INFO")
+                .await
+                .contains("cluster_state:ok")
+    })
+    .await;
+    let store = RedisStore::from_client(redis::Client::open(source.url()).unwrap())
+        .await
+        .unwrap();
+    // Two of its three keys exist, which a slot that is being moved cannot serve.
+    let held = claim();
+    store.claim(&held).await.unwrap();
+    let slot = source.run::<u16>("CLUSTER KEYSLOT {sent-webhook}").await;
+    source
+        .run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {target_id}"))
+        .await;
+    refuses_on_one_connection(&source, &store, &held, "rehashing").await;
+}

@@ -72,7 +72,7 @@ impl Symptom {
             ],
             Self::Refused(TimestampTooOld) => [
                 "The receiver's clock is ahead, or requests wait in a queue before they are verified.",
-                "Set its clock by NTP, and verify on arrival.",
+                "Set its clock by NTP, and verify on arrival. If only retries fail, they may keep their first timestamp: see the verifier's tolerance.",
             ],
             Self::Refused(TimestampInFuture) => {
                 ["The receiver's clock is behind.", "Set it by NTP."]

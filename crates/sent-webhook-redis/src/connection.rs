@@ -3,12 +3,12 @@
 use std::{io, sync::Arc, time::Duration};
 
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisResult, aio::MultiplexedConnection,
-    cluster::ClusterClient, cluster_async::ClusterConnection,
+    AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisError, RedisResult,
+    aio::MultiplexedConnection, cluster::ClusterClient, cluster_async::ClusterConnection,
 };
 use tokio::{sync::Mutex, time::timeout};
 
-use crate::Error;
+use crate::{Error, error::Refusal};
 
 /// Under the receiver's default store timeout, which leaves time to try a new connection.
 pub(crate) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,7 +23,7 @@ pub(crate) enum Connection {
 }
 
 /// The `redis` crate's own manager keeps a connection that has stalled, or whose server a failover
-/// has made a replica. This replaces it after any error.
+/// has made a replica. This replaces it after any error that a new one could mend.
 pub(crate) struct Server {
     client: Client,
     current: Arc<Mutex<Option<Arc<MultiplexedConnection>>>>,
@@ -51,7 +51,7 @@ impl Connection {
             match self {
                 Self::Cluster(connection) => command.query_async(&mut connection.clone()).await,
                 Self::Server(server) => match server.try_once(command).await {
-                    Err(_) => server.try_once(command).await,
+                    Err(error) if needs_new_connection(&error) => server.try_once(command).await,
                     done => done,
                 },
             }
@@ -69,7 +69,7 @@ impl Server {
         let answer = command
             .query_async(&mut MultiplexedConnection::clone(&connection))
             .await;
-        if answer.is_err() {
+        if answer.as_ref().is_err_and(needs_new_connection) {
             // Unless another command has replaced it already.
             self.current
                 .lock()
@@ -97,4 +97,9 @@ impl Server {
         });
         connect.await.map_err(io::Error::from)?
     }
+}
+
+/// After a failover, the same address may lead to the new primary.
+fn needs_new_connection(error: &RedisError) -> bool {
+    matches!(Refusal::of(error), None | Some(Refusal::ReadOnly))
 }

@@ -26,6 +26,7 @@
 
 mod connection;
 mod error;
+mod server;
 mod store;
 
 pub use redis;

@@ -3,12 +3,13 @@
 //! | Key | Value |
 //! |---|---|
 //! | `{prefix}:` and a key in hex | `held:` and a claim's token, or `done:` and the other key |
+//! | `{prefix}:probe` | nothing: the start-up check writes and deletes it |
 //! | `{prefix}:dropped:` and a token | nothing: it voids a claim that arrives after its own release |
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use redis::{
-    Client, Cmd, FromRedisValue, Value,
+    Client, Cmd, FromRedisValue,
     cluster::{ClusterClient, ClusterClientBuilder},
     cmd,
 };
@@ -21,7 +22,12 @@ use tokio::runtime::Handle;
 use crate::{
     Error,
     connection::{CONNECT_TIMEOUT, Connection, RESPONSE_TIMEOUT},
+    error::Refusal,
+    server::{denies_every_prefix, is_in_cluster_mode, is_replica},
 };
+
+const REPLICA: &str =
+    "the Redis server is a replica, which takes no writes: connect to its primary";
 
 /// Longer than a command can be on its way.
 const DROPPED_NOTE: Duration = Duration::from_secs(60);
@@ -41,7 +47,9 @@ impl RedisStore {
     ///
     /// # Errors
     ///
-    /// The URL is wrong, the server cannot be reached, or it refuses our scripts.
+    /// The URL is wrong, or the server cannot be reached, is a replica or refuses our scripts. An ACL
+    /// that may allow a [`prefix`](Self::prefix) of yours gets only a warning: [`check`](Self::check)
+    /// settles that.
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let url = cleaned(url);
         choose_cryptography(url);
@@ -97,10 +105,53 @@ impl RedisStore {
         connection.run::<()>(&script("return 0", &[])).await?;
         let runtime =
             Handle::try_current().map_err(|_| Error::other("the store needs a Tokio runtime"))?;
-        Ok(Self {
+        let store = Self {
             connection: Arc::new(connection),
             runtime,
             prefix: "sent-webhook".into(),
+        };
+        let Err(error) = store.check().await else {
+            return Ok(store);
+        };
+        let server = &store.connection;
+        match error.refusal() {
+            // Refusing to start would lose events, where starting can only repeat some.
+            Some(Refusal::ForNow) => {
+                tracing::warn!(%error, "nothing is deduplicated until Redis takes writes again")
+            }
+            Some(Refusal::Keys) if is_replica(server).await => return Err(Error::other(REPLICA)),
+            Some(Refusal::Keys) if !denies_every_prefix(server).await => {
+                tracing::warn!(%error, "nothing is deduplicated unless the store is given a prefix that the ACL allows");
+            }
+            _ => return Err(error),
+        }
+        Ok(store)
+    }
+
+    /// Writes and deletes a key under this store's prefix, for a readiness probe or after
+    /// [`prefix`](Self::prefix). Connecting does this for the default prefix.
+    ///
+    /// ```no_run
+    /// # #[tokio::main] async fn main() -> Result<(), sent_webhook_redis::Error> {
+    /// let store = sent_webhook_redis::RedisStore::connect("redis://127.0.0.1").await?.prefix("billing");
+    /// store.check().await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// A claim would fail too: the server cannot be reached, is a replica or is full, or an ACL forbids it.
+    pub async fn check(&self) -> Result<(), Error> {
+        let probe = script(include_str!("probe.lua"), &[self.name("probe")]);
+        self.connection.run(&probe).await.map_err(|error| match error.refusal() {
+            Some(Refusal::ReadOnly) => error.meaning(REPLICA),
+            Some(Refusal::Keys) => {
+                error.meaning("the Redis user's ACL must allow the store's keys, by default with ~{sent-webhook}:*")
+            }
+            Some(Refusal::Command) => {
+                error.meaning("the Redis user's ACL must allow EVAL, GET, MGET, EXISTS, SET and DEL")
+            }
+            Some(Refusal::ForNow) | None => error,
         })
     }
 
@@ -175,10 +226,8 @@ impl DedupeStore for RedisStore {
     }
 
     fn settle_detached(&self, claim: Claim, settlement: Settlement) {
-        let (connection, mut command) = (
-            Arc::clone(&self.connection),
-            self.settlement(&claim, settlement),
-        );
+        let connection = Arc::clone(&self.connection);
+        let mut command = self.settlement(&claim, settlement);
         // The claim may still be on its way, on another connection.
         if settlement == Settlement::Release {
             command.arg(millis(DROPPED_NOTE));
@@ -214,14 +263,6 @@ impl fmt::Debug for RedisStore {
         f.debug_struct("RedisStore")
             .field("prefix", &self.prefix)
             .finish_non_exhaustive()
-    }
-}
-
-/// Any user may send `HELLO`, but servers before Redis 6.2 refuse it.
-async fn is_in_cluster_mode(server: &Connection) -> bool {
-    match server.run::<HashMap<String, Value>>(&cmd("HELLO")).await {
-        Ok(hello) => hello.get("mode") == Some(&Value::BulkString(b"cluster".into())),
-        Err(_) => server.run::<()>(cmd("CLUSTER").arg("INFO")).await.is_ok(),
     }
 }
 

@@ -146,6 +146,11 @@ impl TriggerWatch {
         Ok(())
     }
 
+    #[cfg(feature = "metrics")]
+    pub(crate) fn are_missing(&self) -> bool {
+        lock(&self.shared.missing).is_some()
+    }
+
     /// Fails if the last check left the ledger without a trigger. It could then miss a STOP.
     pub(crate) fn require_for_ledger(&self) -> Result<(), Error> {
         match &*lock(&self.shared.missing) {

@@ -8,6 +8,7 @@ pub use crate::phone::{
 };
 pub use crate::{
     event::family::Personal,
+    json::value::json_value,
     ledger::{consent::latest_of_each_kind, consent_event::REFUSAL_CODE},
     phone::scan::mask_numbers,
 };

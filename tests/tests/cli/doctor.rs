@@ -190,3 +190,20 @@ async fn the_subscription_is_compared_with_the_handler() {
         .exits(0);
     shell.run(doctor).await.exits(0);
 }
+
+#[tokio::test]
+async fn a_retry_with_an_old_timestamp_is_told_from_a_wrong_clock() {
+    let (sent, shell) = StandIn::start(1).await;
+    for (history, expected) in [(".r.r", "1 stale_retry"), ("..rr", "1 timestamp_too_old")] {
+        log(&sent, history, Some(401), &ours("timestamp_too_old"));
+        for row in sent
+            .account()
+            .log
+            .iter_mut()
+            .filter(|row| row.contains("retrying"))
+        {
+            *row = row.replace(r#""delivery_attempts":1"#, r#""delivery_attempts":4"#);
+        }
+        assert_eq!(diagnosis(&shell, "").await, expected);
+    }
+}

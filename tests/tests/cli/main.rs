@@ -14,6 +14,7 @@ mod offline;
 mod operations;
 mod receivers;
 mod reconcile;
+mod reconcile_model;
 mod rehearse;
 mod run;
 mod secret_files;

@@ -31,6 +31,9 @@ on_both_databases!(
     an_equal_event_from_before_the_window_is_not_counted,
     an_error_is_never_taken_for_nothing_missing,
     with_every_it_outlives_an_outage,
+    each_run_ends_in_one_of_three_states,
+    a_retry_that_never_comes_and_a_late_first_answer_are_recovered,
+    a_bad_page_is_read_again_and_a_refused_key_ends_it,
 );
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -229,7 +232,13 @@ async fn rows_are_matched_by_value_and_counted(database: Database) {
         .await
         .exits(0)
         .says("1 recovered")
-        .says("the webhook is disabled");
+        .says("the webhook is disabled")
+        .says("It cannot tell whether more are missing.");
+    assert_eq!(
+        totals(&shell, "--dry-run", 1).await["doubts"],
+        json!(["webhook_disabled"])
+    );
+    sent.set("is_active", true);
     shell
         .run("reconcile w1")
         .await
@@ -263,6 +272,15 @@ async fn it_stops_where_pruning_or_erasure_did(database: Database) {
     assert_eq!(
         (&found["missing"], &found["limited_by_pruning"]),
         (&json!(0), &json!(true))
+    );
+    shell
+        .run("reconcile w1")
+        .await
+        .exits(0)
+        .says("warning: events may be missing");
+    assert_eq!(
+        totals(&shell, "--dry-run", 1).await["doubts"],
+        json!(["nothing_compared", "pruned"])
     );
 }
 
@@ -304,7 +322,7 @@ async fn an_error_is_never_taken_for_nothing_missing(database: Database) {
     let refusal = json!({ "success": false, "error": { "message": "Broken", "doc_url": "https://example.com/e" }, "meta": { "request_id": "req_7" } });
     for (status, body, says) in [
         (
-            StatusCode::INTERNAL_SERVER_ERROR,
+            StatusCode::BAD_REQUEST,
             refusal.to_string(),
             "request_id req_7; see https://example.com/e",
         ),
@@ -348,7 +366,7 @@ async fn with_every_it_outlives_an_outage(database: Database) {
     sent.account().log = (0..30)
         .map(|_| row(&sample(), "DELIVERED", Timestamp::now() - HOUR, ""))
         .collect::<Vec<_>>();
-    sent.plan(StatusCode::BAD_GATEWAY);
+    sent.plan(StatusCode::NOT_IMPLEMENTED);
     let mut running = Process::start(&mut shell.command("reconcile w1 --every 1s --settle 0s"));
     running.printed("this round compared nothing").await;
     let holds = async |rows| {
@@ -385,4 +403,83 @@ async fn with_every_it_outlives_an_outage(database: Database) {
         .execute("DELETE FROM gone WHERE id > 10; ALTER TABLE gone RENAME TO sent_webhook_inbox")
         .await;
     holds(31).await;
+}
+
+async fn each_run_ends_in_one_of_three_states(database: Database) {
+    let (sent, shell, _inbox) = start(&database).await;
+    let ending = async |flags, status| totals(&shell, flags, status).await["result"].clone();
+    // A quiet night.
+    assert_eq!(ending("--dry-run", 0).await, "nothing_missing");
+    log(&sent, &sample(), "FAILED");
+    assert_eq!(ending("--dry-run", 1).await, "missing");
+    assert_eq!(ending("", 0).await, "missing");
+    assert_eq!(ending("--dry-run", 0).await, "nothing_missing");
+
+    log(&sent, &sample(), "MISLAID");
+    assert_eq!(ending("--dry-run", 1).await, "unsure");
+    let ran = shell
+        .run("reconcile w1")
+        .await
+        .exits(0)
+        .says("could not be read");
+    assert!(
+        ran.stdout
+            .ends_with("It cannot tell whether anything is missing.\n")
+    );
+}
+
+async fn a_retry_that_never_comes_and_a_late_first_answer_are_recovered(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let at = Timestamp::now() - 20 * HOUR;
+    let samples = [(); 4].map(|()| sample());
+    let duplicate = |sample, attempts| {
+        let row = row(sample, "DELIVERED", at, r#"{"status":"duplicate"}"#);
+        row.replacen('{', &format!(r#"{{"delivery_attempts":{attempts},"#), 1)
+    };
+    inbox.push(&samples[0].delivery()).await.unwrap();
+    sent.account().log = vec![
+        duplicate(&samples[0], 2),
+        duplicate(&samples[1], 1),
+        duplicate(&samples[2], 2),
+        row(&samples[3], "RETRYING", at, ""),
+    ];
+    let found = totals(&shell, "", 0).await;
+    assert_eq!(
+        ["recovered", "duplicates", "in_flight"].map(|name| &found[name]),
+        [2, 2, 0]
+    );
+
+    // They are of one time, and are queued in the log's order.
+    let entries = inbox.list(&ListFilter::default()).await.unwrap();
+    let keys: Vec<_> = entries
+        .iter()
+        .map(|entry| entry.event().unwrap().key())
+        .collect();
+    assert_eq!(keys, [2, 3, 0].map(|index| samples[index].event().key()));
+    assert_eq!(totals(&shell, "--dry-run", 0).await["missing"], 0);
+}
+
+async fn a_bad_page_is_read_again_and_a_refused_key_ends_it(database: Database) {
+    let (sent, shell, _inbox) = start(&database).await;
+    for _ in 0..7 {
+        log(&sent, &sample(), "FAILED");
+    }
+    for status in [
+        StatusCode::INTERNAL_SERVER_ERROR,
+        StatusCode::BAD_GATEWAY,
+        StatusCode::GATEWAY_TIMEOUT,
+    ] {
+        sent.account().planned.push_back(None);
+        sent.plan((status, [("retry-after", "0")]));
+    }
+    assert_eq!(totals(&shell, "", 0).await["recovered"], 7);
+
+    sent.account().calls.clear();
+    let shell = shell.with("SENT_API_KEY", "another");
+    shell
+        .run("reconcile w1 --every 1s")
+        .await
+        .exits(3)
+        .says("check SENT_API_KEY");
+    assert_eq!(sent.account().calls.len(), 1);
 }

@@ -32,6 +32,13 @@ impl Status {
     }
 }
 
+pub(crate) struct LogPage {
+    pub(crate) rows: Vec<Row>,
+    pub(crate) has_more: bool,
+    /// How many rows the whole log has, if Sent says.
+    pub(crate) total: Option<usize>,
+}
+
 /// One event in a webhook's delivery log, with the result of its latest attempt.
 pub(crate) struct Row {
     /// Sent's id for the row, or one derived from it where that could not be an event's id.

@@ -21,15 +21,21 @@ use serde_json::{Value, json};
 
 use self::transport::{Effect, Object};
 pub(crate) use self::{
-    log::{Row, Status},
-    transport::{Api, ApiArgs, LongWait},
+    log::{LogPage, Row, Status},
+    transport::{Api, ApiArgs, KeyRefused, LongWait},
     webhook::{Webhook, WebhookId},
 };
 use crate::output;
 
-const PAGE_SIZE: u32 = 100;
+pub(crate) const PAGE_SIZE: usize = 100;
 /// A page can be empty, or all repeats, when rows move under the reader. So many cannot.
 pub(crate) const MAX_EMPTY_PAGES: u32 = 10;
+
+struct Page {
+    items: Vec<Object>,
+    has_more: Option<bool>,
+    total: Option<usize>,
+}
 
 impl Api {
     /// Returns the answer unparsed, so that nothing else in it can cost the caller the secret.
@@ -183,26 +189,42 @@ impl Api {
         Ok(rows)
     }
 
-    /// One page of the delivery log, from 1, and whether there is another.
-    pub(crate) async fn log_page(&self, id: &WebhookId, page: u64) -> Result<(Vec<Row>, bool)> {
-        let (rows, has_more) = self.page(&id.path("/events"), "events", page).await?;
-        let has_more = has_more.or(rows.is_empty().then_some(false));
-        let has_more = has_more.context("Sent's answer does not say whether the log goes on")?;
-        Ok((rows.into_iter().map(Row::read).collect(), has_more))
+    /// One page of the delivery log, from 1.
+    pub(crate) async fn log_page(
+        &self,
+        id: &WebhookId,
+        number: usize,
+        size: usize,
+    ) -> Result<LogPage> {
+        let page = self
+            .page(&id.path("/events"), "events", number, size)
+            .await?;
+        let has_more = page.has_more.or(page.items.is_empty().then_some(false));
+        Ok(LogPage {
+            has_more: has_more.context("Sent's answer does not say whether the log goes on")?,
+            total: page.total,
+            rows: page.items.into_iter().map(Row::read).collect(),
+        })
     }
 
     async fn read(&self, path: &str) -> Result<Object> {
         self.call(Effect::Reads, Method::GET, path, None).await
     }
 
-    async fn page(&self, path: &str, list: &str, page: u64) -> Result<(Vec<Object>, Option<bool>)> {
-        let path = format!("{path}?page={page}&page_size={PAGE_SIZE}");
+    async fn page(&self, path: &str, list: &str, number: usize, size: usize) -> Result<Page> {
+        let path = format!("{path}?page={number}&page_size={size}");
         let data = self.read(&path).await?;
         let items: Option<Vec<Object>> = data
             .get(list)
             .with_context(|| format!("Sent's answer holds no list of {list}"))?;
         let pagination: Value = data.get("pagination").unwrap_or_default();
-        Ok((items.unwrap_or_default(), pagination["has_more"].as_bool()))
+        Ok(Page {
+            items: items.unwrap_or_default(),
+            has_more: pagination["has_more"].as_bool(),
+            total: pagination["total_count"]
+                .as_u64()
+                .and_then(|total| total.try_into().ok()),
+        })
     }
 
     async fn pages(
@@ -213,8 +235,10 @@ impl Api {
     ) -> Result<()> {
         let progress = output::progress("reading rows", None);
         let (mut seen, mut empty_pages) = (HashSet::new(), 0);
-        for page in 1_u64.. {
-            let (items, has_more) = self.page(path, list, page).await?;
+        for page in 1.. {
+            let Page {
+                items, has_more, ..
+            } = self.page(path, list, page, PAGE_SIZE).await?;
             empty_pages += 1;
             // New rows push old ones onto the next page, where they would be seen again.
             for item in items

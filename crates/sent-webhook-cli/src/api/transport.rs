@@ -3,13 +3,14 @@ use std::{collections::BTreeMap, env, fmt, time::Duration};
 use anyhow::{Context, Result, anyhow, bail};
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header::RETRY_AFTER};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use sent_webhook::internal::json_value;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 use url::Url;
 use uuid::Uuid;
 
 use crate::{
-    args, json,
+    args,
     net::{self, Answer},
     output::{self, excerpt},
 };
@@ -138,7 +139,7 @@ impl Api {
                     "store the secret above now, as it is from an answer that cannot be read",
                 ));
             }
-            match wait_before_retry(&answer, attempt) {
+            match wait_before_retry(&answer, effect, attempt) {
                 Some(wait) if wait > LONGEST_WAIT => break error.context(LongWait(wait)),
                 Some(wait) if attempt < MAX_ATTEMPTS => {
                     let (status, seconds) = (answer.status.as_u16(), wait.as_secs_f32());
@@ -171,6 +172,16 @@ impl fmt::Display for LongWait {
     }
 }
 
+/// A 401, with what Sent said.
+#[derive(Debug)]
+pub(crate) struct KeyRefused(String);
+
+impl fmt::Display for KeyRefused {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (check SENT_API_KEY)", self.0)
+    }
+}
+
 /// Whether Sent is still working on an earlier attempt with the same key.
 fn is_in_flight(answer: &Answer) -> bool {
     answer.status == StatusCode::CONFLICT
@@ -178,12 +189,17 @@ fn is_in_flight(answer: &Answer) -> bool {
             .is_ok_and(|body| body["error"]["code"] == "CONFLICT_001")
 }
 
-fn wait_before_retry(answer: &Answer, attempt: u32) -> Option<Duration> {
+fn wait_before_retry(answer: &Answer, effect: Effect, attempt: u32) -> Option<Duration> {
     let is_busy = matches!(
         answer.status,
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
     );
-    if !is_busy && !is_in_flight(answer) {
+    let has_failed = matches!(
+        answer.status,
+        StatusCode::INTERNAL_SERVER_ERROR | StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT
+    );
+    let is_worth_it = is_busy || is_in_flight(answer) || (has_failed && effect == Effect::Reads);
+    if !is_worth_it {
         return None;
     }
     let asked = answer.headers.get(RETRY_AFTER).and_then(|value| {
@@ -205,12 +221,13 @@ fn data(answer: &Answer) -> Result<Object> {
     if status.is_success() && answer.body.is_empty() {
         return Ok(Object::default());
     }
-    let envelope: Object = serde_json::from_slice(&answer.body).map_err(|_| {
-        anyhow!(
-            "the API answered {status} with something that is not JSON: {}",
-            excerpt(&answer.text())
-        )
-    })?;
+    let Ok(envelope) = serde_json::from_slice::<Object>(&answer.body) else {
+        let text = excerpt(&answer.text());
+        return Err(failure(
+            status,
+            format!("the API answered {status} with something that is not JSON: {text}"),
+        ));
+    };
     if status.is_success() && envelope.get("success") != Some(false) {
         return Ok(envelope.get("data").unwrap_or_default());
     }
@@ -230,10 +247,15 @@ fn data(answer: &Answer) -> Result<Object> {
             other => message += &format!("{before}{}", excerpt(&other.to_string())),
         }
     }
+    Err(failure(status, message))
+}
+
+fn failure(status: StatusCode, message: String) -> anyhow::Error {
     if status == StatusCode::UNAUTHORIZED {
-        message += " (check SENT_API_KEY)";
+        anyhow!(KeyRefused(message))
+    } else {
+        anyhow!(message)
     }
-    bail!(message)
 }
 
 /// A JSON object whose fields are parsed one at a time, so that one odd field spoils no other.
@@ -250,7 +272,8 @@ impl Object {
     }
 
     pub(super) fn to_value(&self) -> Value {
-        let value = |raw: &RawValue| json::lossy(raw.get()).unwrap_or_else(|| raw.get().into());
+        let value =
+            |raw: &RawValue| json_value(raw.get().as_bytes()).unwrap_or_else(|| raw.get().into());
         self.0
             .iter()
             .map(|(name, raw)| (name.clone(), value(raw)))

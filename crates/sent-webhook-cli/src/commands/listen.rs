@@ -205,7 +205,7 @@ impl Listener {
         let json: Option<Value> = event
             .as_ref()
             .ok()
-            .and_then(|event| crate::json::lossy(event.json()));
+            .and_then(|event| sent_webhook::internal::json_value(event.json().as_bytes()));
         let line = json!({
             "time": now, "outcome": outcome.code(), "status": status.as_u16(), "name": name,
             "event_id": delivery.event_id(), "version": args::version_number(delivery.version()),

@@ -114,8 +114,9 @@ impl Args {
             return Ok(body);
         }
         let event = Event::from_slice(&body).context("--set needs a JSON object")?;
-        let mut envelope =
-            serde_json::from_value(crate::json::lossy(event.json()).unwrap_or_default())?;
+        let mut envelope = serde_json::from_value(
+            sent_webhook::internal::json_value(event.json().as_bytes()).unwrap_or_default(),
+        )?;
         for change in &self.set {
             change.apply(&mut envelope)?;
         }

@@ -91,7 +91,7 @@ impl Inbox {
     }
 
     fn new(executor: Executor) -> Self {
-        metrics::register_pushes();
+        metrics::register();
         let arrivals = watch::Sender::new(());
         let keeper = Keeper::new(executor.clone());
         Self {

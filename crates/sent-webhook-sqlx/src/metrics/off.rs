@@ -2,9 +2,7 @@ use std::{convert::Infallible, time::Duration};
 
 use crate::{Inbox, JobOutcome};
 
-pub(crate) fn register_pushes() {}
-
-pub(crate) fn register_jobs() {}
+pub(crate) fn register() {}
 
 pub(crate) fn measure_push<F>(push: F) -> F {
     push

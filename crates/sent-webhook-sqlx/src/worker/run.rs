@@ -68,7 +68,7 @@ impl Worker {
 
 /// Claims jobs, and then waits until every one of them is recorded.
 async fn work(shared: &Arc<Shared>, until: Until) -> Result<(), Error> {
-    metrics::register_jobs();
+    metrics::register();
     let (recorder, results) = record::channel();
     let mut fresh = Starter::new(Arc::clone(shared), recorder.clone());
     let mut recovered = Starter::new(Arc::clone(shared), recorder);

@@ -4,6 +4,7 @@
 mod field;
 mod plain;
 mod raw;
+pub(crate) mod value;
 
 use std::borrow::Cow;
 

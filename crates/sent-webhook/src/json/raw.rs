@@ -38,7 +38,7 @@ impl<'de> Visitor<'de> for Members {
     }
 }
 
-fn read_value(json: &str) -> Json<'_> {
+pub(super) fn read_value(json: &str) -> Json<'_> {
     match json
         .strip_prefix('"')
         .and_then(|rest| rest.strip_suffix('"'))

@@ -9,7 +9,7 @@ mod claim;
 mod deadline;
 mod endpoint;
 #[cfg(feature = "metrics")]
-mod metrics;
+pub(crate) mod metrics;
 mod outcome;
 mod path;
 mod tenant;

@@ -13,6 +13,8 @@ use futures_util::FutureExt;
 use http::{HeaderValue, Response, header::CONTENT_TYPE};
 
 use super::{Answer, Question};
+#[cfg(feature = "metrics")]
+use crate::receiver::metrics::Meter;
 use crate::{
     BoxError, Headers, Outcome, Rejection, RejectionKind, Verifier,
     headers::SignedHeaders,
@@ -39,6 +41,8 @@ struct Shared {
     bodies: BodyReader,
     fallback: Answer,
     handler: Box<Handler>,
+    #[cfg(feature = "metrics")]
+    meter: Meter,
 }
 
 enum Secrets {
@@ -84,6 +88,8 @@ impl Responder {
         let bodies = BodyReader::new(BodyLimits::default());
         Self {
             shared: Arc::new(Shared {
+                #[cfg(feature = "metrics")]
+                meter: Meter::for_voice(),
                 secrets,
                 bodies,
                 fallback,
@@ -117,7 +123,8 @@ impl Responder {
                     outcome = rejection.kind().code(),
                     "refused a voice question: {rejection}"
                 );
-                count(rejection.kind().code());
+                #[cfg(feature = "metrics")]
+                self.shared.meter.count_question(rejection.kind().code());
                 return Reply::from(rejection).into_response();
             }
         };
@@ -146,7 +153,8 @@ impl Responder {
                 (self.shared.fallback.clone(), Outcome::Failed)
             }
         };
-        count(outcome.code());
+        #[cfg(feature = "metrics")]
+        self.shared.meter.count_question(outcome.code());
         let mut response = Response::new(Bytes::from(answer.as_json().to_string()));
         response
             .headers_mut()
@@ -185,12 +193,6 @@ impl Responder {
         matched.ok_or_else(signature_mismatch)??;
         question().map_err(|error| invalid_json(&error))
     }
-}
-
-fn count(outcome: &'static str) {
-    #[cfg(feature = "metrics")]
-    metrics::counter!("sent_webhook_voice_questions_total", "outcome" => outcome).increment(1);
-    let _ = outcome;
 }
 
 fn boxed<Fut, E>(handler: impl Fn(Question) -> Fut + Send + Sync + 'static) -> Box<Handler>

@@ -1,5 +1,6 @@
 //! What the log's failed attempts say.
 
+use jiff::SignedDuration;
 use sent_webhook::{
     RejectionKind::{
         MalformedHeader, MissingHeader, SignatureMismatch, TimestampInFuture, TimestampTooOld,
@@ -25,6 +26,14 @@ const CHANGED_BODY: [&str; 2] = [
     "Something most likely changes the body before it is verified, unless one replica has an old secret.",
     "Verify outside any proxy or middleware that parses, re-encodes or decompresses bodies.",
 ];
+
+const STALE_RETRY: [&str; 2] = [
+    "Retries most likely keep their first attempt's timestamp. The receiver's clock is right.",
+    "Recover those events with reconcile. A verifier with a tolerance of 35 minutes would accept such retries, but a captured request then stays valid for as long, and only deduplication stops it.",
+];
+
+/// The verifier's default.
+const TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
 
 /// The rows with one symptom, among the successes.
 struct History<'a> {
@@ -171,6 +180,14 @@ fn finding(case: &Case, history: &History) -> Finding {
         }
     }
 
+    if symptom == Symptom::Refused(TimestampTooOld) && only_retries_are_late(case, history) {
+        evidence.push(
+            "only retries were refused, and first attempts were accepted meanwhile".to_owned(),
+        );
+        code = "stale_retry";
+        explanation = STALE_RETRY;
+    }
+
     let severity = if history.is_over() {
         Severity::Warning
     } else {
@@ -208,6 +225,22 @@ fn finding(case: &Case, history: &History) -> Finding {
         mend,
         next,
     }
+}
+
+/// A wrong clock refuses every attempt, so no first attempt succeeds just after such a row's own.
+fn only_retries_are_late(case: &Case, history: &History) -> bool {
+    let at_first_attempt = case
+        .with_status(Status::Delivered)
+        .filter(|row| row.attempts == Some(1));
+    let successes: Vec<_> = at_first_attempt.filter_map(|row| row.created_at).collect();
+    let has_success_after = |row: &&Row| {
+        let mut gaps = successes
+            .iter()
+            .filter_map(|success| Some(success.duration_since(row.created_at?)));
+        gaps.any(|gap| gap.is_positive() && gap <= TOLERANCE)
+    };
+    history.rows.iter().all(|row| row.attempts > Some(1))
+        && history.rows.iter().any(has_success_after)
 }
 
 /// A mismatch looks the same for both, so this goes by what surrounds it.

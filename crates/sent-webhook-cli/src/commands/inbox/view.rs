@@ -86,7 +86,7 @@ pub(super) fn show(entry: &Entry, format: Format) -> Result<()> {
     let event: Option<Value> = entry
         .event()
         .ok()
-        .and_then(|event| crate::json::lossy(event.json()));
+        .and_then(|event| sent_webhook::internal::json_value(event.json().as_bytes()));
     let mut result = summary(entry);
     (result["event"], result["body"]) = (json!(event), json!(body));
     format.print(result, || {

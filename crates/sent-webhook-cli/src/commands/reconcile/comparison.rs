@@ -1,148 +1,149 @@
-//! Works out which of the log's rows the inbox lacks.
+//! The rules that say which of the log's rows the inbox lacks. Nothing here reads or writes.
 //!
-//! Both sides go into a temporary SQLite database, so that memory stays the same however long the
-//! log is. SQLite unlinks its file as it opens it, so a kill leaves no event on the disk.
+//! A log row has an id of its own, and spells its event's JSON in its own way. So rows and stored
+//! events are matched by the value of that JSON, and equal ones are counted.
 
-use std::ops::Range;
+use std::time::Duration;
 
-use anyhow::Result;
-use sent_webhook_sqlx::sqlx::{
-    self, ConnectOptions, Executor, QueryBuilder, SqliteConnection, sqlite::SqliteConnectOptions,
-};
+use jiff::Timestamp;
+use sent_webhook::WebhookVersion;
 
-const TABLES: &str = "
-    PRAGMA journal_mode = OFF;
-    PRAGMA cache_size = -32000;
-    CREATE TABLE stored (job INTEGER PRIMARY KEY, value INTEGER, event_id TEXT);
-    CREATE TABLE log (id TEXT UNIQUE, value INTEGER, created_at INTEGER, has_failed INTEGER, is_compared INTEGER);
-    -- How many more rows the log has than the inbox, of each value. Only a value that is ahead
-    -- needs its body kept.
-    CREATE TABLE balance (value INTEGER PRIMARY KEY, surplus INTEGER);
-    CREATE TABLE bodies (value INTEGER PRIMARY KEY, body TEXT);
-    CREATE TRIGGER stored_added AFTER INSERT ON stored BEGIN
-        INSERT INTO balance VALUES (NEW.value, -1) ON CONFLICT DO UPDATE SET surplus = surplus - 1;
-    END;
-    CREATE TRIGGER log_added AFTER INSERT ON log BEGIN
-        INSERT INTO balance VALUES (NEW.value, 1) ON CONFLICT DO UPDATE SET surplus = surplus + 1;
-    END;
-    BEGIN";
+use crate::api::Status;
 
-/// Equal rows cannot be told apart, so the choice among them is one that every run makes alike:
-/// a second run then picks the same ids, and stores nothing twice.
-const MISSING: &str = "
-    CREATE TABLE missing AS SELECT id, created_at, body, value FROM (
-        SELECT *, row_number() OVER (PARTITION BY value ORDER BY has_failed DESC, id) AS place
-        FROM log JOIN balance USING (value)
-        WHERE surplus > 0 AND is_compared
-            AND id NOT IN (SELECT event_id FROM stored WHERE event_id IS NOT NULL)
-    ) JOIN bodies USING (value)
-    WHERE place <= surplus ORDER BY created_at, id";
-
-/// A row of the inbox. Its `value` is the [fingerprint](crate::json::fingerprint) of its body.
-pub(super) struct Stored {
-    pub(super) job: i64,
-    pub(super) value: i64,
-    pub(super) event_id: Option<String>,
+/// What the rules need to know of a log row.
+#[derive(Clone, Copy)]
+pub(super) struct Attempts {
+    pub(super) status: Status,
+    pub(super) count: Option<u32>,
+    /// Whether the receiver answered the latest attempt as a duplicate.
+    pub(super) was_duplicate: bool,
+    pub(super) created_at: Option<Timestamp>,
 }
 
-/// A row of the log that Sent has finished with.
-pub(super) struct Logged {
+/// What a log row says about the inbox.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Meaning {
+    /// Sent is still delivering it.
+    InFlight,
+    /// The receiver had the event before this row's first attempt, and dropped it on purpose.
+    Dropped,
+    Expected(Expected),
+    Unreadable,
+}
+
+/// Why the inbox should have a row's event. Among equal rows, the first kinds are likeliest to be
+/// the missing ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Expected {
+    /// Sent has given up. An attempt may have been stored all the same.
+    Failed,
+    Delivered,
+    /// A retry was answered as a duplicate, most likely because an earlier attempt was stored and
+    /// answered late. The inbox then had an equal event, though perhaps that of another row.
+    RetryWasDuplicate,
+}
+
+impl Expected {
+    pub(super) const ALL: [Self; 3] = [Self::Failed, Self::Delivered, Self::RetryWasDuplicate];
+}
+
+/// How long after its creation a row can still be retried, with room to spare. Version 1's retries
+/// end after about half an hour, and version 2's after about two and a half.
+fn retry_period(version: WebhookVersion) -> Duration {
+    let hours = if version == WebhookVersion::V1 { 2 } else { 4 };
+    Duration::from_hours(hours)
+}
+
+pub(super) fn meaning(row: Attempts, version: WebhookVersion, now: Timestamp) -> Meaning {
+    let Some(created_at) = row.created_at else {
+        return Meaning::Unreadable;
+    };
+    let age = now
+        .duration_since(created_at)
+        .try_into()
+        .unwrap_or(Duration::ZERO);
+    match row.status {
+        Status::Pending | Status::Retrying if age <= retry_period(version) => Meaning::InFlight,
+        // The retries of a webhook that was disabled are dropped, and go on being shown.
+        Status::Pending | Status::Retrying | Status::Failed => Meaning::Expected(Expected::Failed),
+        Status::Delivered if !row.was_duplicate => Meaning::Expected(Expected::Delivered),
+        Status::Delivered if row.count == Some(1) => Meaning::Dropped,
+        Status::Delivered => Meaning::Expected(Expected::RetryWasDuplicate),
+        Status::Other => Meaning::Unreadable,
+    }
+}
+
+/// One of the log's rows whose events have the same value.
+#[derive(Debug)]
+pub(super) struct EqualRow {
     pub(super) id: String,
-    pub(super) value: i64,
-    pub(super) body: String,
-    pub(super) created_at: i64,
-    pub(super) has_failed: bool,
-    /// A row outside the window is never missing, but it does account for a stored row.
-    pub(super) is_compared: bool,
+    pub(super) expected: Expected,
+    /// A row outside the window is never missing, but it does account for a stored event.
+    pub(super) is_in_window: bool,
+    /// Whether the inbox has an event with this row's id, as it does once the row is recovered.
+    pub(super) is_stored_by_id: bool,
 }
 
-/// A missing row's id, time, body and value.
-pub(super) type Missing = (String, i64, String, i64);
+/// Which of some equal rows are missing, if the inbox has `stored` events of their value.
+///
+/// Equal rows cannot be told apart, so the choice among them is one that every run makes alike. A
+/// second run then picks the same ids, and stores nothing twice.
+pub(super) fn missing(rows: &[EqualRow], stored: usize) -> Vec<&EqualRow> {
+    let distinct_events = rows
+        .iter()
+        .filter(|row| row.expected != Expected::RetryWasDuplicate);
+    let wanted = distinct_events.count().max(1);
 
-pub(super) struct Comparison(SqliteConnection);
+    let mut candidates: Vec<_> = rows
+        .iter()
+        .filter(|row| row.is_in_window && !row.is_stored_by_id)
+        .collect();
+    candidates.sort_by_key(|row| (row.expected, &row.id));
+    candidates.truncate(wanted.saturating_sub(stored));
+    candidates
+}
 
-impl Comparison {
-    pub(super) async fn new() -> Result<Self> {
-        let options = SqliteConnectOptions::new()
-            .filename("")
-            .create_if_missing(true);
-        let mut connection = options.connect().await?;
-        connection.execute(TABLES).await?;
-        Ok(Self(connection))
+#[cfg(test)]
+mod tests {
+    use super::{Expected::*, *};
+
+    fn missing_ids(rows: &[(&str, Expected)], stored: usize) -> String {
+        let row = |&(id, expected): &(&str, _)| EqualRow {
+            id: id.to_owned(),
+            expected,
+            is_in_window: id != "old",
+            is_stored_by_id: id == "recovered",
+        };
+        let rows: Vec<_> = rows.iter().map(row).collect();
+        let ids: Vec<_> = missing(&rows, stored).iter().map(|row| &*row.id).collect();
+        ids.join(" ")
     }
 
-    /// A row that was added before is passed over.
-    pub(super) async fn add_stored(&mut self, rows: &[Stored]) -> Result<()> {
-        for rows in rows.chunks(1000) {
-            let mut insert = QueryBuilder::new("INSERT INTO stored ");
-            insert.push_values(rows, |mut values, row| {
-                values
-                    .push_bind(row.job)
-                    .push_bind(row.value)
-                    .push_bind(&row.event_id);
-            });
-            insert
-                .push(" ON CONFLICT DO NOTHING")
-                .build()
-                .execute(&mut self.0)
-                .await?;
-        }
-        Ok(())
+    #[test]
+    fn equal_rows_are_counted_and_the_failed_ones_go_first() {
+        let rows = [("c", Delivered), ("b", Failed), ("a", Delivered)];
+        assert_eq!(
+            [0, 1, 2, 3, 4].map(|stored| missing_ids(&rows, stored)),
+            ["b a c", "b a", "b", "", ""]
+        );
+        assert_eq!(
+            missing_ids(&[("recovered", Failed), ("z", Delivered)], 1),
+            "z"
+        );
+        assert_eq!(missing_ids(&[("old", Failed)], 0), "");
     }
 
-    /// A row that was added before is passed over.
-    pub(super) async fn add_logged(&mut self, rows: &[Logged]) -> Result<()> {
-        for rows in rows.chunks(1000) {
-            let mut insert = QueryBuilder::new("INSERT INTO log ");
-            insert.push_values(rows, |mut values, row| {
-                values
-                    .push_bind(&row.id)
-                    .push_bind(row.value)
-                    .push_bind(row.created_at);
-                values.push_bind(row.has_failed).push_bind(row.is_compared);
-            });
-            insert
-                .push(" ON CONFLICT DO NOTHING")
-                .build()
-                .execute(&mut self.0)
-                .await?;
-
-            let mut keep = QueryBuilder::new("INSERT OR IGNORE INTO bodies SELECT * FROM (");
-            keep.push_values(rows, |mut values, row| {
-                values.push_bind(row.value).push_bind(&row.body);
-            });
-            keep.push(") WHERE (SELECT surplus FROM balance WHERE value = column1) > 0");
-            keep.build().execute(&mut self.0).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn compared(&mut self) -> Result<u64> {
-        let count = sqlx::query_scalar("SELECT count(*) FROM log WHERE is_compared");
-        Ok(count.fetch_one(&mut self.0).await?)
-    }
-
-    /// Call it once, after both sides have been added.
-    pub(super) async fn find_missing(&mut self) -> Result<()> {
-        self.0.execute(MISSING).await?;
-        Ok(())
-    }
-
-    /// The missing rows in this range of positions, oldest first.
-    pub(super) async fn missing(&mut self, positions: Range<i64>) -> Result<Vec<Missing>> {
-        let rows =
-            sqlx::query_as("SELECT * FROM missing WHERE rowid > ? AND rowid <= ? ORDER BY rowid");
-        Ok(rows
-            .bind(positions.start)
-            .bind(positions.end)
-            .fetch_all(&mut self.0)
-            .await?)
-    }
-
-    /// Uses up a stored row of this value that no row of the log accounts for, if there is one.
-    pub(super) async fn take_unmatched(&mut self, value: i64) -> Result<bool> {
-        let take =
-            sqlx::query("UPDATE balance SET surplus = surplus + 1 WHERE value = ? AND surplus < 0");
-        Ok(take.bind(value).execute(&mut self.0).await?.rows_affected() > 0)
+    #[test]
+    fn retries_that_were_duplicates_need_one_equal_event() {
+        let rows = [
+            ("a", RetryWasDuplicate),
+            ("b", RetryWasDuplicate),
+            ("c", Delivered),
+        ];
+        assert_eq!(
+            [0, 1].map(|stored| missing_ids(&rows[..2], stored)),
+            ["a", ""]
+        );
+        assert_eq!([0, 1].map(|stored| missing_ids(&rows, stored)), ["c", ""]);
     }
 }

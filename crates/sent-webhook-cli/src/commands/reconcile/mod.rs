@@ -1,6 +1,13 @@
+//! `comparison` has the rules. `paging` and `stored` read the two sides into `scratch`, `recovery`
+//! stores what is missing, `report` prints, and `round` does all that once.
+
 mod comparison;
+mod paging;
+mod recovery;
 mod report;
 mod round;
+mod scratch;
+mod stored;
 
 use std::time::Duration;
 
@@ -10,7 +17,7 @@ use jiff::Timestamp;
 use self::round::{Checkpoint, Round};
 use crate::{
     Exit,
-    api::{Api, ApiArgs, LongWait, WebhookId},
+    api::{Api, ApiArgs, KeyRefused, LongWait, WebhookId},
     args,
     database::DatabaseArgs,
     output::{self, Format},
@@ -29,7 +36,7 @@ Examples:
   sent-webhook reconcile <ID> --since 3d
   sent-webhook reconcile <ID> --every 10m --json
 
-It needs SENT_API_KEY and DATABASE_URL. A dry run exits 1 if something is missing.")]
+It needs SENT_API_KEY and DATABASE_URL. A dry run exits 1 if something is missing, or if it cannot tell.")]
 pub(crate) struct Args {
     /// The webhook's id
     id: WebhookId,
@@ -38,7 +45,7 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
 
-    /// Run on, with this pause between rounds. Errors are reported, and do not end it
+    /// Run on, with this pause between rounds. Only a refused API key ends it
     #[arg(long, value_name = "TIME", value_parser = args::duration, conflicts_with = "until")]
     every: Option<Duration>,
 
@@ -87,7 +94,8 @@ impl Args {
 
     async fn repeat(&self, api: &Api, interval: Duration, format: Format) -> Result<Exit> {
         let window = Timestamp::now().duration_since(self.since);
-        let (mut since, mut checkpoint) = (self.since, None);
+        let mut since = self.since;
+        let mut checkpoint = None;
         loop {
             let mut pause = interval;
             match self.round(api, since, checkpoint.as_ref(), format).await {
@@ -96,6 +104,8 @@ impl Args {
                     since = Timestamp::now().saturating_sub(window)?.min(reached.until);
                     checkpoint = Some(reached);
                 }
+                // More tries would only get the key locked.
+                Err(error) if error.is::<KeyRefused>() => return Err(error),
                 Err(error) => {
                     if let Some(LongWait(asked)) = error.downcast_ref() {
                         pause = pause.max(*asked);
@@ -126,6 +136,6 @@ impl Args {
         inbox.close().await.ok();
         let (report, reached) = ended?;
         report.print(format)?;
-        Ok((Exit::success_if(report.is_whole()), reached))
+        Ok((Exit::success_if(report.is_success()), reached))
     }
 }

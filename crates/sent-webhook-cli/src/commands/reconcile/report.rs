@@ -1,10 +1,67 @@
+//! What a round found, as text and as JSON.
+
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::output::{self, Format, Tone, count, time};
+use crate::{
+    api::WebhookId,
+    output::{self, Format, Tone, count, time},
+};
 
 const LISTED: usize = 100;
+
+/// How a round ends.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Ending {
+    NothingMissing,
+    /// The events that it lists were missing, and no others.
+    Missing,
+    /// Others than those may be missing too.
+    Unsure,
+}
+
+/// Why a round may have missed something.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Doubt {
+    NothingCompared,
+    WebhookDisabled,
+    Pruned,
+    Unreadable,
+    RowsMoved,
+    LogExpired,
+    InboxChanged,
+}
+
+impl Doubt {
+    fn reason(self) -> &'static str {
+        match self {
+            Self::NothingCompared => {
+                "Nothing could be compared: the whole window is pruned, or is within --settle."
+            }
+            Self::WebhookDisabled => {
+                "The webhook is disabled, and Sent may log nothing while it is."
+            }
+            Self::Pruned => {
+                "The log has rows from a time that the inbox may have pruned. A later --since leaves them out."
+            }
+            Self::Unreadable => "Some rows could not be read: see `sent-webhook endpoints log`.",
+            Self::RowsMoved => {
+                "Rows of the same time changed places between the log's pages, which hides others. Run it again."
+            }
+            Self::LogExpired => {
+                "The log's oldest rows expired while it was being read. A later --since leaves them out."
+            }
+            Self::InboxChanged => {
+                "The inbox lost rows while it was being read, as in a restore. Run it again."
+            }
+        }
+    }
+}
 
 #[derive(Default, Serialize)]
 pub(super) struct Report {
@@ -12,11 +69,11 @@ pub(super) struct Report {
     pub(super) from: Timestamp,
     pub(super) until: Timestamp,
     /// Whether `from` is later than was asked, because older rows may have been pruned.
-    pub(super) limited_by_pruning: bool,
+    limited_by_pruning: bool,
     pub(super) dry_run: bool,
-    pub(super) webhook_disabled: bool,
+    webhook_disabled: bool,
     pub(super) compared: u64,
-    pub(super) missing: u64,
+    missing: u64,
     pub(super) recovered: u64,
     /// Rows that are still Sent's to deliver.
     pub(super) in_flight: u64,
@@ -28,6 +85,7 @@ pub(super) struct Report {
     pub(super) unreadable: u64,
     /// The first hundred that are missing.
     rows: Vec<Listed>,
+    doubts: BTreeSet<Doubt>,
 }
 
 #[derive(Serialize)]
@@ -38,30 +96,87 @@ struct Listed {
 }
 
 impl Report {
+    pub(super) fn new(
+        since: Timestamp,
+        pruned_until: Timestamp,
+        until: Timestamp,
+        dry_run: bool,
+    ) -> Self {
+        let mut report = Self {
+            from: since.max(pruned_until),
+            until,
+            limited_by_pruning: pruned_until > since,
+            dry_run,
+            ..Self::default()
+        };
+        if report.from >= until {
+            report.doubt(Doubt::NothingCompared);
+        }
+        report
+    }
+
+    pub(super) fn doubt(&mut self, doubt: Doubt) {
+        self.doubts.insert(doubt);
+    }
+
+    pub(super) fn note_disabled(&mut self, id: &WebhookId) {
+        self.webhook_disabled = true;
+        self.doubt(Doubt::WebhookDisabled);
+        output::warning(format_args!(
+            "the webhook is disabled. To switch it on: sent-webhook endpoints enable {id}"
+        ));
+    }
+
     pub(super) fn add_missing(&mut self, id: &str, event_type: &str, created_at: Timestamp) {
         self.missing += 1;
         if self.rows.len() < LISTED {
-            let (id, event_type) = (id.to_owned(), output::excerpt(event_type));
             self.rows.push(Listed {
-                id,
-                event_type,
+                id: id.to_owned(),
+                event_type: output::excerpt(event_type),
                 created_at,
             });
         }
     }
 
-    pub(super) fn is_whole(&self) -> bool {
+    pub(super) fn has_stored_all(&self) -> bool {
         self.recovered == self.missing
     }
 
+    fn ending(&self) -> Ending {
+        if !self.doubts.is_empty() {
+            Ending::Unsure
+        } else if self.missing > 0 {
+            Ending::Missing
+        } else {
+            Ending::NothingMissing
+        }
+    }
+
+    /// A dry run is a test, which only a proof passes. Any other run has done what it could.
+    pub(super) fn is_success(&self) -> bool {
+        !self.dry_run || self.ending() == Ending::NothingMissing
+    }
+
     pub(super) fn print(&self, format: Format) -> Result<()> {
-        if self.unreadable > 0 {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            result: Ending,
+            #[serde(flatten)]
+            report: &'a Report,
+        }
+
+        let json = Json {
+            result: self.ending(),
+            report: self,
+        };
+        format.print(&json, || self.print_text())?;
+        for doubt in &self.doubts {
             output::warning(format_args!(
-                "{} of the log could not be read or compared: see `sent-webhook endpoints log`",
-                count(self.unreadable, "row")
+                "events may be missing that this cannot see. {}",
+                doubt.reason()
             ));
         }
-        format.print(self, || self.print_text())
+        Ok(())
     }
 
     fn print_text(&self) {
@@ -106,14 +221,23 @@ impl Report {
             }
         }
         let events = count(self.missing, "event");
-        output::line(match (self.missing, self.dry_run) {
-            (0, _) if self.unreadable > 0 => {
-                "The rows that could be read are all stored.".to_owned()
+        if self.missing > 0 && self.dry_run {
+            output::line(format_args!(
+                "{events} missing. Run it without --dry-run to store them."
+            ));
+        } else if self.missing > 0 {
+            output::line(format_args!(
+                "{events} missing, and {} recovered.",
+                self.recovered
+            ));
+        }
+        match self.ending() {
+            Ending::NothingMissing => output::line("Nothing is missing."),
+            Ending::Missing => {}
+            Ending::Unsure if self.missing > 0 => {
+                output::line("It cannot tell whether more are missing.")
             }
-            (0, _) if self.from >= self.until => "Nothing could be compared.".to_owned(),
-            (0, _) => "Nothing is missing.".to_owned(),
-            (_, true) => format!("{events} missing. Run it without --dry-run to store them."),
-            (_, false) => format!("{events} missing, and {} recovered.", self.recovered),
-        });
+            Ending::Unsure => output::line("It cannot tell whether anything is missing."),
+        }
     }
 }

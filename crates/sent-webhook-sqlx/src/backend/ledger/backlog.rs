@@ -135,6 +135,38 @@ impl dyn Backend + '_ {
         read.await
     }
 
+    /// The age in milliseconds of the first event that waits to be folded in, or to reach the tables for SQL.
+    #[cfg(feature = "metrics")]
+    pub(crate) async fn ledger_lag(&mut self, tables: Tables) -> Result<Option<i64>> {
+        const LEDGER: Sql = Sql::both(
+            "SELECT now_ms() - min(received_at) AS lag FROM sent_webhook_inbox WHERE id IN (
+                 (SELECT min(id) FROM sent_webhook_ledger_backlog),
+                 (SELECT max(id) FROM sent_webhook_inbox
+                  WHERE id < (SELECT backfill_before FROM sent_webhook_extensions WHERE name = 'ledger'))
+             )",
+        );
+        // A note has no time, but its key's latest fact is no older. An account's facts have none.
+        const REPORTS: Sql = Sql::both(
+            "SELECT now_ms() - min(received_at) AS lag FROM (
+                 SELECT received_at FROM sent_webhook_inbox WHERE id = (SELECT min(id) FROM sent_webhook_ledger_backlog_2)
+                 UNION ALL SELECT max(received_at) FROM sent_webhook_ledger WHERE key = (
+                     SELECT key FROM sent_webhook_ledger_changes WHERE kind <> 'account' AND NOT is_removal ORDER BY id LIMIT 1
+                 )
+             ) AS waiting",
+        );
+        let mut lag = None;
+        for (sql, needed) in [(LEDGER, Tables::Ledger), (REPORTS, Tables::Reports)] {
+            if tables >= needed {
+                lag = lag.max(
+                    statement(sql)
+                        .fetch_one(self, |row| row.optional("lag"))
+                        .await?,
+                );
+            }
+        }
+        Ok(lag)
+    }
+
     /// The first ids in the backlogs of `tables`, in order.
     pub(crate) async fn backlog(&mut self, tables: Tables, limit: i64) -> Result<Vec<i64>> {
         const LEDGER: Sql =

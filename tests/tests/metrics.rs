@@ -1,0 +1,129 @@
+//! The metrics that show a receiver which has stopped protecting its user.
+//!
+//! The recorder is the process's, so this is one test in a program of its own.
+
+use std::{future::pending, time::Duration};
+
+use bytes::Bytes;
+use futures_util::stream;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_util::MetricKindMask;
+use sent_webhook::{
+    BoxError, Receiver, Secret, Signer,
+    testing::{Sample, SampleQuestion},
+    voice::{Action, Answer, Responder},
+};
+use sent_webhook_sqlx::{Inbox, Job};
+use sent_webhook_tests::{
+    database::{Database, Engine},
+    eventually,
+};
+
+struct Exporter(PrometheusHandle);
+
+impl Exporter {
+    fn value(&self, name: &str) -> Option<f64> {
+        let start = format!("sent_webhook_{name} ");
+        let page = self.0.render();
+        page.lines()
+            .find_map(|line| line.strip_prefix(&start)?.parse().ok())
+    }
+
+    async fn drops(&self, name: &str) {
+        eventually("it is dropped as idle", async || self.value(name).is_none()).await;
+    }
+}
+
+#[tokio::test]
+async fn each_fault_shows_from_zero_and_after_an_idle_time() {
+    let builder = PrometheusBuilder::new()
+        .idle_timeout(MetricKindMask::COUNTER, Some(Duration::from_secs(2)));
+    let exporter = Exporter(builder.install_recorder().unwrap());
+    requests(&exporter).await;
+    voice(&exporter).await;
+    gauges(&exporter, Database::new(Engine::Sqlite).await).await;
+}
+
+async fn requests(exporter: &Exporter) {
+    let refused = r#"requests_total{outcome="signature_mismatch"}"#;
+    let receiver = Receiver::new(Secret::generate().unwrap());
+    assert_eq!(exporter.value(refused), Some(0.0));
+    let forged = Signer::new(Secret::generate().unwrap())
+        .sign("e", b"{}")
+        .unwrap();
+    for _ in 0..2 {
+        assert!(receiver.admit("/", &forged, "{}").await.is_err());
+        assert_eq!(exporter.value(refused), Some(1.0));
+        assert_eq!(exporter.value("unchecked_requests_total"), Some(0.0));
+        exporter.drops(refused).await;
+    }
+}
+
+async fn voice(exporter: &Exporter) {
+    let fallbacks = r#"voice_questions_total{outcome="failed"}"#;
+    let secret = Secret::generate().unwrap();
+    let fallback = Answer::new(Action::hangup()).unwrap();
+    let responder = Responder::new(secret.clone(), fallback, async |_| Err::<Answer, _>("down"));
+    assert_eq!(exporter.value(fallbacks), Some(0.0));
+    let body = SampleQuestion::inbound().body();
+    let headers = Signer::new(secret)
+        .version(sent_webhook::WebhookVersion::V1)
+        .sign("e", &body)
+        .unwrap();
+    responder
+        .answer(&headers, stream::iter([Ok::<Bytes, BoxError>(body)]))
+        .await;
+    assert_eq!(exporter.value(fallbacks), Some(1.0));
+}
+
+async fn gauges(exporter: &Exporter, database: Database) {
+    let opener = Inbox::connect(&database.url).await.unwrap();
+    opener.ledger().await.unwrap();
+    opener.close().await.unwrap();
+    let inbox = Inbox::connect(&database.url).await.unwrap();
+    for name in [
+        "gauge_failures_total",
+        "ledger_lag_seconds",
+        "workers",
+        "triggers_missing",
+    ] {
+        assert_eq!(exporter.value(name), Some(0.0), "{name}");
+    }
+
+    // Nobody keeps the ledger. First a row waits to be folded in, and then only the tables do.
+    let lag = async || {
+        inbox.update_gauges().await.unwrap();
+        exporter.value("ledger_lag_seconds").unwrap()
+    };
+    let sample = Sample::new("message.sent").unwrap();
+    database.store_without_facts("", &sample).await;
+    database
+        .execute("UPDATE sent_webhook_inbox SET received_at = received_at - 100000")
+        .await;
+    assert!(lag().await >= 100.0);
+    let ledger = inbox.ledger().await.unwrap();
+    ledger.catch_up().await.unwrap();
+    assert_eq!(lag().await, 0.0);
+
+    let worker = inbox.worker(async |_: Job| Ok::<_, BoxError>(()));
+    let running = tokio::spawn(worker.run(pending::<()>()));
+    eventually("it runs", async || exporter.value("workers") == Some(1.0)).await;
+    running.abort();
+    running.await.unwrap_err();
+    assert_eq!(exporter.value("workers"), Some(0.0));
+    inbox.close().await.unwrap();
+
+    let inbox = Inbox::connect(&database.url).await.unwrap();
+    database
+        .execute("UPDATE sent_webhook_ledger SET fact = fact WHERE kind = 'message'")
+        .await;
+    inbox.update_gauges().await.unwrap();
+    assert!(exporter.value("ledger_lag_seconds").unwrap() >= 100.0);
+
+    let failures = exporter.value("gauge_failures_total").unwrap();
+    database
+        .execute("ALTER TABLE sent_webhook_inbox RENAME TO away")
+        .await;
+    inbox.update_gauges().await.unwrap_err();
+    assert_eq!(exporter.value("gauge_failures_total"), Some(failures + 1.0));
+}
