@@ -1,42 +1,48 @@
 # For `promtool test rules`: each fault begins after half an hour, and only then does its alert fire.
 rule_files: [../docs/alerts.yml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sent_webhook_unchecked_requests_total', values: 0x30 1x30 }
     promql_expr_test:
       - { expr: 'count(ALERTS{alertname="SentWebhookNotDeduplicating"})', eval_time: 30m, exp_samples: [] }
       - expr: count(ALERTS{alertname="SentWebhookNotDeduplicating", alertstate="firing"})
         eval_time: 35m
         exp_samples: [{ value: 1 }]
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sent_webhook_gauge_failures_total', values: 0x30 4+4x30 }
     promql_expr_test:
       - { expr: 'count(ALERTS{alertname="SentWebhookGaugesUnreadable"})', eval_time: 30m, exp_samples: [] }
       - expr: count(ALERTS{alertname="SentWebhookGaugesUnreadable", alertstate="firing"})
         eval_time: 40m
         exp_samples: [{ value: 1 }]
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sent_webhook_ledger_lag_seconds', values: 1x30 61+60x30 }
     promql_expr_test:
       - { expr: 'count(ALERTS{alertname="SentWebhookLedgerBehind"})', eval_time: 30m, exp_samples: [] }
       - expr: count(ALERTS{alertname="SentWebhookLedgerBehind", alertstate="firing"})
         eval_time: 45m
         exp_samples: [{ value: 1 }]
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sent_webhook_workers', values: 1x30 0x30 }
     promql_expr_test:
       - { expr: 'count(ALERTS{alertname="SentWebhookNoWorker"})', eval_time: 30m, exp_samples: [] }
       - expr: count(ALERTS{alertname="SentWebhookNoWorker", alertstate="firing"})
         eval_time: 40m
         exp_samples: [{ value: 1 }]
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sent_webhook_triggers_missing', values: 0x30 1x30 }
     promql_expr_test:
       - { expr: 'count(ALERTS{alertname="SentWebhookTriggersMissing"})', eval_time: 30m, exp_samples: [] }
       - expr: count(ALERTS{alertname="SentWebhookTriggersMissing", alertstate="firing"})
         eval_time: 35m
         exp_samples: [{ value: 1 }]
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sent_webhook_voice_questions_total{outcome="failed"}', values: 0x30 1x30 }
     promql_expr_test:
       - { expr: 'count(ALERTS{alertname="SentWebhookVoiceFallbacks"})', eval_time: 30m, exp_samples: [] }

@@ -117,7 +117,7 @@ impl RedisStore {
         match error.refusal() {
             // Refusing to start would lose events, where starting can only repeat some.
             Some(Refusal::ForNow) => {
-                tracing::warn!(%error, "nothing is deduplicated until Redis takes writes again")
+                tracing::warn!(%error, "nothing is deduplicated until Redis takes writes again");
             }
             Some(Refusal::Keys) if is_replica(server).await => return Err(Error::other(REPLICA)),
             Some(Refusal::Keys) if !denies_every_prefix(server).await => {

@@ -28,6 +28,7 @@
 //! | also limit the body, drop duplicates and answer refusals | [`Receiver`] |
 //! | read what happened | [`Event`] and the [`event`] module |
 //! | know what became of a message, and who has opted out | the [`ledger`] module |
+//! | know which spellings of a phone number are one line | the `phonenumber` feature |
 //! | keep duplicates out across processes | the [`dedupe`] module |
 //! | answer a voice callback | the [`voice`] module |
 //! | test a handler | [`Signer`], and the `testing` feature |

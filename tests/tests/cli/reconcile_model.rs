@@ -315,7 +315,7 @@ async fn each_missing_event_is_recovered_once_or_the_run_is_unsure() {
             match rng.u8(..8) {
                 0..2 => {
                     game.kill_a_run(rng.usize(1..=150 / habits.max_page_size + 2))
-                        .await
+                        .await;
                 }
                 2..5 => game.restore(rng.usize(..100)).await,
                 5 => game.prune().await,

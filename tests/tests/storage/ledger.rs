@@ -368,7 +368,10 @@ async fn reads_work_for_many_keys_and_inside_a_transaction(database: Database) {
     push(&inbox, lives()).await;
     macro_rules! read {
         ($pool:expr) => {{
-            let mut transaction = $pool.begin().await.unwrap();
+            let mut transaction = $pool
+                .begin_with(database.either("BEGIN IMMEDIATE", "BEGIN"))
+                .await
+                .unwrap();
             let mut reader = ledger.within(&mut transaction);
             let before = (
                 reader.consents(&numbers).await.unwrap(),

@@ -75,8 +75,12 @@ async fn a_connection_limit_is_named_and_can_be_kept(database: Database) {
     let inbox = connect(&limited(2).await).await;
     assert_eq!(log.count("CONNECTION LIMIT of this role"), 1);
     let ledger = inbox.ledger().await.unwrap();
-    join_all((0..20).map(|_| ledger.message("m-1"))).await;
-    assert_eq!(log.count("the database refuses another connection"), 1);
+    eventually("a third connection is refused", async || {
+        let lookups = join_all((0..20).map(|_| ledger.message("m-1"))).await;
+        assert!(lookups.iter().all(Result::is_ok));
+        log.count("the database refuses another connection") == 1
+    })
+    .await;
 
     let error = Inbox::connect(&format!("{}?max-connections=1", database.url)).await;
     assert_eq!(error.unwrap_err().kind(), ErrorKind::InvalidUrl);

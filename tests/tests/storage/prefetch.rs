@@ -31,6 +31,7 @@ sent_webhook_tests::on_both_databases! {
     after_a_crash_held_jobs_run_in_order_and_keep_their_attempts,
     a_second_crash_uses_up_only_the_running_jobs_attempt,
     a_long_body_is_read_only_when_its_job_starts,
+    recovery_leaves_a_job_that_was_renewed_meanwhile,
 }
 
 sent_webhook_tests::behind_poolers!(workers_keep_each_contacts_order);
@@ -306,4 +307,32 @@ async fn a_long_body_is_read_only_when_its_job_starts(database: Database) {
     drop(result);
     assert_eq!(started.recv().await.unwrap().0.signed_id(), "changed");
     drained.await.unwrap().unwrap();
+}
+
+async fn recovery_leaves_a_job_that_was_renewed_meanwhile(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    push(&inbox, &[(A, 1), (B, 3)]).await;
+    crash_at_first_job(&database, &inbox, ahead).await;
+    let (worker, mut started) = steered(&inbox);
+    let drained = tokio::spawn(ahead(worker).drain());
+    let recovered = started.recv().await.unwrap();
+    assert_eq!(time_of(&recovered.0), 1);
+
+    // The second job's worker turns out to be alive, and its contact has a late event.
+    database
+        .execute("UPDATE sent_webhook_inbox SET state_at = received_at * 2 WHERE id = 2")
+        .await;
+    push(&inbox, &[(B, 2)]).await;
+    assert_eq!(
+        drain(
+            &inbox,
+            |worker| ahead(worker).namespace("other"),
+            |_| Ok(())
+        )
+        .await,
+        []
+    );
+    drop(recovered);
+    assert_eq!(drained.await.unwrap().unwrap(), 1);
+    assert_eq!(counts(&inbox).await, [1, 1, 1, 0]);
 }

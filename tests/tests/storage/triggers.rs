@@ -28,6 +28,7 @@ sent_webhook_tests::on_postgres! {
     the_functions_of_the_first_migrations_are_replaced,
     new_tables_go_beside_the_inbox,
     stray_tables_are_gathered,
+    another_inbox_on_the_search_path_raises_no_alarm,
 }
 
 const PUBLIC_FUNCTIONS: &str = "pg_proc WHERE proname LIKE 'sent_webhook%' AND has_function_privilege('public', oid, 'EXECUTE')";
@@ -246,4 +247,13 @@ async fn stray_tables_are_gathered(database: Database) {
     assert_eq!(consent(&ledger, PHONE).await, "opted_out");
     assert_eq!(work_in_order(&inbox).await, 2);
     assert_eq!(database.count(PUBLIC_FUNCTIONS).await, 0);
+}
+
+async fn another_inbox_on_the_search_path_raises_no_alarm(database: Database) {
+    let log = Log::start();
+    set_up(&database).await;
+    database.execute("CREATE SCHEMA postgres").await;
+    migrate(&database, "postgres", &["inbox"]).await;
+    connect(&database.url).await.ready().await.unwrap();
+    assert_eq!(log.count("triggers"), 0);
 }

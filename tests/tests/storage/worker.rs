@@ -27,6 +27,7 @@ sent_webhook_tests::on_both_databases! {
     a_commit_decides_the_job_whatever_the_handler_returns,
     a_worker_takes_its_namespace_and_its_tenants,
     a_job_learns_that_its_lease_is_lost,
+    a_recovered_job_holds_up_no_other,
     a_result_that_the_database_refuses_holds_up_no_other,
     a_job_made_due_again_while_it_runs_belongs_to_the_new_attempt,
 }
@@ -378,4 +379,13 @@ async fn a_job_made_due_again_while_it_runs_belongs_to_the_new_attempt(database:
         (entry.state(), entry.last_error()),
         (JobState::Pending, Some("second"))
     );
+}
+
+async fn a_recovered_job_holds_up_no_other(database: Database) {
+    let inbox = inbox_of(2, &database).await;
+    database.execute("UPDATE sent_webhook_inbox SET state = 'running', state_at = 0, attempts = 1 WHERE id = 1").await;
+    let (worker, mut started) = steered(&inbox);
+    let drained = tokio::spawn(worker.drain());
+    drop([started.recv().await, started.recv().await]);
+    assert_eq!(drained.await.unwrap().unwrap(), 2);
 }

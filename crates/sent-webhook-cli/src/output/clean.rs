@@ -67,9 +67,9 @@ pub(super) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
         if steers(c) {
-            escaped.extend(c.escape_default())
+            escaped.extend(c.escape_default());
         } else {
-            escaped.push(c)
+            escaped.push(c);
         }
     }
     escaped
@@ -93,9 +93,9 @@ pub(super) fn json(value: Value) -> String {
     let mut text = String::new();
     for c in redact_strings(value).to_string().chars() {
         if steers(c) {
-            write!(text, "\\u{:04x}", u32::from(c)).unwrap_or_default()
+            write!(text, "\\u{:04x}", u32::from(c)).unwrap_or_default();
         } else {
-            text.push(c)
+            text.push(c);
         }
     }
     text

@@ -1,5 +1,7 @@
 //! Finds the jobs whose leases have expired, and takes them from their workers.
 
+use std::time::Duration;
+
 use super::{
     Backend, Lease, Queue, Result,
     statement::{Sql, statement},
@@ -10,6 +12,20 @@ pub(crate) struct Expired {
     pub(crate) lease: Lease,
     pub(crate) queue: Queue,
     pub(crate) attempts: i64,
+}
+
+/// What becomes of a job whose lease has expired.
+#[derive(Clone, Copy)]
+pub(crate) enum LeaseEnd {
+    TakeOver {
+        token: i64,
+        lease: Duration,
+        /// The job's attempts, with the new one.
+        attempts: i64,
+    },
+    /// It becomes pending, and gets its attempt back.
+    HandBack,
+    DeadLetter,
 }
 
 impl dyn Backend + '_ {
@@ -44,12 +60,12 @@ impl dyn Backend + '_ {
         find.await
     }
 
-    /// Leases the job anew, or ends it as dead if there is no `takeover`. Returns whether it did,
-    /// which it does only if the expired lease is still on the row and has not been renewed.
+    /// Returns whether it did, which it does only if the expired lease is still on the row and has
+    /// not been renewed.
     pub(crate) async fn end_lease(
         &mut self,
         expired: &Expired,
-        takeover: Option<Takeover>,
+        ending: LeaseEnd,
         error: &str,
     ) -> Result<bool> {
         const SQL: Sql = Sql {
@@ -68,13 +84,22 @@ impl dyn Backend + '_ {
         let end = statement(SQL)
             .bind(expired.lease.id)
             .bind(expired.lease.token);
-        let end = match takeover {
-            Some(takeover) => end
+        let end = match ending {
+            LeaseEnd::TakeOver {
+                token,
+                lease,
+                attempts,
+            } => end
                 .bind(JobState::Running.as_str())
-                .bind(takeover.token)
-                .bind(millis(takeover.lease))
-                .bind(takeover.attempts),
-            None => end
+                .bind(token)
+                .bind(millis(lease))
+                .bind(attempts),
+            LeaseEnd::HandBack => end
+                .bind(JobState::Pending.as_str())
+                .bind(None::<i64>)
+                .bind(expired.queue.time_shift())
+                .bind(expired.attempts - 1),
+            LeaseEnd::DeadLetter => end
                 .bind(JobState::Dead.as_str())
                 .bind(None::<i64>)
                 .bind(0)
@@ -83,12 +108,4 @@ impl dyn Backend + '_ {
         let error = expired.queue.stored_error(error);
         Ok(end.bind(&error[..]).execute(self).await? > 0)
     }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Takeover {
-    pub(crate) token: i64,
-    pub(crate) lease: std::time::Duration,
-    /// The job's attempts, with the new one.
-    pub(crate) attempts: i64,
 }

@@ -38,7 +38,7 @@ pub(crate) use self::{
     driver::{Access, Connection, Driver, Fault, IfMissing, Lane, Opened, classify},
     entries::{EntryRow, Page},
     erasure::{ERASED_BODY, Erasure},
-    expired::{Expired, Takeover},
+    expired::{Expired, LeaseEnd},
     extension::Extension,
     finished::{Finished, Position},
     jobs::{Claim, ClaimedRow, Lease},

@@ -114,7 +114,10 @@ impl dyn Backend + '_ {
                 SELECT relname::text, relkind = 'r' AND relname::text = ANY ($1) AND NOT EXISTS (
                     SELECT FROM pg_class WHERE relname = 'sent_webhook_inbox' AND relnamespace = ours.relnamespace
                 ), false
-                FROM pg_class AS ours WHERE relname LIKE 'sent\\_webhook\\_%' AND pg_table_is_visible(oid)",
+                FROM pg_class AS ours WHERE relname LIKE 'sent\\_webhook\\_%' AND pg_table_is_visible(oid)
+                  AND relnamespace NOT IN (
+                      SELECT relnamespace FROM pg_class WHERE relname = 'sent_webhook_inbox' AND oid <> to_regclass('sent_webhook_inbox')
+                  )",
             sqlite: "
                 SELECT name, false AS is_stray, false AS is_outdated FROM sqlite_schema
                 WHERE name GLOB 'sent_webhook_*' AND $1 IS NOT NULL",

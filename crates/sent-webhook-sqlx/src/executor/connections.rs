@@ -31,7 +31,8 @@ pub(super) struct Connections<D: Driver> {
     lanes: [Semaphore; 4],
     /// The limit on all lanes together.
     all: Semaphore,
-    /// The limit on those other than requests, which leaves one connection to them if there are several.
+    /// The limit on lookups and maintenance, which can be slow. It leaves a connection each to
+    /// requests and workers, if there are enough.
     background: Semaphore,
     last_warning: Mutex<Option<Instant>>,
 }
@@ -69,7 +70,7 @@ impl<D: Driver> Connections<D> {
             }),
             lanes: LANE_SIZES.map(|size| Semaphore::new(size as usize)),
             all: Semaphore::new(limit),
-            background: Semaphore::new(limit.saturating_sub(1).max(1)),
+            background: Semaphore::new(limit.saturating_sub(2).max(1)),
             last_warning: Mutex::default(),
         }
     }
@@ -78,7 +79,7 @@ impl<D: Driver> Connections<D> {
         let closed = |_| Error::closed();
         let in_lane = self.lanes[lane as usize].acquire().await.map_err(closed)?;
         let mut in_background = None;
-        if lane != Lane::Request {
+        if matches!(lane, Lane::Lookup | Lane::Maintenance) {
             in_background = Some(self.background.acquire().await.map_err(closed)?);
         }
         Ok(Slot {

@@ -21,38 +21,52 @@ impl Keeper {
         }
         let sample = self
             .executor
-            .run(Operation::READ, |db| Box::pin(lacks_facts(db)));
+            .run(Operation::READ, |db| Box::pin(sample(db)))
+            .await?;
+        let ids = &self.not_yet_audited(&sample);
+        let check = self
+            .executor
+            .run(Operation::READ, |db| Box::pin(lacks_facts(db, ids)));
         // An erasure or a change of keywords may have come between its reads. The lock keeps those out.
-        if sample.await? && self.step(|db| Box::pin(restart_if_lacking(db))).await? {
+        if check.await?
+            && self
+                .step(|db| Box::pin(restart_if_lacking(db, ids)))
+                .await?
+        {
             tracing::warn!(
                 "some rows were stored while the inbox's triggers were off: folding them all in again"
             );
         }
+        self.mark_audited(sample);
         Ok(())
     }
 }
 
-async fn restart_if_lacking(db: &mut (dyn Backend + '_)) -> Result<bool, Error> {
-    let is_lacking = lacks_facts(db).await?;
+/// During a pass, any row may still lack its facts.
+async fn sample(db: &mut (dyn Backend + '_)) -> Result<Vec<i64>, Error> {
+    if db.arrears(Tables::Reports).await?.has_pass() {
+        return Ok(Vec::new());
+    }
+    db.folded_sample(SAMPLE_SIZE).await
+}
+
+async fn restart_if_lacking(db: &mut (dyn Backend + '_), ids: &[i64]) -> Result<bool, Error> {
+    let is_lacking = lacks_facts(db, ids).await?;
     if is_lacking {
         db.restart_backfill(Extension::Ledger).await?;
     }
     Ok(is_lacking)
 }
 
-async fn lacks_facts(db: &mut (dyn Backend + '_)) -> Result<bool, Error> {
-    if db.arrears(Tables::Reports).await?.has_pass() {
+async fn lacks_facts(db: &mut (dyn Backend + '_), ids: &[i64]) -> Result<bool, Error> {
+    if ids.is_empty() || db.arrears(Tables::Reports).await?.has_pass() {
         return Ok(false);
     }
     let settings = Settings::read(db).await?;
     let pruned_until = db.now().await? - millis(settings.retention());
     let is_kept = |fact: &Fact| fact.kind != FactKind::Message || fact.received_at > pruned_until;
 
-    for ids in db
-        .folded_sample(SAMPLE_SIZE)
-        .await?
-        .chunks(fold::BATCH_SIZE)
-    {
+    for ids in ids.chunks(fold::BATCH_SIZE) {
         let rows = db.stored_events(ids).await?;
         let mut expected = Vec::new();
         for source in Source::of_rows(&rows) {

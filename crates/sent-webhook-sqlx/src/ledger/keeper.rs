@@ -44,6 +44,8 @@ struct Shared {
     turn: tokio::sync::Mutex<()>,
     /// The namespaces that have had events, or a warning that they have not.
     checked_namespaces: Mutex<HashSet<String>>,
+    /// The rows in the audit's last sample. Reading one again would repeat its warnings.
+    audited: Mutex<HashSet<i64>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -162,6 +164,18 @@ impl Keeper {
         if let Some(progress) = &self.progress {
             progress(rows as u64);
         }
+    }
+
+    pub(super) fn not_yet_audited(&self, ids: &[i64]) -> Vec<i64> {
+        let audited = lock(&self.shared.audited);
+        ids.iter()
+            .copied()
+            .filter(|id| !audited.contains(id))
+            .collect()
+    }
+
+    pub(super) fn mark_audited(&self, ids: Vec<i64>) {
+        *lock(&self.shared.audited) = ids.into_iter().collect();
     }
 
     pub(super) fn has_checked(&self, namespace: &str) -> bool {

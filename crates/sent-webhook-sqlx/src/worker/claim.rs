@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind,
-    backend::{Change, Claim, ClaimedRow, Expired, Fault, Takeover, Transition},
+    backend::{Change, Claim, ClaimedRow, Expired, Fault, LeaseEnd, Transition},
     executor::Operation,
     time::share_the_lock,
 };
@@ -160,16 +160,17 @@ impl Claimer {
     ) -> Result<Option<Batch>, Error> {
         let shared = Arc::clone(&self.shared);
         self.release_unconfirmed().await?;
-        let takeover = Takeover {
-            token: token::for_starting(),
+        let token = token::for_starting();
+        let takeover = LeaseEnd::TakeOver {
+            token,
             lease: shared.worker.lease,
             attempts,
         };
         let asked_at = Instant::now();
         let request = shared.executor().run(Operation::CLAIM, move |db| {
-            Box::pin(db.end_lease(job, Some(takeover), error))
+            Box::pin(db.end_lease(job, takeover, error))
         });
-        if !self.confirmed(takeover.token, request).await? {
+        if !self.confirmed(token, request).await? {
             return Ok(None);
         }
         let row = ClaimedRow {
@@ -179,7 +180,7 @@ impl Claimer {
         };
         Ok(Some(Batch {
             turns: vec![vec![row]],
-            token: takeover.token,
+            token,
             asked_at,
             has_more: false,
         }))

@@ -153,7 +153,8 @@ impl Drop for Hold {
             count.jobs -= 1;
             count.turns -= usize::from(self.is_last);
         });
-        if !self.has_passed_on {
+        // The next job may have ended already.
+        if !self.has_passed_on || self.all.count().jobs == 0 {
             self.all.turn_ended.notify_one();
         }
     }

@@ -4,12 +4,15 @@
 
 use std::sync::Arc;
 
-use tokio::{sync::Mutex, time::sleep};
+use tokio::{
+    sync::{Mutex, watch},
+    time::{sleep, timeout},
+};
 
 use super::{Ordering, attempt, claim::Claimer, shared::Shared, start::Starter, token};
 use crate::{
     Error, JobState,
-    backend::{Change, Expired, Transition},
+    backend::{Expired, LeaseEnd, Transition},
     executor::Operation,
 };
 
@@ -27,24 +30,42 @@ pub(super) struct Recovery<'a> {
 impl Recovery<'_> {
     pub(super) async fn until_stopped(&mut self) {
         let shared = self.shared;
-        let rounds = async {
-            loop {
-                match self.round().await {
-                    Ok(true) => {}
-                    Ok(false) => sleep(shared.worker.poll_pause()).await,
-                    Err(error) => {
-                        // The claims fail too, and say so.
-                        tracing::debug!(%error, "the worker failed to recover expired leases");
-                        sleep(shared.worker.error_pause()).await;
-                    }
+        while !shared.is_stopping() {
+            let pause = match self.round().await {
+                Ok(true) => continue,
+                Ok(false) => shared.worker.poll_pause(),
+                Err(error) => {
+                    // The claims fail too, and say so.
+                    tracing::debug!(%error, "the worker failed to recover expired leases");
+                    shared.worker.error_pause()
                 }
+            };
+            shared.unless_stopping(sleep(pause)).await;
+        }
+    }
+
+    /// Ends when a round finds nothing after the claims have ended. Returns whether any round did something.
+    pub(super) async fn until_idle(
+        &mut self,
+        mut claims_have_ended: watch::Receiver<bool>,
+    ) -> Result<bool, Error> {
+        let mut has_ended_any = false;
+        loop {
+            let is_last = *claims_have_ended.borrow_and_update();
+            if self.round().await? {
+                has_ended_any = true;
+            } else if is_last {
+                return Ok(has_ended_any);
+            } else {
+                timeout(self.shared.worker.poll_pause(), claims_have_ended.changed())
+                    .await
+                    .ok();
             }
-        };
-        shared.unless_stopping(rounds).await;
+        }
     }
 
     /// Goes once through the leases that have expired, and returns whether it ended any.
-    pub(super) async fn round(&mut self) -> Result<bool, Error> {
+    async fn round(&mut self) -> Result<bool, Error> {
         let shared = self.shared;
         shared.install().await?;
         let scope = &shared.worker.inbox.scope;
@@ -54,7 +75,7 @@ impl Recovery<'_> {
         let mut has_ended_any = false;
         for job in expired.await? {
             // An outage can expire the leases of our own jobs too, but those are alive.
-            if !shared.held.contains(job.lease.id) {
+            if !shared.held.contains(job.lease.id) && !shared.is_stopping() {
                 has_ended_any |= self.recover(&job).await?;
             }
         }
@@ -81,56 +102,54 @@ impl Recovery<'_> {
         if earlier.contains(&JobState::Running) {
             Ok(false)
         } else if earlier.contains(&JobState::Pending) {
-            self.hand_back(job).await
+            self.end_lease(job, LeaseEnd::HandBack).await
         } else {
             self.run_again(job, job.attempts).await
         }
     }
 
-    /// Returns when the handler has ended.
+    /// Returns when its result is recorded, which the next job of its turn has to see.
     async fn run_again(&mut self, job: &Expired, attempts: i64) -> Result<bool, Error> {
+        let shared = self.shared;
         // Other claims wait meanwhile. The slot comes first, so that the attempt starts at once.
-        let mut claimer = self.claimer.lock().await;
-        self.shared.wait_for_room().await;
-        let slot = self.shared.capacity.queue_for_slot().await;
+        let make_room = async {
+            let claimer = self.claimer.lock().await;
+            shared.wait_for_room().await;
+            (claimer, shared.capacity.queue_for_slot().await)
+        };
+        let Some((mut claimer, slot)) = shared.unless_stopping(make_room).await else {
+            return Ok(false);
+        };
         let Some(batch) = claimer.take_over(job, attempts, EXPIRED).await? else {
             return Ok(false);
         };
         self.starter.start_in(slot, batch);
         drop(claimer);
 
-        self.starter.wait_for_all().await;
-        // The next job of its turn has to see its result.
-        let held = &self.shared.held;
-        held.wait_for(|_| !held.contains(job.lease.id)).await;
+        let recorded = shared
+            .held
+            .wait_for(|_| !shared.held.contains(job.lease.id));
+        shared.unless_stopping(recorded).await;
+        self.starter.forget_ended();
         Ok(true)
     }
 
-    async fn hand_back(&self, job: &Expired) -> Result<bool, Error> {
-        let change = [Change {
-            lease: job.lease,
-            queue: job.queue,
-            transition: Transition::Release,
-        }];
-        let released = self
-            .shared
-            .executor()
-            .run(Operation::JOBS, |db| Box::pin(db.apply(&change)));
-        let is_released = !released.await?.is_empty();
+    /// Returns whether it did.
+    async fn end_lease(&self, job: &Expired, ending: LeaseEnd) -> Result<bool, Error> {
+        let end = self.shared.executor().run(Operation::JOBS, move |db| {
+            Box::pin(db.end_lease(job, ending, EXPIRED))
+        });
+        let has_ended = end.await?;
         self.shared.held.turn_ended.notify_one();
-        Ok(is_released)
+        Ok(has_ended)
     }
 
     /// For a job whose last attempt never reported back.
     async fn dead_letter(&self, job: &Expired) -> Result<bool, Error> {
         let worker = &self.shared.worker;
-        let end = self.shared.executor().run(Operation::JOBS, |db| {
-            Box::pin(db.end_lease(job, None, EXPIRED))
-        });
-        if !end.await? {
+        if !self.end_lease(job, LeaseEnd::DeadLetter).await? {
             return Ok(false);
         }
-        self.shared.held.turn_ended.notify_one();
         if let Some(entry) = worker.inbox.get(job.lease.id).await? {
             let dead = Transition::DeadLetter {
                 error: EXPIRED.into(),

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::{
-    sync::Mutex,
+    sync::{Mutex, watch},
     time::{sleep, timeout},
 };
 
@@ -114,11 +114,17 @@ async fn claim_until_stopped(shared: &Shared, mut supply: Supply<'_>, mut recove
 }
 
 async fn claim_until_idle(mut supply: Supply<'_>, mut recovery: Recovery<'_>) -> Result<(), Error> {
-    // Expired leases are the oldest work, and a recovered job can hold back others or need a retry.
-    recovery.round().await?;
     loop {
-        supply.until_idle().await?;
-        if !recovery.round().await? {
+        let (has_ended, claims_have_ended) = watch::channel(false);
+        let claim = async {
+            let claimed = supply.until_idle().await;
+            has_ended.send_replace(true);
+            claimed
+        };
+        let (recovered, claimed) = tokio::join!(recovery.until_idle(claims_have_ended), claim);
+        claimed?;
+        // A job that was recovered may need a retry, or may have held others back.
+        if !recovered? {
             return Ok(());
         }
     }

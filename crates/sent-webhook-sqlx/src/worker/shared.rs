@@ -66,6 +66,10 @@ impl Shared {
         }
     }
 
+    pub(super) fn is_stopping(&self) -> bool {
+        *self.stage.borrow() >= Stage::Stopping
+    }
+
     pub(super) async fn reaches(&self, stage: Stage) {
         self.stage
             .subscribe()

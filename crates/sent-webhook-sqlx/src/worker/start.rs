@@ -173,8 +173,12 @@ impl JobTask {
                 None
             }
         };
-        // After a freeze or an outage, another worker may have the job.
-        slot.filter(|_| job.expires().is_some_and(|at| Instant::now() < at))
+        // After a freeze, an outage or a claim that took longer than the lease, another worker may have the job.
+        if job.expires().is_none_or(|at| at <= Instant::now()) {
+            self.shared.capacity.note_long_wait();
+            return None;
+        }
+        slot
     }
 
     /// If it cannot, it gives the change that hands the job back.

@@ -93,9 +93,9 @@ impl Completed {
                 .iter()
                 .any(|index| index.len() == index.capacity())
         {
-            self.rebuild_indexes()
+            self.rebuild_indexes();
         } else {
-            self.index(self.queue.entries.len() - 1)
+            self.index(self.queue.entries.len() - 1);
         }
     }
 

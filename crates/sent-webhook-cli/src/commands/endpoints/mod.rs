@@ -121,7 +121,7 @@ async fn switch(api: &Api, id: &WebhookId, is_active: bool, format: Format) -> R
     api.set_active(id, is_active).await?;
     format.print(json!({ "id": id.to_string(), "is_active": is_active }), || if is_active { output::line(format_args!(
             "Enabled {id}. Sent does not send failed events again: `sent-webhook backfill {id} --dry-run` lists them."
-        )) } else { output::line(format_args!("Disabled {id}.")) })
+        )); } else { output::line(format_args!("Disabled {id}.")) })
 }
 
 async fn test(api: &Api, id: &WebhookId, event: Option<String>, format: Format) -> Result<Exit> {

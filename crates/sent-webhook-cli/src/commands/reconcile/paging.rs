@@ -186,7 +186,7 @@ impl<'a> Reader<'a> {
                             time,
                             rows: 1,
                             has_repeat: false,
-                        }))
+                        }));
                     }
                 }
             }

@@ -235,7 +235,7 @@ impl Report {
             Ending::NothingMissing => output::line("Nothing is missing."),
             Ending::Missing => {}
             Ending::Unsure if self.missing > 0 => {
-                output::line("It cannot tell whether more are missing.")
+                output::line("It cannot tell whether more are missing.");
             }
             Ending::Unsure => output::line("It cannot tell whether anything is missing."),
         }

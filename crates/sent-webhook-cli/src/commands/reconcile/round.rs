@@ -61,7 +61,7 @@ impl Round<'_> {
         };
         stored.check_namespace(args.new_namespace).await?;
         if let Some(checkpoint) = checkpoint
-            && !stored.was_restored(checkpoint.witness).await?
+            && !stored.has_lost(checkpoint.witness).await?
         {
             since = since.max(checkpoint.until);
         }

@@ -43,16 +43,18 @@ impl StoredEvents<'_> {
         }))
     }
 
-    /// Whether the row has gone, and pruning does not account for that.
-    pub(super) async fn was_restored(&self, witness: Option<Witness>) -> Result<bool> {
+    pub(super) async fn has_lost(&self, witness: Option<Witness>) -> Result<bool> {
         let Some(Witness { id, received_at }) = witness else {
             return Ok(false);
         };
         let entry = self.inbox.get(id).await?;
-        if entry.is_some_and(|entry| entry.received_at() == received_at) {
-            return Ok(false);
-        }
-        Ok(self.inbox.pruned_until().await? < Some(received_at))
+        Ok(entry.is_none_or(|entry| entry.received_at() != received_at))
+    }
+
+    /// Whether the row has gone, and pruning does not account for that.
+    pub(super) async fn was_restored(&self, witness: Option<Witness>) -> Result<bool> {
+        let received_at = witness.map(|witness| witness.received_at);
+        Ok(self.has_lost(witness).await? && self.inbox.pruned_until().await? < received_at)
     }
 
     /// The page before `last`, newest first. It also holds the rows of the namespace's tenants.
