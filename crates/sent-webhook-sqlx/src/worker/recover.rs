@@ -69,11 +69,16 @@ impl Recovery<'_> {
         let shared = self.shared;
         shared.install().await?;
         let scope = &shared.worker.inbox.scope;
+        // Between claims, so that it needs no connection of its own.
+        let claimer = self.claimer.lock().await;
         let expired = shared.executor().run(Operation::JOBS_READ, |db| {
             Box::pin(db.expired(scope, MAX_EXPIRED))
         });
+        let expired = expired.await?;
+        drop(claimer);
+
         let mut has_ended_any = false;
-        for job in expired.await? {
+        for job in expired {
             // An outage can expire the leases of our own jobs too, but those are alive.
             if !shared.held.contains(job.lease.id) && !shared.is_stopping() {
                 has_ended_any |= self.recover(&job).await?;
