@@ -69,7 +69,10 @@ impl Check {
         };
         let step = text.text.as_ref().and_then(|text| text.parse().ok());
         let mut seen = self.seen.lock().unwrap();
-        let next = seen.next_steps.entry(text.inbound_number.clone()).or_default();
+        let next = seen
+            .next_steps
+            .entry(text.inbound_number.clone())
+            .or_default();
         let is_in_order = step == Some(*next);
         *next += 1;
         seen.out_of_order += usize::from(!is_in_order);
@@ -82,7 +85,11 @@ impl Check {
     fn verify(&self, case: Case) {
         let seen = self.seen.lock().unwrap();
         assert_eq!(seen.jobs, JOBS);
-        assert!(!case.is_ordered || seen.out_of_order == 0, "{} jobs ran out of order", seen.out_of_order);
+        assert!(
+            !case.is_ordered || seen.out_of_order == 0,
+            "{} jobs ran out of order",
+            seen.out_of_order
+        );
     }
 }
 
@@ -97,7 +104,11 @@ async fn ours(case: Case) -> Duration {
             std::future::ready(handled.map_err(BoxError::from))
         });
         let worker = worker.concurrency(case.concurrency).prefetch(HELD);
-        if case.is_ordered { worker.ordered_by_contact() } else { worker }
+        if case.is_ordered {
+            worker.ordered_by_contact()
+        } else {
+            worker
+        }
     };
     // This creates its tables, as graphile_worker's `init` does.
     worker().drain().await.unwrap();
@@ -113,7 +124,12 @@ async fn ours(case: Case) -> Duration {
     tokio::spawn(run).await.unwrap();
     let took = started.elapsed();
     check.verify(case);
-    assert_eq!(database.count("sent_webhook_inbox WHERE state = 'done'").await, JOBS);
+    assert_eq!(
+        database
+            .count("sent_webhook_inbox WHERE state = 'done'")
+            .await,
+        JOBS
+    );
     took / JOBS as u32
 }
 
@@ -150,7 +166,10 @@ async fn graphile(case: Case) -> Duration {
     for (index, sample) in samples(case).enumerate() {
         let event = sample.event();
         let spec = JobSpec {
-            queue_name: event.contact().filter(|_| case.is_ordered).map(str::to_owned),
+            queue_name: event
+                .contact()
+                .filter(|_| case.is_ordered)
+                .map(str::to_owned),
             run_at: Some(first + Duration::from_millis(index as u64)),
             ..JobSpec::default()
         };
@@ -158,7 +177,10 @@ async fn graphile(case: Case) -> Duration {
         jobs.push((SentEvent { body }, spec));
     }
     for batch in jobs.chunks(500) {
-        let batch: Vec<_> = batch.iter().map(|(job, spec)| (job.clone(), spec)).collect();
+        let batch: Vec<_> = batch
+            .iter()
+            .map(|(job, spec)| (job.clone(), spec))
+            .collect();
         worker.create_utils().add_jobs(&batch).await.unwrap();
     }
 
@@ -182,14 +204,21 @@ pub(crate) fn compare(runtime: &Runtime) {
         (1000, 4, false),
         (1000, 64, false),
     ] {
-        let case = Case { contacts, concurrency, is_ordered };
+        let case = Case {
+            contacts,
+            concurrency,
+            is_ordered,
+        };
         let order = if is_ordered { "in-order" } else { "unordered" };
         if !wanted(&format!("graphile-{order}-{contacts}-{concurrency}.")) {
             continue;
         }
         let contenders: Vec<Contender> = vec![
             ("prefetch", Box::new(|| runtime.block_on(ours(case)))),
-            ("graphile_worker", Box::new(|| runtime.block_on(graphile(case)))),
+            (
+                "graphile_worker",
+                Box::new(|| runtime.block_on(graphile(case))),
+            ),
         ];
         let title = format!("A job of {contacts} contacts, {order}, {concurrency} at once");
         race(&title, ROUNDS, contenders).ratio("graphile_worker", "prefetch");

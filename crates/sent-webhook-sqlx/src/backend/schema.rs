@@ -70,9 +70,10 @@ impl dyn Backend + '_ {
 
     /// Starts a transaction's changes to a schema that has an inbox.
     pub(crate) async fn begin_schema_change(&mut self) -> Result<()> {
-        // This takes in the catalogue's changes from while we waited, which the other lock does not.
+        // This lock takes in the catalogue's changes from while we waited, which the other does not.
+        // Without the setting, each `IF EXISTS` that finds nothing would reach the user's log.
         const SQL: Sql = Sql {
-            postgres: "LOCK sent_webhook_schema IN ACCESS SHARE MODE",
+            postgres: "LOCK sent_webhook_schema IN ACCESS SHARE MODE; SET LOCAL client_min_messages = warning",
             sqlite: NOTHING,
         };
         self.lock_schema().await?;
