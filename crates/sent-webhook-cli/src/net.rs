@@ -12,6 +12,7 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header::LOCATION};
 use reqwest::{Client, RequestBuilder, redirect};
 use sent_webhook::Signer;
+pub(crate) use sent_webhook_emulator::internal::is_loopback;
 use serde_json::{Value, json};
 use url::{Host, Url};
 
@@ -62,15 +63,6 @@ pub(crate) fn is_private(url: &Url) -> bool {
 
 pub(crate) fn says_duplicate(body: &[u8]) -> bool {
     serde_json::from_slice::<Value>(body).is_ok_and(|body| body["status"] == "duplicate")
-}
-
-pub(crate) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(ip)) => ip.is_loopback(),
-        Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback(),
-        Some(Host::Domain(name)) => name == "localhost",
-        None => false,
-    }
 }
 
 pub(crate) struct Answer {

@@ -135,9 +135,17 @@ async fn after_an_outage_and_a_restore_each_event_is_worked_once(database: Datab
             ))
             .await;
     }
-    sent.account().on_page = Some(Box::new(|log| {
-        log.insert(0, row(&sample(), "PENDING", Timestamp::now(), ""));
-    }));
+    // Each request moves the rows under every reader. A log that went on growing by a third of a
+    // page each time could outrun the slower of two runs.
+    let grow_by = |mut rows: usize| {
+        sent.account().on_page = Some(Box::new(move |log| {
+            if rows > 0 {
+                rows -= 1;
+                log.insert(0, row(&sample(), "PENDING", Timestamp::now(), ""));
+            }
+        }));
+    };
+    grow_by(20);
 
     let missing = lost.len() + refused.len();
     let dry = totals(&shell, "--dry-run", 1).await;
@@ -146,6 +154,7 @@ async fn after_an_outage_and_a_restore_each_event_is_worked_once(database: Datab
         (&json!(missing), &json!(0))
     );
     // Two runs at once store nothing twice.
+    grow_by(20);
     tokio::join!(totals(&shell, "", 0), totals(&shell, "", 0));
     assert_eq!(totals(&shell, "--dry-run", 0).await["missing"], 0);
 

@@ -69,6 +69,11 @@ impl Webhook {
         }
     }
 
+    /// The emulator can reach any address that it has accepted.
+    pub(crate) fn is_emulated(&self) -> bool {
+        self.json["is_emulated"] == true
+    }
+
     pub(crate) fn subscription(&self) -> Subscription {
         Subscription::from_api(self.event_types.as_ref(), self.event_filters.as_ref())
     }

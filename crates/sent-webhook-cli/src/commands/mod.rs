@@ -1,6 +1,7 @@
 mod backfill;
 mod check;
 mod doctor;
+mod emulate;
 mod endpoints;
 mod inbox;
 mod ledger;
@@ -30,6 +31,7 @@ pub(crate) enum Command {
     Check(check::Args),
     Rehearse(rehearse::Args),
     Listen(listen::Args),
+    Emulate(emulate::Args),
     Inbox(inbox::Args),
     Ledger(ledger::Args),
     Endpoints(endpoints::Args),
@@ -57,6 +59,7 @@ impl Command {
             Self::Rehearse(args) => args.run(format).await,
             Self::Reconcile(args) => args.run(format).await,
             Self::Listen(args) => args.run(format).await,
+            Self::Emulate(args) => args.run(format).await,
             Self::Inbox(args) => args.run(format).await,
             Self::Ledger(args) => args.run(format).await,
             Self::Endpoints(args) => args.run(format).await,

@@ -119,6 +119,7 @@ fn address(case: &Case) -> Option<Finding> {
     let reached = case.with_status(Status::Delivered).next().is_some();
     let (severity, code, cause) = match text.parse::<Url>() {
         Err(_) => (Severity::Fault, "no_url", "The webhook has no usable URL."),
+        Ok(_) if case.webhook.is_emulated() => return None,
         Ok(url) if net::is_private(&url) => {
             let severity = if reached {
                 Severity::Warning

@@ -118,16 +118,6 @@ impl Settings {
             );
         }
 
-        if self.url.as_ref().is_some_and(|url| url.scheme() == "http") {
-            output::warning(
-                "over http://, anyone on the way can read phone numbers and messages: use https://",
-            );
-        }
-        if self.url.as_ref().is_some_and(net::is_private) {
-            output::warning(
-                "Sent cannot reach a private address: for local work, use a public HTTPS tunnel",
-            );
-        }
         for events in self.events.iter().chain(&self.profile_events) {
             if events.includes("message") {
                 output::warning(
@@ -154,6 +144,22 @@ impl Settings {
     }
 }
 
+fn warn_of_address(url: Option<&Url>, webhook: &Webhook) {
+    let Some(url) = url.filter(|_| !webhook.is_emulated()) else {
+        return;
+    };
+    if url.scheme() == "http" {
+        output::warning(
+            "over http://, anyone on the way can read phone numbers and messages: use https://",
+        );
+    }
+    if net::is_private(url) {
+        output::warning(
+            "Sent cannot reach a private address: for local work, use a public HTTPS tunnel or `sent-webhook emulate`",
+        );
+    }
+}
+
 impl Create {
     pub(super) async fn run(self, api: &Api, format: Format) -> Result<()> {
         let settings = self.settings;
@@ -167,7 +173,7 @@ impl Create {
             sandbox: None,
             sender_profile: settings.sender_profile(),
             display_name: settings.name.unwrap_or_default(),
-            endpoint_url: settings.url.map(String::from),
+            endpoint_url: settings.url.clone().map(String::from),
             event_types: settings.events.as_ref().map(Subscription::families),
             event_filters: settings.events.as_ref().map(Subscription::filters),
             retry_count: settings.retry_count,
@@ -187,7 +193,9 @@ impl Create {
         file.save_or_reveal(&secret, format)
             .with_context(|| format!("created {id}"))?;
         output::note(format_args!("Saved the secret in {}.", file.path()));
-        view::webhook(&Webhook::read(created)?, format)
+        let webhook = Webhook::read(created)?;
+        warn_of_address(settings.url.as_ref(), &webhook);
+        view::webhook(&webhook, format)
     }
 }
 
@@ -195,6 +203,7 @@ impl Update {
     pub(super) async fn run(self, api: &Api, format: Format) -> Result<()> {
         let (settings, old) = (self.settings, api.webhook(&self.id).await?);
         settings.check(old.version())?;
+        warn_of_address(settings.url.as_ref(), &old);
         // Sent takes the whole configuration, so each setting that was not named is sent back.
         let old_profile = || serde_json::from_value(old.json["sender_profile"].clone()).ok();
         let events = settings.events.as_ref();
@@ -205,7 +214,7 @@ impl Update {
                 .name
                 .or(old.display_name.clone())
                 .unwrap_or_default(),
-            endpoint_url: settings.url.map(String::from).or(old.endpoint_url.clone()),
+            endpoint_url: settings.url.clone().map(String::from).or(old.endpoint_url.clone()),
             event_types: events
                 .map(Subscription::families)
                 .or(old.event_types.clone()),

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use sent_webhook::{Secret, Signer, WebhookVersion, testing::Rehearsal};
+use sent_webhook_emulator::internal::{V2_GRACE, compressed};
 use serde::Serialize;
 use tokio::{
     sync::Semaphore,
@@ -14,7 +15,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
-use super::webhook::{V2_GRACE_SECONDS, Webhook, compressed};
+use super::webhook::Webhook;
 use crate::{net::Target, output};
 
 const CONCURRENCY: usize = 16;
@@ -149,10 +150,8 @@ impl Player {
         if let Some(event) = late.map(|index| &mut events[index]) {
             let webhook = self.webhook(event.version);
             if webhook.is_exhausted() {
-                sleep(compressed(V2_GRACE_SECONDS)).await;
-                if !self.attempt(event, 1).await? {
-                    webhook.disable();
-                }
+                sleep(compressed(V2_GRACE)).await;
+                self.attempt(event, 1).await?;
             } else {
                 self.deliver(event).await?;
             }

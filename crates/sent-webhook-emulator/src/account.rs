@@ -1,0 +1,204 @@
+//! All that the emulator remembers, behind one lock.
+
+use std::{
+    fmt::Display,
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use sent_webhook::ledger::PhoneNumber;
+use tokio::sync::Notify;
+use uuid::Uuid;
+
+use crate::{
+    Error, SentMessage,
+    activity::Activity,
+    api::{Replays, RequestCounts},
+    message::Message,
+    recent::Recent,
+    webhook::Webhook,
+};
+
+const MIB: usize = 1024 * 1024;
+const MESSAGE_BYTES: usize = 96 * MIB;
+const OPT_OUT_BYTES: usize = 8 * MIB;
+/// The webhooks share this equally.
+const LOG_BYTES: usize = 192 * MIB;
+const MAX_WEBHOOKS: usize = 200;
+
+/// Where a webhook's URL may be.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    Loopback,
+    Anywhere,
+}
+
+pub(crate) struct Options {
+    /// With one, statuses are delivered out of order.
+    pub(crate) seed: Option<u64>,
+    pub(crate) reach: Reach,
+    pub(crate) observer: Option<Box<dyn Fn(Activity) + Send + Sync>>,
+}
+
+/// What the emulator's tasks share.
+pub(crate) struct Sent {
+    pub(crate) options: Options,
+    account: Mutex<Account>,
+    lives: AtomicUsize,
+    changed: Notify,
+}
+
+impl Sent {
+    pub(crate) fn new(options: Options) -> Self {
+        let account = Account {
+            messages: Recent::new(MESSAGE_BYTES),
+            messages_sent: 0,
+            opted_out: Recent::new(OPT_OUT_BYTES),
+            webhooks: Vec::new(),
+            losses: Losses::default(),
+            replays: Replays::new(),
+            requests: RequestCounts::default(),
+        };
+        Self {
+            options,
+            account: Mutex::new(account),
+            lives: AtomicUsize::new(0),
+            changed: Notify::new(),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Account> {
+        self.account.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Account) -> T) -> T {
+        read(&self.lock())
+    }
+
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Account) -> T) -> T {
+        let value = change(&mut self.lock());
+        self.changed.notify_waiters();
+        value
+    }
+
+    /// Calls `check` now and after each change, until it gives something.
+    pub(crate) async fn wait_for<T>(&self, check: impl Fn(&mut Account) -> Option<T>) -> T {
+        loop {
+            let changed = self.changed.notified();
+            if let Some(found) = check(&mut self.lock()) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
+    /// How many messages have statuses still to come, apart from those that the user has scheduled.
+    pub(crate) fn lives(&self) -> usize {
+        self.lives.load(SeqCst)
+    }
+
+    pub(crate) fn report(&self, activity: impl FnOnce() -> Activity) {
+        if let Some(observer) = &self.options.observer {
+            observer(activity());
+        }
+    }
+}
+
+/// Counts among [`Sent::lives`] for as long as it is kept.
+pub(crate) struct UnderWay(Arc<Sent>);
+
+impl UnderWay {
+    pub(crate) fn new(sent: &Arc<Sent>) -> Self {
+        sent.lives.fetch_add(1, SeqCst);
+        Self(Arc::clone(sent))
+    }
+}
+
+impl Drop for UnderWay {
+    fn drop(&mut self) {
+        self.0.lives.fetch_sub(1, SeqCst);
+        self.0.changed.notify_waiters();
+    }
+}
+
+pub(crate) struct Account {
+    pub(crate) messages: Recent<Uuid, Message>,
+    pub(crate) messages_sent: u64,
+    pub(crate) opted_out: Recent<PhoneNumber, ()>,
+    /// Oldest first.
+    pub(crate) webhooks: Vec<Webhook>,
+    pub(crate) losses: Losses,
+    pub(crate) replays: Replays,
+    pub(crate) requests: RequestCounts,
+}
+
+impl Account {
+    pub(crate) fn webhook(&mut self, id: Uuid) -> Option<&mut Webhook> {
+        self.webhooks.iter_mut().find(|webhook| webhook.id == id)
+    }
+
+    pub(crate) fn add_webhook(&mut self, webhook: Webhook) -> Result<(), Error> {
+        if self.webhooks.len() == MAX_WEBHOOKS {
+            return Err(Error::new(format_args!(
+                "the emulator keeps at most {MAX_WEBHOOKS} webhooks"
+            )));
+        }
+        self.webhooks.push(webhook);
+        self.trim_logs();
+        Ok(())
+    }
+
+    pub(crate) fn trim_logs(&mut self) {
+        let share = LOG_BYTES / self.webhooks.len().max(1);
+        for webhook in &mut self.webhooks {
+            let undelivered = webhook.log.trim(share);
+            self.losses
+                .add(undelivered, "its receiver was too far behind");
+        }
+    }
+
+    /// How many events each webhook that is on has yet to deliver.
+    pub(crate) fn open_deliveries(&self) -> impl Iterator<Item = usize> {
+        let active = self.webhooks.iter().filter(|webhook| webhook.is_active);
+        active.map(|webhook| webhook.log.open_rows())
+    }
+
+    pub(crate) fn has_opted_out(&self, number: &PhoneNumber) -> bool {
+        self.opted_out.get(number).is_some()
+    }
+
+    pub(crate) fn sent_messages(&self, to: Option<&PhoneNumber>) -> Vec<SentMessage> {
+        let messages = self.messages.values();
+        let wanted = messages.filter(|message| to.is_none_or(|to| message.contact == *to));
+        wanted.filter_map(Message::as_sent).collect()
+    }
+}
+
+/// The events that will never reach a webhook that subscribes to them.
+#[derive(Default)]
+pub(crate) struct Losses {
+    events: usize,
+    first_cause: String,
+}
+
+impl Losses {
+    pub(crate) fn add(&mut self, events: usize, cause: impl Display) {
+        if self.events == 0 && events > 0 {
+            self.first_cause = cause.to_string();
+        }
+        self.events += events;
+    }
+
+    pub(crate) fn into_result(self) -> Result<(), Error> {
+        let cause = self.first_cause;
+        match self.events {
+            0 => Ok(()),
+            1 => Err(Error::new(format_args!("1 event was lost, since {cause}"))),
+            events => Err(Error::new(format_args!(
+                "{events} events were lost, the first since {cause}"
+            ))),
+        }
+    }
+}

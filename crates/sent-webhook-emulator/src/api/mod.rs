@@ -1,0 +1,93 @@
+//! The HTTP side. Every request takes one path, so that every error has Sent's shape.
+
+mod answer;
+mod idempotency;
+mod limits;
+mod log;
+mod messages;
+mod request;
+mod send;
+mod webhooks;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::State,
+    response::{IntoResponse, Response},
+};
+use http::StatusCode;
+
+use self::{
+    answer::{Answer, Refusal},
+    request::Request,
+};
+pub(crate) use self::{idempotency::Replays, limits::RequestCounts};
+use crate::{account::Sent, activity::Activity};
+
+pub(crate) fn router(sent: Arc<Sent>) -> Router {
+    Router::new().fallback(serve).with_state(sent)
+}
+
+async fn serve(State(sent): State<Arc<Sent>>, request: axum::extract::Request) -> Response {
+    let line = format!("{} {}", request.method(), request.uri().path());
+    let answered = match Request::read(request).await {
+        // As a task, so that a client that hangs up cannot leave its idempotency key half used.
+        Ok(request) => tokio::spawn(answer(Arc::clone(&sent), request))
+            .await
+            .unwrap_or_else(|error| Err(Refusal::internal(error))),
+        Err(refusal) => Err(refusal),
+    };
+    match answered {
+        Ok(answer) => answer.into_response(),
+        Err(refusal) => {
+            sent.report(|| Activity::Refused {
+                request: line,
+                http_status: refusal.status().as_u16(),
+                message: refusal.to_string(),
+            });
+            refusal.into_response()
+        }
+    }
+}
+
+async fn answer(sent: Arc<Sent>, request: Request) -> Result<Answer, Refusal> {
+    if request.segments().first() == Some(&"v3") {
+        request.require_api_key()?;
+        sent.update(|account| account.requests.count_any())?;
+    }
+    idempotency::once(&sent, &request, route(&sent, &request)).await
+}
+
+async fn route(sent: &Arc<Sent>, request: &Request) -> Result<Answer, Refusal> {
+    match (request.method.as_str(), &request.segments()[..]) {
+        ("POST", ["emulator", "inbound"]) => messages::inbound(sent, request),
+
+        ("POST", ["v3", "messages"]) => send::send(sent, request).await,
+        ("GET", ["v3", "messages", id]) => messages::show(sent, id),
+        ("GET", ["v3", "messages", id, "activities"]) => messages::activities(sent, id),
+        ("POST", ["v3", "messages", id, "cancel"]) => messages::cancel(sent, id, request),
+        ("POST", ["v3", "messages", id, "resend"]) => send::resend(sent, id, request).await,
+
+        ("POST", ["v3", "webhooks"]) => webhooks::create(sent, request),
+        ("GET", ["v3", "webhooks"]) => webhooks::list(sent, request),
+        ("GET", ["v3", "webhooks", "event-types"]) => Ok(webhooks::event_types()),
+        ("GET", ["v3", "webhooks", id]) => webhooks::show(sent, id),
+        ("PUT", ["v3", "webhooks", id]) => webhooks::update(sent, id, request),
+        ("DELETE", ["v3", "webhooks", id]) => webhooks::delete(sent, id),
+        ("PATCH", ["v3", "webhooks", id, "toggle-status"]) => webhooks::toggle(sent, id, request),
+        ("POST", ["v3", "webhooks", id, "rotate-secret"]) => webhooks::rotate(sent, id, request),
+        ("POST", ["v3", "webhooks", id, "test"]) => log::test(sent, id, request).await,
+        ("GET", ["v3", "webhooks", id, "events"]) => log::page(sent, id, request),
+
+        _ => Err(not_emulated("this call")),
+    }
+}
+
+fn not_emulated(what: &str) -> Refusal {
+    let message = format!(
+        "This is sent-webhook's emulator, which does not implement {what}. It serves /v3/messages, \
+         /v3/webhooks and POST /emulator/inbound."
+    );
+    Refusal::new(StatusCode::NOT_IMPLEMENTED, "EMULATOR_001", message)
+}
