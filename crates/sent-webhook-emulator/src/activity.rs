@@ -11,7 +11,10 @@ use serde::Serialize;
 /// Something that has just happened.
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-#[expect(missing_docs, reason = "the fields have the names that Sent gives them")]
+#[expect(
+    missing_docs,
+    reason = "the fields have the names that Sent gives them"
+)]
 pub enum Activity {
     /// A message was accepted.
     Send {

@@ -164,7 +164,10 @@ impl Webhook {
     pub(crate) fn subscribes_to(&self, event: &str) -> bool {
         let (family, name) = event.split_once('.').unwrap_or((event, ""));
         let settings = &self.settings;
-        let names = settings.filters.get(family).filter(|names| !names.is_empty());
+        let names = settings
+            .filters
+            .get(family)
+            .filter(|names| !names.is_empty());
         self.agent_id.is_none()
             && settings.families.iter().any(|wanted| wanted == family)
             && names.is_none_or(|names| names.iter().any(|wanted| wanted == name))

@@ -46,6 +46,8 @@ pub enum ErrorKind {
     /// Too many events have yet to be folded into the ledger for a lookup to take them in, and it
     /// could not fold them: its role may only read, or it ran inside your transaction.
     LedgerBehind,
+    /// A message cannot be [tracked](crate::Ledger::track) or waited for as it was given.
+    InvalidTracking,
 }
 
 impl Error {
@@ -92,6 +94,15 @@ impl Error {
     /// The cause.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether the same call may succeed later, with nothing mended: the database was busy, slow or
+    /// out of reach.
+    pub fn is_transient(&self) -> bool {
+        match self.kind {
+            ErrorKind::TimedOut | ErrorKind::Overloaded | ErrorKind::LedgerBehind => true,
+            _ => matches!(self.fault, Fault::Busy | Fault::Locked | Fault::Unavailable),
+        }
     }
 }
 

@@ -3,7 +3,8 @@
 //!
 //! An [`Inbox`] stores each delivery before it is acknowledged, and a [`Worker`] gives it to your
 //! [`Handlers`]. An event that was acknowledged survives a crash, and a failed job is tried again.
-//! The [`Ledger`] says what became of each message, and who has opted out.
+//! The [`Ledger`] says what became of each message, and who has opted out. It gives each message that
+//! you [track](Ledger::track) one outcome.
 //!
 //! ```no_run
 //! use axum::Router;
@@ -64,6 +65,8 @@ mod time;
 mod triggers;
 mod worker;
 
+#[doc(no_inline)]
+pub use sent_webhook::ledger::Verdict;
 pub use sqlx;
 
 pub use self::{
@@ -72,7 +75,10 @@ pub use self::{
     error::{Error, ErrorKind},
     handlers::{FromEvent, Handlers, WithState},
     inbox::{Counts, Entry, Inbox, JobId, JobState, ListFilter, LoggedEvent, Pushed, ReplayFilter},
-    ledger::{Ledger, LedgerReader, StatusCount, Unfinished, UnfinishedFilter},
+    ledger::{
+        Ledger, LedgerReader, SendOutcome, StatusCount, TrackedMessage, Tracking, Unfinished,
+        UnfinishedFilter,
+    },
     pool::Pool,
     store::SqlStore,
     worker::{Job, JobError, JobOutcome, JobResult, JobTransaction, Worker},

@@ -7,9 +7,14 @@ pub use crate::phone::{
     plan::{Country, UnknownCountry, is_possible, load_tables, read_listed, usual_spelling},
 };
 pub use crate::{
-    event::family::Personal,
+    event::{family::Personal, names::NAMES},
     json::value::json_value,
-    ledger::{consent::latest_of_each_kind, consent_event::REFUSAL_CODE},
+    ledger::{
+        consent::latest_of_each_kind,
+        consent_event::REFUSAL_CODE,
+        message::with_recipient,
+        outcome::{Forecast, Heard, Terms, forecast},
+    },
     phone::scan::mask_numbers,
 };
 

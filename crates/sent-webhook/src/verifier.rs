@@ -112,10 +112,19 @@ impl Verifier {
         headers: &(impl Headers + ?Sized),
         body: impl Into<Bytes>,
     ) -> Result<Delivery, Rejection> {
+        self.verify_for(Origin::default(), headers, body)
+    }
+
+    pub(crate) fn verify_for(
+        &self,
+        origin: Origin,
+        headers: &(impl Headers + ?Sized),
+        body: impl Into<Bytes>,
+    ) -> Result<Delivery, Rejection> {
         let headers = SignedHeaders::read(headers)?;
         let body = body.into();
         let proof = self.check(&headers, &body)?;
-        Ok(Delivery::new(proof, &headers, body, Origin::default()))
+        Ok(Delivery::new(proof, &headers, body, origin))
     }
 
     pub(crate) fn check(&self, headers: &SignedHeaders, body: &[u8]) -> Result<Proof, Rejection> {

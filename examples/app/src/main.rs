@@ -68,8 +68,8 @@ async fn note(_: Event, job: Job, _: Ledger) -> Result<(), BoxError> {
     Ok(())
 }
 
-/// A real service calls Sent's API here. A crash can repeat a job, so pass the event's id as the
-/// call's `Idempotency-Key`.
+/// A real service calls Sent's API here. A crash can repeat a job, so pass `job.idempotency_key()` as
+/// the call's `Idempotency-Key`. `example-reminders` does.
 fn send(to: &PhoneNumber, text: &str) {
     print(&format!("sending to {to}: {text}"));
 }

@@ -5,6 +5,7 @@
 //! offers no way to read a log row whole.
 
 mod log;
+mod message;
 mod transport;
 mod voice;
 mod webhook;
@@ -22,6 +23,7 @@ use serde_json::{Value, json};
 use self::transport::{Effect, Object};
 pub(crate) use self::{
     log::{LogPage, Row, Status},
+    message::Reading,
     transport::{Api, ApiArgs, KeyRefused, LongWait},
     webhook::{Webhook, WebhookId},
 };

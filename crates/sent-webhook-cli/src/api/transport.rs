@@ -182,6 +182,16 @@ impl fmt::Display for KeyRefused {
     }
 }
 
+/// A 404, or a 400, which is what a read of a malformed id gets.
+#[derive(Debug)]
+pub(super) struct NoSuchThing(String);
+
+impl fmt::Display for NoSuchThing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
 /// Whether Sent is still working on an earlier attempt with the same key.
 fn is_in_flight(answer: &Answer) -> bool {
     answer.status == StatusCode::CONFLICT
@@ -251,10 +261,10 @@ fn data(answer: &Answer) -> Result<Object> {
 }
 
 fn failure(status: StatusCode, message: String) -> anyhow::Error {
-    if status == StatusCode::UNAUTHORIZED {
-        anyhow!(KeyRefused(message))
-    } else {
-        anyhow!(message)
+    match status {
+        StatusCode::UNAUTHORIZED => anyhow!(KeyRefused(message)),
+        StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST => anyhow!(NoSuchThing(message)),
+        _ => anyhow!(message),
     }
 }
 

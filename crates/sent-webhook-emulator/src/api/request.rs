@@ -105,7 +105,10 @@ impl Request {
             let Some(text) = query.get(name) else {
                 return default.ok_or_else(|| Invalid::Missing.refusal(name, "It is required"));
             };
-            let number = text.parse().ok().filter(|number| (1..=max).contains(number));
+            let number = text
+                .parse()
+                .ok()
+                .filter(|number| (1..=max).contains(number));
             number.ok_or_else(|| Invalid::General.refusal(name, format!("Give 1 to {max}")))
         };
         Ok(Page {

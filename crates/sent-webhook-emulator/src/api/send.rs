@@ -227,7 +227,9 @@ impl Template {
         let id = self.id.map(|id| uuid("template.id", &id)).transpose()?;
         let id = id.or(name.as_deref().map(id_of));
         Invalid::Missing.unless(id.is_some(), "template", "Give its id or its name")?;
-        let is_short = name.iter().all(|name| name.chars().count() <= MAX_NAME_CHARS);
+        let is_short = name
+            .iter()
+            .all(|name| name.chars().count() <= MAX_NAME_CHARS);
         Invalid::General.unless(is_short, "template.name", "Give at most 255 characters")?;
 
         let parameters = self.parameters.unwrap_or_default();

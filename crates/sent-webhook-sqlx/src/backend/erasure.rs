@@ -130,6 +130,15 @@ impl dyn Backend + '_ {
         statement(SQL).fetch(self, Fact::read).await
     }
 
+    pub(crate) async fn ids_with_event_keys(&mut self, keys: &[KeyBytes]) -> Result<Vec<i64>> {
+        const SQL: Sql = Sql {
+            postgres: "SELECT id FROM sent_webhook_inbox WHERE event_key = ANY ($1)",
+            sqlite: "SELECT id FROM sent_webhook_inbox WHERE event_key IN (SELECT unhex(value) FROM json_each($1))",
+        };
+        let read = statement(SQL).bind_keys(keys);
+        read.fetch(self, |row| row.get("id")).await
+    }
+
     /// Makes rows done, with the body `{}`, no error and no lease.
     pub(crate) async fn erase_rows(&mut self, ids: &[i64]) -> Result<()> {
         const SQL: Sql = Sql {

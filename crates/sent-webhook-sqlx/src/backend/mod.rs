@@ -43,8 +43,8 @@ pub(crate) use self::{
     finished::{Finished, Position},
     jobs::{Claim, ClaimedRow, Lease},
     ledger::{
-        Arrears, ChangedKey, ConsentRow, Fact, FactKind, FactRange, Link, MessageRow, OldMessage,
-        Pass, Rights, Stage, StoredEvent, Tables,
+        Arrears, ChangedKey, Clock, ConsentRow, Due, Fact, FactKind, FactRange, Link, MessageRow,
+        OldMessage, Pass, Rights, Stage, StoredEvent, Tables,
     },
     order::{Choice, Contact, FreeContact, NewJobs, OrderArrears, Place, Turn, UnplacedJob},
     push::{NewFact, NewRow, RowKeys},

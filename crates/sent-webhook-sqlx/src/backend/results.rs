@@ -26,6 +26,8 @@ pub(crate) enum Transition {
     },
     /// Gives the job back, with its attempt and its place in the queue.
     Release,
+    /// Gives a text back with its attempt, until more of its burst may have come.
+    Wait(Duration),
 }
 
 impl Transition {
@@ -33,7 +35,9 @@ impl Transition {
         match self {
             Self::Renew(_) => JobState::Running,
             Self::Complete => JobState::Done,
-            Self::Retry { .. } | Self::Postpone { .. } | Self::Release => JobState::Pending,
+            Self::Retry { .. } | Self::Postpone { .. } | Self::Release | Self::Wait(_) => {
+                JobState::Pending
+            }
             Self::DeadLetter { .. } => JobState::Dead,
         }
     }
@@ -41,9 +45,10 @@ impl Transition {
     /// The new `state_at`, in milliseconds from now. `None` stands for the row's `received_at`.
     fn delay(&self) -> Option<i64> {
         match self {
-            Self::Renew(delay) | Self::Retry { delay, .. } | Self::Postpone { delay, .. } => {
-                Some(millis(*delay))
-            }
+            Self::Renew(delay)
+            | Self::Wait(delay)
+            | Self::Retry { delay, .. }
+            | Self::Postpone { delay, .. } => Some(millis(*delay)),
             Self::Complete | Self::DeadLetter { .. } => Some(0),
             Self::Release => None,
         }
@@ -51,7 +56,7 @@ impl Transition {
 
     /// How many attempts the job gets back.
     fn refund(&self) -> i64 {
-        matches!(self, Self::Release | Self::Postpone { .. }).into()
+        matches!(self, Self::Release | Self::Wait(_) | Self::Postpone { .. }).into()
     }
 
     fn error(&self) -> Option<&str> {
@@ -59,7 +64,7 @@ impl Transition {
             Self::Retry { error, .. }
             | Self::Postpone { error, .. }
             | Self::DeadLetter { error } => Some(error),
-            Self::Renew(_) | Self::Complete | Self::Release => None,
+            Self::Renew(_) | Self::Complete | Self::Release | Self::Wait(_) => None,
         }
     }
 }
@@ -158,6 +163,34 @@ impl dyn Backend + '_ {
             })
         });
         read.await
+    }
+
+    /// Gives the other texts of a burst the ending of its first, which they have shared. It does nothing
+    /// unless that is done or dead.
+    pub(crate) async fn end_followers(&mut self, first: JobId, followers: &[i64]) -> Result<()> {
+        const SQL: Sql = Sql {
+            // `|| ''` keeps the planner on the primary key.
+            postgres: "
+                UPDATE sent_webhook_inbox SET (state, state_at, attempts, last_error) = (
+                    SELECT state, state_at, attempts, last_error FROM sent_webhook_inbox WHERE id = $1
+                )
+                WHERE id = ANY ($2) AND state || '' = 'pending'
+                  AND (SELECT state FROM sent_webhook_inbox WHERE id = $1) IN ('done', 'dead')",
+            sqlite: "
+                UPDATE sent_webhook_inbox NOT INDEXED SET (state, state_at, attempts, last_error) = (
+                    SELECT state, state_at, attempts, last_error FROM sent_webhook_inbox WHERE id = $1
+                )
+                WHERE id IN (SELECT value FROM json_each($2)) AND state = 'pending'
+                  AND (SELECT state FROM sent_webhook_inbox WHERE id = $1) IN ('done', 'dead')",
+        };
+        if !followers.is_empty() {
+            statement(SQL)
+                .bind(first)
+                .bind_ids(followers)
+                .execute(self)
+                .await?;
+        }
+        Ok(())
     }
 
     /// Completes a job inside its handler's transaction. This one does wait for the row.

@@ -1,11 +1,12 @@
 //! Removes what the search has found, in an order that a second call can finish.
 
 use sent_webhook::ledger::PhoneNumber;
+use serde::Serialize;
 use tokio::time::Instant;
 
 use super::search::{Found, with_record};
 use crate::{
-    Error, Inbox, JobId,
+    Error, Inbox, JobId, SendOutcome,
     backend::{Backend, Extension, Fact, KeyBytes},
     executor::Operation,
     ledger::facts,
@@ -17,7 +18,7 @@ use crate::{
 const BATCH_SIZE: usize = 100;
 
 /// What [`Inbox::erase`] did. That method has an example.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Erased {
     /// The person's own rows, which are now done and empty.
@@ -35,7 +36,7 @@ impl Inbox {
     /// namespace. Every [spelling](PhoneNumber::spellings) of the number counts.
     ///
     /// Their rows become done, with the body `{}`. A job that is running on one can no longer
-    /// commit. What remains is the rows' ids, keys and times, hashes of the number and of their
+    /// commit, and a message to them that is tracked gets no outcome. What remains is the rows' ids, keys and times, hashes of the number and of their
     /// message and contact ids, and any opt-out that stands. Someone who has the database can
     /// find a number from its hash by trying them all. Events that arrive later are stored as usual.
     ///
@@ -186,6 +187,13 @@ impl Inbox {
     ) -> Result<u64, Error> {
         let mut facts = db.facts(&self.scope, keys).await?;
         facts.retain(|fact| fact.received_at <= until && found.owns(fact));
+        // An outcome may have been raised since the search. None can be after this commit.
+        let outcomes: Vec<_> = facts
+            .iter()
+            .map(|fact| SendOutcome::event_key(&fact.namespace, fact.key))
+            .collect();
+        let jobs = db.ids_with_event_keys(&outcomes).await?;
+        db.erase_rows(&jobs).await?;
         db.delete_facts(&facts).await
     }
 

@@ -3,7 +3,11 @@
 use jiff::Timestamp;
 use sent_webhook::ledger::{ConsentEvent, MessageState, PhoneNumber};
 
-use crate::{Entry, Error, Inbox, ledger::message, time::timestamp};
+use crate::{
+    Entry, Error, Inbox, TrackedMessage,
+    ledger::message::{self, Message},
+    time::timestamp,
+};
 
 /// What is held about a person. [`Inbox::erase`] has an example.
 #[derive(Clone, Debug)]
@@ -13,6 +17,8 @@ pub struct Export {
     pub entries: Vec<Entry>,
     /// The messages that were sent to them, as the ledger has them.
     pub messages: Vec<MessageState>,
+    /// Those of the messages that are tracked, with their references and verdicts.
+    pub tracked: Vec<TrackedMessage>,
     /// The events that bear on their consent, in the order of receipt.
     pub consent: Vec<ConsentEvent>,
     /// How many of other contacts' rows have the number in them. Those are not exported.
@@ -36,6 +42,12 @@ impl Inbox {
 
         let mut facts = self.facts_of(&found.message_keys).await?;
         facts.retain(|fact| found.owns(fact));
+        let by_namespace = message::merge_by(&facts, |fact| (fact.key, &fact.namespace))?;
+        let mut tracked: Vec<_> = by_namespace
+            .values()
+            .filter_map(Message::as_tracked)
+            .collect();
+        tracked.sort_by_key(|message| message.tracked_at);
         let messages = message::merge_by(&facts, |fact| fact.key)?.into_values();
         let mut messages: Vec<_> = messages.map(|message| message.state).collect();
         messages.sort_by(|a, b| a.message_id().cmp(b.message_id()));
@@ -47,6 +59,7 @@ impl Inbox {
         Ok(Export {
             entries,
             messages,
+            tracked,
             consent: found.consent.events().cloned().collect(),
             mentions: found.mentions.len() as u64,
             erased_at: erased_at.map(timestamp),

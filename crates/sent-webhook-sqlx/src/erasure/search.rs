@@ -33,11 +33,16 @@ pub(super) struct Found {
 }
 
 fn record_of_row(entry: &Entry) -> Record<'_> {
-    let event = entry.event().ok();
+    let mut ids = entry.event().map(id_keys).unwrap_or_default();
+    ids.extend(
+        entry
+            .outcome()
+            .map(|outcome| facts::message_key(outcome.message_id())),
+    );
     Record {
         namespace: entry.namespace(),
-        contact: event.and_then(|event| event.contact()),
-        ids: event.map(id_keys).unwrap_or_default(),
+        contact: entry.contact(),
+        ids,
         json: entry.body(),
     }
 }

@@ -42,6 +42,9 @@ impl Operation {
         ..Self::READ
     };
 
+    /// Tracking, which the application waits for. Doing it twice does no harm.
+    pub(crate) const TRACK: Self = Self::LOOKUP.access(Access::Write);
+
     /// A read whose time grows with the table.
     pub(crate) const SCAN: Self = Self {
         try_timeout: Duration::from_secs(300),

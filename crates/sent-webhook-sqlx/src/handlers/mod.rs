@@ -1,7 +1,8 @@
 mod argument;
+mod names;
 mod routes;
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use sent_webhook::{
     BoxError, Event,
@@ -9,8 +10,11 @@ use sent_webhook::{
 };
 
 pub use self::argument::FromEvent;
-use self::routes::{Route, Routes};
-use crate::{Inbox, Job, Worker};
+use self::{
+    argument::Sealed,
+    routes::{Route, Routes},
+};
+use crate::{Inbox, Job, SendOutcome, Worker, time::CENTURY, worker::Bursts};
 
 /// Chooses a handler for each event, and gives it the typed payload.
 ///
@@ -81,25 +85,18 @@ impl Handlers {
         }
     }
 
-    fn route<P: FromEvent, Fut: Future<Output = Result<(), BoxError>> + Send + 'static>(
-        self,
-        route: Route,
-        handler: impl Fn(P, Job) -> Fut + Send + Sync + 'static,
-    ) -> Self {
-        self.insert(route, handler)
+    fn without_state<P, Fut, F: Fn(P, Job) -> Fut>(&self, handler: F) -> F {
+        handler
     }
 }
 
 impl<S: Clone + Send + Sync + 'static> Handlers<WithState<S>> {
-    fn route<P: FromEvent, Fut: Future<Output = Result<(), BoxError>> + Send + 'static>(
-        self,
-        route: Route,
-        handler: impl Fn(P, Job, S) -> Fut + Send + Sync + 'static,
-    ) -> Self {
+    fn without_state<P, Fut, F: Fn(P, Job, S) -> Fut>(
+        &self,
+        handler: F,
+    ) -> impl Fn(P, Job) -> Fut + use<S, P, Fut, F> {
         let state = self.state.0.clone();
-        self.insert(route, move |payload, job| {
-            handler(payload, job, state.clone())
-        })
+        move |payload, job| handler(payload, job, state.clone())
     }
 }
 
@@ -108,19 +105,62 @@ macro_rules! methods {
     ($($state:ty)?) => {
         /// Handles the events with this name, such as `message.failed`, or a whole family, such
         /// as `link`. The handler takes their typed payload, or the [`Event`].
+        ///
+        /// It logs a warning if it knows no such name, or the payload is another family's.
         pub fn on<P: FromEvent, F, Fut>(self, name: &str, handler: F) -> Self
         where
             F: Fn(P, Job $(, $state)?) -> Fut + Send + Sync + 'static,
             Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
         {
-            self.route(Route::named(name), handler)
+            let handler = self.without_state(handler);
+            self.insert(Route::named::<P>(name), handler)
+        }
+
+        /// Handles the outcome of each message that you [track](crate::Ledger::track), which has an example.
+        ///
+        /// No other handler gets an outcome. With none for it, its job is dead at once.
+        pub fn on_outcome<F, Fut>(self, handler: F) -> Self
+        where
+            F: Fn(SendOutcome, Job $(, $state)?) -> Fut + Send + Sync + 'static,
+            Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+        {
+            let handler = self.without_state(handler);
+            self.insert_for_outcomes(handler)
+        }
+
+        /// Handles a contact's texts together, oldest first, once nothing has been received from them
+        /// for `quiet`. It takes the place of [`on_inbound`](Self::on_inbound), and makes the worker
+        /// [ordered](Worker::ordered_by_contact).
+        ///
+        /// Every text is in exactly one burst, which has at most 50 and waits for at most ten times
+        /// `quiet`. Every attempt gets the same texts and [idempotency key](Job::idempotency_key). The
+        /// job is that of the first text, and the others' jobs end with it.
+        ///
+        /// Turn it on only once no older release works the same jobs.
+        ///
+        /// ```
+        /// use std::time::Duration;
+        /// use sent_webhook_sqlx::Handlers;
+        ///
+        /// let handlers = Handlers::new().on_burst(Duration::from_secs(2), async |texts, _job| {
+        ///     println!("one answer to {} texts", texts.len());
+        ///     Ok(())
+        /// });
+        /// ```
+        pub fn on_burst<F, Fut>(self, quiet: Duration, handler: F) -> Self
+        where
+            F: Fn(Vec<Inbound>, Job $(, $state)?) -> Fut + Send + Sync + 'static,
+            Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+        {
+            let handler = self.without_state(handler);
+            self.insert_for_bursts(quiet, handler)
         }
 
         methods! { @each ($($state)?)
             /// Handles the statuses of messages that you sent.
             on_message(Message, Route::Statuses)
             /// Handles messages that you receive.
-            on_inbound(Inbound, Route::Typed("message.received"))
+            on_inbound(Inbound, Route::INBOUND)
             /// Handles opt-outs, opt-ins and keywords.
             on_contact(Contact, Route::Typed("contact"))
             /// Handles the reviews of templates.
@@ -150,7 +190,8 @@ macro_rules! methods {
             F: Fn($payload, Job $(, $state)?) -> Fut + Send + Sync + 'static,
             Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
         {
-            self.route($route, handler)
+            let handler = self.without_state(handler);
+            self.insert($route, handler)
         }
     };
 }
@@ -173,10 +214,43 @@ impl<S> Handlers<S> {
         self
     }
 
-    /// The events and families that have a handler, as `sent-webhook doctor --handles` and
-    /// `endpoints create --events` take them. The fallback adds none.
+    fn insert_for_outcomes<Fut: Future<Output = Result<(), BoxError>> + Send + 'static>(
+        mut self,
+        handler: impl Fn(SendOutcome, Job) -> Fut + Send + Sync + 'static,
+    ) -> Self {
+        Arc::make_mut(&mut self.routes).outcomes = Some(Arc::new(move |outcome, job| {
+            Box::pin(handler(outcome, job))
+        }));
+        self
+    }
+
+    fn insert_for_bursts<Fut: Future<Output = Result<(), BoxError>> + Send + 'static>(
+        self,
+        quiet: Duration,
+        handler: impl Fn(Vec<Inbound>, Job) -> Fut + Send + Sync + 'static,
+    ) -> Self {
+        let mut handlers = self.insert(Route::INBOUND, move |first: Inbound, job: Job| {
+            let mut texts = vec![first];
+            for follower in &job.followers {
+                texts.extend(follower.event().ok().and_then(Inbound::from_event));
+            }
+            handler(texts, job)
+        });
+        Arc::make_mut(&mut handlers.routes).quiet = Some(quiet.min(CENTURY));
+        handlers
+    }
+
+    /// The events and families that have a handler, separated by commas. The fallback adds none.
+    ///
+    /// If you use the ledger, your webhook needs more: see [`handles_with_ledger`](Self::handles_with_ledger).
     pub fn handles(&self) -> String {
-        self.routes.names().join(",")
+        self.routes.names(&[]).join(",")
+    }
+
+    /// The same, with all that the ledger, consent and outcomes need. This is the list for
+    /// `sent-webhook endpoints create --events` and `doctor --handles`.
+    pub fn handles_with_ledger(&self) -> String {
+        self.routes.names(&["contact", "message"]).join(",")
     }
 
     /// Runs the handler for a [`Job`], or for a [`Delivery`](sent_webhook::Delivery) that is
@@ -212,6 +286,13 @@ impl Inbox {
     /// A worker that gives each job to one of `handlers`.
     pub fn worker_with<S>(&self, handlers: Handlers<S>) -> Worker {
         let routes = handlers.routes;
-        Worker::new(self.clone(), move |job| routes.call(job))
+        let handler = Arc::clone(&routes);
+        let mut worker = Worker::new(self.clone(), move |job| handler.call(job));
+        worker.raises_outcomes = routes.outcomes.is_some();
+        let Some(quiet) = routes.quiet else {
+            return worker;
+        };
+        let takes = Box::new(move |event: &Event| routes.is_for_inbound(event));
+        worker.with_bursts(Bursts { quiet, takes })
     }
 }

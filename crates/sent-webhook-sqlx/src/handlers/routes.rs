@@ -2,13 +2,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     future::ready,
     sync::Arc,
+    time::Duration,
 };
 
 use futures_util::future::BoxFuture;
 use sent_webhook::{BoxError, Event, Payload};
 
-use super::FromEvent;
-use crate::{Job, JobError};
+use super::{FromEvent, names};
+use crate::{Job, JobError, SendOutcome};
 
 const STATUSES: [&str; 10] = [
     "queued",
@@ -28,6 +29,8 @@ type Work = BoxFuture<'static, Result<(), BoxError>>;
 /// Takes the job only if the event has the handler's type of payload.
 type Handler = dyn Fn(&Event, &mut Option<Job>) -> Option<Work> + Send + Sync;
 
+type OutcomeHandler = dyn Fn(SendOutcome, Job) -> Work + Send + Sync;
+
 /// The events that a handler is for. They are tried in this order.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Route {
@@ -42,8 +45,11 @@ pub(super) enum Route {
 }
 
 impl Route {
-    pub(super) fn named(name: &str) -> Self {
+    pub(super) const INBOUND: Self = Self::Typed("message.received");
+
+    pub(super) fn named<P: FromEvent>(name: &str) -> Self {
         let name = name.trim().trim_end_matches(".*").to_ascii_lowercase();
+        names::check::<P>(&name);
         if name.contains('.') {
             Self::Event(name)
         } else {
@@ -64,7 +70,12 @@ impl Route {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Routes(BTreeMap<Route, Arc<Handler>>);
+pub(super) struct Routes {
+    events: BTreeMap<Route, Arc<Handler>>,
+    pub(super) outcomes: Option<Arc<OutcomeHandler>>,
+    /// If the handler for inbound messages takes bursts, their quiet period.
+    pub(super) quiet: Option<Duration>,
+}
 
 impl Routes {
     pub(super) fn insert<
@@ -78,17 +89,40 @@ impl Routes {
         let handler = move |event: &Event, job: &mut Option<Job>| -> Option<Work> {
             Some(Box::pin(handler(P::from_event(event)?, job.take()?)))
         };
-        self.0.insert(route, Arc::new(handler));
+        if route == Route::INBOUND {
+            self.quiet = None;
+        }
+        self.events.insert(route, Arc::new(handler));
+    }
+
+    /// Whether an event goes to the handler for inbound messages, and not to one for its name.
+    pub(super) fn is_for_inbound(&self, event: &Event) -> bool {
+        let mut earlier = self.events.range(..Route::INBOUND).map(|(route, _)| route);
+        matches!(event.payload(), Payload::Inbound(_))
+            && !earlier.any(|route| matches!(route, Route::Event(_)) && route.matches(event))
     }
 
     pub(super) fn call(&self, job: Job) -> Work {
         let fail = |error: BoxError| Box::pin(ready(Err(JobError::permanent(error).into())));
+        if let Some(outcome) = job.outcome().cloned() {
+            return match &self.outcomes {
+                Some(handler) => handler(outcome, job),
+                None => fail(
+                    "a tracked message has its outcome, and there is no `on_outcome` handler"
+                        .into(),
+                ),
+            };
+        }
         let event = match job.event() {
             Ok(event) => event.clone(),
             Err(error) => return fail(error.into()),
         };
         let mut job = Some(job);
-        for (route, handler) in self.0.iter().filter(|(route, _)| route.matches(&event)) {
+        for (route, handler) in self
+            .events
+            .iter()
+            .filter(|(route, _)| route.matches(&event))
+        {
             match (handler(&event, &mut job), route) {
                 (Some(work), _) => return work,
                 // Passing over it would drop, in silence, the very events that it was written for.
@@ -103,9 +137,9 @@ impl Routes {
         Box::pin(ready(Ok(())))
     }
 
-    pub(super) fn names(&self) -> Vec<String> {
-        let mut names = BTreeSet::new();
-        for route in self.0.keys() {
+    pub(super) fn names(&self, more: &[&str]) -> Vec<String> {
+        let mut names: BTreeSet<_> = more.iter().map(|&name| name.to_owned()).collect();
+        for route in self.events.keys() {
             match route {
                 Route::Event(name) | Route::Family(name) => names.extend([name.clone()]),
                 Route::Typed(name) => names.extend([(*name).to_owned()]),
@@ -113,7 +147,7 @@ impl Routes {
                 Route::Incomplete | Route::Fallback => {}
             }
         }
-        if self.0.contains_key(&Route::Statuses) && names.contains("message.received") {
+        if self.events.contains_key(&Route::Statuses) && names.contains("message.received") {
             names.insert("message".to_owned());
         }
         let in_listed_family = |name: &String| {

@@ -16,7 +16,7 @@ use crate::{
 pub(super) const BATCH_SIZE: i64 = 250;
 
 /// How many rows are in each state. [`Entry`] has an example.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Counts {
     /// Waiting for an attempt.

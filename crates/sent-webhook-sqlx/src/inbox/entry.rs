@@ -2,10 +2,10 @@ use std::{fmt, num::ParseIntError, str::FromStr, sync::OnceLock};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use sent_webhook::{Delivery, Event, dedupe::Key, event::InvalidJson};
+use sent_webhook::{Delivery, Event, dedupe::Key, event::InvalidJson, ledger::PhoneNumber};
 
 use crate::{
-    Error, ErrorKind,
+    Error, ErrorKind, SendOutcome,
     backend::{EntryRow, Queue},
 };
 
@@ -101,12 +101,19 @@ impl fmt::Display for JobState {
 pub struct Entry {
     row: EntryRow,
     event: OnceLock<Result<Event, InvalidJson>>,
+    outcome: OnceLock<Option<Box<SendOutcome>>>,
+    /// If it is being worked as the first text of a burst, the others.
+    pub(crate) followers: Vec<Entry>,
 }
 
 impl Entry {
     pub(crate) fn new(row: EntryRow) -> Self {
-        let event = OnceLock::new();
-        Self { row, event }
+        Self {
+            row,
+            event: OnceLock::new(),
+            outcome: OnceLock::new(),
+            followers: Vec::new(),
+        }
     }
 
     /// A first attempt at a delivery that is in no inbox.
@@ -126,8 +133,15 @@ impl Entry {
             event_key: delivery.keys().event(),
             body: delivery.body().clone(),
         };
-        let event = delivery.event().cloned().into();
-        Self { row, event }
+        Self {
+            event: delivery.event().cloned().into(),
+            ..Self::new(row)
+        }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn row_mut(&mut self) -> &mut EntryRow {
+        &mut self.row
     }
 
     /// The row's number.
@@ -139,10 +153,24 @@ impl Entry {
     ///
     /// # Errors
     ///
-    /// The body is no JSON object.
+    /// The body is no JSON object. That of an [`outcome`](Self::outcome) never is.
     pub fn event(&self) -> Result<&Event, InvalidJson> {
         let event = self.event.get_or_init(|| Event::from_slice(&self.row.body));
         event.as_ref().map_err(Clone::clone)
+    }
+
+    /// The outcome of a [tracked](crate::Ledger::track) message, if the row is that and no event.
+    pub fn outcome(&self) -> Option<&SendOutcome> {
+        let read = || SendOutcome::of_row(&self.row.signed_id, &self.row.body).map(Box::new);
+        self.outcome.get_or_init(read).as_deref()
+    }
+
+    /// The event's contact, or the outcome's recipient.
+    pub(crate) fn contact(&self) -> Option<&str> {
+        match self.outcome() {
+            Some(outcome) => outcome.recipient().map(PhoneNumber::as_str),
+            None => self.event().ok()?.contact(),
+        }
     }
 
     /// The body, exactly as it arrived.

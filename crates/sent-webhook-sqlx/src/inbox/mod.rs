@@ -42,6 +42,7 @@ use crate::{
 pub struct Inbox {
     pub(crate) executor: Executor,
     pub(crate) scope: Scope,
+    pub(crate) purpose: Purpose,
     pub(crate) keeper: Keeper,
     pub(crate) upkeep: Arc<Task>,
     pub(crate) triggers: TriggerWatch,
@@ -51,6 +52,13 @@ pub struct Inbox {
     push_timeout: Duration,
     /// Wakes this process's workers, which would otherwise wait for their next poll.
     pub(crate) arrivals: watch::Sender<()>,
+}
+
+/// What the process is, by how it opened the inbox.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Purpose {
+    Service,
+    Tool,
 }
 
 impl Inbox {
@@ -67,12 +75,16 @@ impl Inbox {
     }
 
     /// Connects to an inbox that exists, and neither creates nor upgrades it: for tools that inspect one.
+    /// Its ledger raises no outcomes, unless you run a worker.
     ///
     /// # Errors
     ///
     /// As for [`connect`](Self::connect), or there is no inbox.
     pub async fn open(url: &str) -> Result<Self, Error> {
-        Ok(Self::new(schema::connect(url, IfMissing::Refuse).await?))
+        Ok(Self {
+            purpose: Purpose::Tool,
+            ..Self::new(schema::connect(url, IfMissing::Refuse).await?)
+        })
     }
 
     /// Uses the application's pool, and creates the tables if they are missing.
@@ -93,7 +105,7 @@ impl Inbox {
     fn new(executor: Executor) -> Self {
         metrics::register();
         let arrivals = watch::Sender::new(());
-        let keeper = Keeper::new(executor.clone());
+        let keeper = Keeper::new(executor.clone(), arrivals.clone());
         Self {
             writer: Writer::spawn(Committer::new(
                 executor.clone(),
@@ -107,6 +119,7 @@ impl Inbox {
             executor,
             health: Arc::default(),
             scope: Scope::default(),
+            purpose: Purpose::Service,
             push_timeout: Duration::from_secs(4),
             arrivals,
         }

@@ -1,7 +1,7 @@
 //! Runs finished jobs again.
 
 use jiff::Timestamp;
-use sent_webhook::{Event, ledger::PhoneNumber};
+use sent_webhook::ledger::PhoneNumber;
 use tokio::time::Instant;
 
 use super::{Entry, Inbox, JobId, JobState, admin::BATCH_SIZE};
@@ -26,7 +26,7 @@ pub struct ReplayFilter {
 
 impl ReplayFilter {
     /// Only events with this name, such as `message.failed`, or of this family, such as `message`.
-    /// Call it again for more names.
+    /// Call it again for more names. Outcomes are the family `outcome`, as in `outcome.timed_out`.
     pub fn name(mut self, name: &str) -> Self {
         self.names
             .push(name.trim().trim_end_matches(".*").to_owned());
@@ -51,27 +51,32 @@ impl ReplayFilter {
         self
     }
 
-    /// Only events of this [contact](Event::contact).
+    /// Only events of this [contact](sent_webhook::Event::contact).
     pub fn contact(mut self, number: PhoneNumber) -> Self {
         self.contact = number.spellings();
         self
     }
 
     fn matches(&self, entry: &Entry) -> bool {
-        let is_named = |event: &Event| {
-            let family = event.name().split('.').next().unwrap_or_default();
+        let is_named = || {
+            let own = match (entry.outcome(), entry.event()) {
+                (Some(outcome), _) => format!("outcome.{}", outcome.verdict()),
+                (None, Ok(event)) => event.name().to_owned(),
+                (None, Err(_)) => return false,
+            };
+            let family = own.split('.').next().unwrap_or_default();
             let is_it = |name: &String| {
-                name.eq_ignore_ascii_case(event.name()) || name.eq_ignore_ascii_case(family)
+                name.eq_ignore_ascii_case(&own) || name.eq_ignore_ascii_case(family)
             };
             self.names.iter().any(is_it)
         };
-        let contact = || PhoneNumber::from_payload(entry.event().ok()?.contact()?);
+        let contact = || PhoneNumber::from_payload(entry.contact()?);
         entry.finished_at().is_some()
             && entry.body() != ERASED_BODY
             && self.state.is_none_or(|state| entry.state() == state)
             && self.since.is_none_or(|since| entry.received_at() >= since)
             && self.until.is_none_or(|until| entry.received_at() < until)
-            && (self.names.is_empty() || entry.event().is_ok_and(is_named))
+            && (self.names.is_empty() || is_named())
             && (self.contact.is_empty()
                 || contact().is_some_and(|number| self.contact.contains(&number)))
     }

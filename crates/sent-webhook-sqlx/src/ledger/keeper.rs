@@ -8,8 +8,9 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
+use super::outcomes::Waiters;
 use crate::{
     Error,
     backend::{Arrears, Backend, Fact, FactKind, Rights, Tables},
@@ -34,6 +35,8 @@ type Progress = Arc<dyn Fn(u64) + Send + Sync>;
 pub(crate) struct Keeper {
     pub(super) executor: Executor,
     pub(crate) progress: Option<Progress>,
+    /// Wakes this process's workers.
+    pub(super) arrivals: watch::Sender<()>,
     shared: Arc<Shared>,
 }
 
@@ -46,6 +49,7 @@ struct Shared {
     checked_namespaces: Mutex<HashSet<String>>,
     /// The rows in the audit's last sample. Reading one again would repeat its warnings.
     audited: Mutex<HashSet<i64>>,
+    waiters: Waiters,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -56,9 +60,10 @@ struct KnownRights {
 }
 
 impl Keeper {
-    pub(crate) fn new(executor: Executor) -> Self {
+    pub(crate) fn new(executor: Executor, arrivals: watch::Sender<()>) -> Self {
         Self {
             executor,
+            arrivals,
             progress: None,
             shared: Arc::default(),
         }
@@ -164,6 +169,10 @@ impl Keeper {
         if let Some(progress) = &self.progress {
             progress(rows as u64);
         }
+    }
+
+    pub(super) fn waiters(&self) -> &Waiters {
+        &self.shared.waiters
     }
 
     pub(super) fn not_yet_audited(&self, ids: &[i64]) -> Vec<i64> {

@@ -14,7 +14,7 @@ use super::{
     facts, if_permitted,
     lookup::waiting_facts,
     message::Message,
-    tables::{cell, scope_of_cells},
+    tables::{id_cell, scope_of_cells},
 };
 use crate::{
     Error,
@@ -77,14 +77,15 @@ impl Ledger {
         self.refresh_tables().await?;
         let message = self.message(id).await?;
         let parent = message.as_ref().and_then(MessageState::parent_message_id);
-        let first = cell(&facts::plain_message_id(parent.unwrap_or(id)));
-        let scope = scope_of_cells(&self.inbox.scope);
+        let first = [id_cell(parent.unwrap_or(id))];
         let keys = self
             .inbox
             .executor
-            .run(Operation::LOOKUP, |db| Box::pin(db.resends(&scope, &first)));
+            .run(Operation::LOOKUP, |db| Box::pin(db.resends(&first)));
         let mut messages = self.look_up_messages(&keys.await?).await?;
         messages.remove(&facts::message_key(id));
+        // It may be a resend only in another namespace.
+        messages.retain(|_, message| message.state.parent_message_id().is_some());
         let mut messages: Vec<_> = messages.into_values().collect();
         messages.sort_by_cached_key(age);
         Ok(messages.into_iter().map(|message| message.state).collect())

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, btree_map::Entry};
 use jiff::Timestamp;
 use sent_webhook::{
     Event, Payload,
+    event::MessageStatus,
     ledger::{ConsentEvent, MessageState},
 };
 use serde::{Deserialize, Serialize};
 
-use super::facts;
+use super::{facts, outcomes::Tracked};
 use crate::{
-    Error,
+    Error, TrackedMessage,
     backend::{Fact, Stage},
     time::timestamp,
 };
@@ -22,7 +23,7 @@ pub(super) struct Report {
     #[serde(flatten)]
     pub(super) state: MessageState,
     #[serde(flatten)]
-    details: Details,
+    pub(super) details: Details,
 }
 
 /// Older builds neither write nor read these.
@@ -34,6 +35,12 @@ pub(super) struct Details {
     pub(super) template_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "name")]
     pub(super) template_name: Option<String>,
+    /// When Sent will release a message that it holds.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "release")]
+    pub(super) scheduled_at: Option<Timestamp>,
+    /// Only on the fact that `Ledger::track` stores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) tracked: Option<Tracked>,
 }
 
 impl Report {
@@ -47,6 +54,10 @@ impl Report {
                 account_id: message.account_id.clone().filter(|id| !id.is_empty()),
                 template_id: message.template_id.clone(),
                 template_name: message.template_name.clone(),
+                scheduled_at: message
+                    .scheduled_at
+                    .filter(|_| message.status == MessageStatus::SCHEDULED),
+                tracked: None,
             },
         })
     }
@@ -96,8 +107,18 @@ impl Message {
             .template_name
             .take()
             .max(other.details.template_name);
+        let trackings = details
+            .tracked
+            .take()
+            .into_iter()
+            .chain(other.details.tracked);
+        details.tracked = trackings.min_by(Tracked::precedence);
         self.first_received = self.first_received.min(other.first_received);
         self.last_received = self.last_received.max(other.last_received);
+    }
+
+    pub(crate) fn as_tracked(&self) -> Option<TrackedMessage> {
+        Some(self.details.tracked.clone()?.describe(self.state.clone()))
     }
 
     /// When it reached its first status. Its receipt stands in for a time that Sent left out.

@@ -6,6 +6,7 @@
 //! | `lookup`, `consent`, `transaction` | answers that take in everything that was acknowledged |
 //! | `lists`, `overview` | answers that start from the tables for SQL |
 //! | `push`, `record` | what a push adds, and what the user does |
+//! | `outcomes` | tracked messages and their verdicts |
 //! | `keeper`, `upkeep` | who does the work below, and when |
 //! | `fold`, `upgrade`, `tables`, `prune`, `audit` | that work |
 
@@ -17,6 +18,7 @@ mod keeper;
 mod lists;
 mod lookup;
 pub(crate) mod message;
+mod outcomes;
 mod overview;
 mod prune;
 mod push;
@@ -36,6 +38,7 @@ pub(crate) use self::{
     keeper::Keeper, prune::Clearance, push::Batch, settings::Settings, upgrade::refusal,
 };
 pub use self::{
+    outcomes::{SendOutcome, TrackedMessage, Tracking},
     overview::{StatusCount, Unfinished, UnfinishedFilter},
     transaction::LedgerReader,
 };
@@ -84,7 +87,7 @@ impl Inbox {
     ///
     /// It first folds in every row that was stored without its facts, which takes a while on a
     /// large inbox that has had no ledger. Until this inbox is closed or dropped, it then keeps the
-    /// ledger and its tables for SQL up to date. A role that may only read, or a standby, leaves
+    /// ledger and its tables for SQL up to date, and raises the outcomes that are due. A role that may only read, or a standby, leaves
     /// that to other processes.
     ///
     /// # Errors
@@ -107,7 +110,8 @@ impl Inbox {
             self.keeper.refold(Some(deadline)).await
         };
         if_permitted(catch_up.await)?;
-        self.upkeep.start(self.keeper.clone().keep(install));
+        self.upkeep
+            .start(self.keeper.clone().keep(install, self.purpose));
         Ok(Ledger {
             inbox: self.clone(),
             account_id: None,

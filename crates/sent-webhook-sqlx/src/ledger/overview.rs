@@ -11,6 +11,7 @@ use sent_webhook::{
     event::{Channel, MessageStatus},
     ledger::MessageState,
 };
+use serde::Serialize;
 
 use super::{Ledger, facts, if_permitted, message::Message, tables::scope_of_cells};
 use crate::{
@@ -58,7 +59,7 @@ impl UnfinishedFilter {
 }
 
 /// What [`Ledger::unfinished`] found. That method has an example.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Unfinished {
     /// How many there are.
@@ -68,7 +69,7 @@ pub struct Unfinished {
 }
 
 /// How many messages stand alike. [`Ledger::summary`] gives these.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct StatusCount {
     /// Their status.

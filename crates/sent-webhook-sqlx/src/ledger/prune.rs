@@ -48,7 +48,7 @@ impl Keeper {
         }
         let upkeep = async {
             self.prune().await?;
-            self.catch_up().await
+            self.update_tables().await
         };
         if let Err(error) = upkeep.await {
             tracing::warn!(%error, "the ledger failed to prune");
@@ -56,9 +56,11 @@ impl Keeper {
     }
 
     /// A message goes whole, once its newest event is old. What was left of a part could say that a
-    /// delivered message was only sent.
+    /// delivered message was only sent. One that is tracked stays until it has its verdict.
     pub(super) async fn prune(&self) -> Result<u64, Error> {
         self.fold_waiting().await?;
+        // That notes which messages wait for a verdict.
+        self.update_tables().await?;
         let until = self.executor.run(Operation::READ, |db| {
             Box::pin(async move {
                 let retention = Settings::read(db).await?.retention();
@@ -93,12 +95,16 @@ impl Keeper {
         keys: &[KeyBytes],
         until: i64,
     ) -> Result<u64, Error> {
-        // With no upgrade, an older build's message may be the only record of an opt-out.
-        if self.known_rights().writable != Tables::Reports {
-            let messages = db.facts(&Scope::default(), keys).await?;
+        let mut keys = keys.to_vec();
+        if self.known_rights().writable == Tables::Reports {
+            let undecided = db.undecided_among(&keys).await?;
+            keys.retain(|key| !undecided.contains(key));
+        } else {
+            // With no upgrade, an older build's message may be the only record of an opt-out.
+            let messages = db.facts(&Scope::default(), &keys).await?;
             let opt_outs: Vec<_> = messages.iter().filter_map(refusal).collect();
             db.insert_facts(&opt_outs).await?;
         }
-        db.delete_messages(keys, until).await
+        db.delete_messages(&keys, until).await
     }
 }

@@ -1,12 +1,17 @@
 //! What the user adds to the ledger: changes of consent from elsewhere, and settings.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use sent_webhook::ledger::{ConsentEvent, ConsentStatus};
+use sent_webhook::{
+    Event, Payload,
+    dedupe::Key,
+    ledger::{ConsentEvent, ConsentStatus},
+};
 use tokio::time::Instant;
 
 use super::{
-    Ledger, facts,
+    Ledger, Settings,
+    facts::{self, Source},
     settings::{Keyword, Setting},
 };
 use crate::{
@@ -53,6 +58,39 @@ impl Ledger {
             self.inbox.keeper.report(changes.len());
         }
         Ok(())
+    }
+
+    /// Adds a status that came from Sent's API to each namespace that has the message, within this
+    /// handle's. It raises no job of its own. `sent-webhook ledger repair` calls this.
+    #[doc(hidden)]
+    pub async fn record_status(&self, event: &Event) -> Result<(), Error> {
+        let Payload::Message(message) = event.payload() else {
+            return Ok(());
+        };
+        let key = [facts::message_key(&message.message_id)];
+        let event_key = Key::of_event_key("repaired", &event.key());
+        let scope = &self.inbox.scope;
+        let record = self.inbox.keeper.step(|db| {
+            Box::pin(async move {
+                let known = db.facts(scope, &key).await?;
+                let namespaces: BTreeSet<_> = known.iter().map(|fact| &fact.namespace).collect();
+                let received_at = db.now().await?;
+                let mut new = Vec::new();
+                for namespace in namespaces {
+                    let event_key = Key::of_event_key(namespace, &event_key.to_string());
+                    let source = Source {
+                        event: event.clone(),
+                        event_key: event_key.as_bytes(),
+                        event_id: None,
+                        namespace,
+                        received_at,
+                    };
+                    new.extend(source.facts(&Settings::default()));
+                }
+                db.insert_facts(&new).await.map(drop)
+            })
+        });
+        record.await
     }
 
     fn narrow(&self, mut change: ConsentEvent) -> ConsentEvent {

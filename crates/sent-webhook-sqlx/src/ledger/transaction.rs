@@ -7,11 +7,11 @@ use super::{
     consent::parse_numbers,
     lookup::{in_order, message_keys},
 };
-use crate::{Error, JobTransaction};
+use crate::{Error, JobTransaction, Tracking};
 
 impl Ledger {
-    /// Reads inside a transaction of yours, on the inbox's database. It never writes, so it fails
-    /// if the ledger is [too far behind](crate::ErrorKind::LedgerBehind).
+    /// Reads or tracks inside a transaction of yours, on the inbox's database. A read never writes, so
+    /// it fails if the ledger is [too far behind](crate::ErrorKind::LedgerBehind).
     ///
     /// ```no_run
     /// use sent_webhook_sqlx::{Error, JobTransaction, Ledger};
@@ -28,7 +28,7 @@ impl Ledger {
     }
 }
 
-/// The ledger's reads, inside a transaction of yours. [`Ledger::within`] has an example.
+/// The ledger, inside a transaction of yours. [`Ledger::within`] has an example.
 #[derive(Debug)]
 pub struct LedgerReader<'a, T> {
     ledger: &'a Ledger,
@@ -54,6 +54,21 @@ impl<T: JobTransaction> LedgerReader<'_, T> {
         let db = self.transaction.connection().0;
         let messages = self.ledger.read_messages(db, &keys).await?;
         Ok(in_order(&keys, &messages))
+    }
+
+    /// As [`Ledger::track`]. The message is tracked if the transaction commits.
+    pub async fn track(&mut self, tracking: Tracking) -> Result<(), Error> {
+        self.track_all([tracking]).await
+    }
+
+    /// As [`Ledger::track_all`].
+    pub async fn track_all(
+        &mut self,
+        trackings: impl IntoIterator<Item = Tracking>,
+    ) -> Result<(), Error> {
+        let trackings: Vec<_> = trackings.into_iter().collect();
+        let db = self.transaction.connection().0;
+        self.ledger.track_on(db, &trackings).await
     }
 
     /// As [`Ledger::consent`].

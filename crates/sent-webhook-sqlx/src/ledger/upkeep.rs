@@ -8,6 +8,7 @@ use super::{Keeper, Ledger};
 use crate::{
     Error, ErrorKind,
     backend::{Extension, Fault, Tables},
+    inbox::Purpose,
     schema,
     time::PRUNE_INTERVAL,
 };
@@ -27,8 +28,16 @@ pub(super) enum Install {
 
 impl Keeper {
     /// What an inbox runs in the background, from when its ledger is first opened.
-    pub(super) async fn keep(self, install: Install) {
+    pub(super) async fn keep(self, install: Install, purpose: Purpose) {
+        // A tool that is run during an outage must not make the service seem to be up.
+        let raise = async {
+            if purpose == Purpose::Service {
+                sleep(ROUND).await;
+                self.keep_raising(ROUND).await;
+            }
+        };
         tokio::join!(
+            raise,
             self.keep_installing(install),
             self.keep_up(),
             self.keep_pruning()

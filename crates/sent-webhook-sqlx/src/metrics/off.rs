@@ -1,6 +1,6 @@
 use std::{convert::Infallible, time::Duration};
 
-use crate::{Inbox, JobOutcome};
+use crate::{Inbox, JobOutcome, Verdict};
 
 pub(crate) fn register() {}
 
@@ -9,6 +9,8 @@ pub(crate) fn measure_push<F>(push: F) -> F {
 }
 
 pub(crate) fn count_job(_: JobOutcome, _: Option<Duration>) {}
+
+pub(crate) fn count_outcome(_: Verdict, _: Option<Duration>) {}
 
 pub(crate) async fn keep_gauges(_: &Inbox) -> Infallible {
     std::future::pending().await

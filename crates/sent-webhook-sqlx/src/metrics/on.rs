@@ -8,7 +8,11 @@ use metrics::{
     Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 
-use crate::{Error, Inbox, JobOutcome, Pushed, backend::Access, executor::Operation};
+use crate::{
+    Error, Inbox, JobOutcome, Pushed, Verdict,
+    backend::{Access, Tables},
+    executor::Operation,
+};
 
 const PUSHES: &str = "sent_webhook_pushes_total";
 const PUSH_DURATION: &str = "sent_webhook_push_duration_seconds";
@@ -18,6 +22,9 @@ const DEPTH: &str = "sent_webhook_inbox_jobs";
 const OLDEST_DUE: &str = "sent_webhook_oldest_due_job_age_seconds";
 const GAUGE_FAILURES: &str = "sent_webhook_gauge_failures_total";
 const LEDGER_LAG: &str = "sent_webhook_ledger_lag_seconds";
+const OUTCOMES: &str = "sent_webhook_outcomes_total";
+const TIME_TO_DELIVERY: &str = "sent_webhook_time_to_delivery_seconds";
+const OVERDUE: &str = "sent_webhook_overdue_outcomes";
 const WORKERS: &str = "sent_webhook_workers";
 const TRIGGERS_MISSING: &str = "sent_webhook_triggers_missing";
 
@@ -26,6 +33,8 @@ static RUNNING_WORKERS: AtomicU32 = AtomicU32::new(0);
 
 /// Counting stops here, so that it costs the same however large the backlog is.
 const MAX_COUNT: i64 = 100_000;
+/// The upkeep raises an outcome within a second or two.
+const OVERDUE_AFTER_MILLIS: i64 = 10_000;
 const GAUGE_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Each counter starts at zero, or Prometheus would not see its first increase.
@@ -50,6 +59,31 @@ pub(crate) fn register() {
     gauge!(WORKERS).set(RUNNING_WORKERS.load(Ordering::Relaxed));
     register_pushes();
     register_jobs();
+    register_outcomes();
+}
+
+fn register_outcomes() {
+    describe_counter!(OUTCOMES, "Outcomes of tracked messages, by verdict");
+    describe_histogram!(
+        TIME_TO_DELIVERY,
+        Unit::Seconds,
+        "From when a tracked message was first known until its delivery was stored"
+    );
+    describe_gauge!(
+        OVERDUE,
+        "Tracked messages that have been due for over 10 s and have no job yet, counted up to 100,000"
+    );
+    for verdict in [Verdict::Delivered, Verdict::Undelivered, Verdict::TimedOut] {
+        counter!(OUTCOMES, "verdict" => verdict.as_str()).increment(0);
+    }
+    gauge!(OVERDUE).increment(0);
+}
+
+pub(crate) fn count_outcome(verdict: Verdict, time_to_delivery: Option<Duration>) {
+    counter!(OUTCOMES, "verdict" => verdict.as_str()).increment(1);
+    if let Some(time) = time_to_delivery {
+        histogram!(TIME_TO_DELIVERY).record(time);
+    }
 }
 
 fn register_pushes() {
@@ -170,6 +204,12 @@ impl Inbox {
             .executor
             .run(read, move |db| Box::pin(db.ledger_lag(tables)));
         gauge!(LEDGER_LAG).set(seconds(lag.await?));
+        if tables == Tables::Reports {
+            let overdue = self.executor.run(read, |db| {
+                Box::pin(db.count_overdue(OVERDUE_AFTER_MILLIS, MAX_COUNT))
+            });
+            gauge!(OVERDUE).set(overdue.await? as f64);
+        }
         Ok(())
     }
 }

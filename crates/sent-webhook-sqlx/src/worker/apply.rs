@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use super::held::HeldJob;
 use crate::{
-    Error,
-    backend::{Access, Change, Transition},
+    Error, JobId, JobState,
+    backend::{Access, Backend, Change, Transition},
     executor::{Executor, Operation},
 };
 
@@ -27,10 +27,22 @@ pub(super) async fn apply(
 ) -> Result<Vec<Applied>, Error> {
     let ours = jobs.iter().filter(|(job, _)| job.expires().is_some());
     let changes: Vec<Change> = ours.map(|&(job, to)| job.change(to.clone())).collect();
-    let changed_ids = executor
-        .run(operation, |db| Box::pin(db.apply(&changes)))
-        .await?;
-    let changed_ids: HashSet<_> = changed_ids.into_iter().collect();
+    let ending = jobs
+        .iter()
+        .filter(|(_, to)| matches!(to.state(), JobState::Done | JobState::Dead));
+    let bursts: Vec<_> = ending
+        .map(|&(job, _)| job)
+        .filter(|job| !job.followers().is_empty())
+        .collect();
+    let access = if bursts.is_empty() {
+        Access::Write
+    } else {
+        Access::Transaction
+    };
+    let changed_ids = executor.run(operation.access(access), |db| {
+        Box::pin(write(db, &changes, &bursts))
+    });
+    let changed_ids = changed_ids.await?;
     let leases = changes.iter().map(|change| change.lease);
     let (changed, skipped): (HashSet<_>, HashSet<_>) =
         leases.partition(|lease| changed_ids.contains(&lease.id));
@@ -55,4 +67,19 @@ pub(super) async fn apply(
         });
     }
     Ok(answers)
+}
+
+/// `bursts` are those of the jobs that end, and have followers. Returns the ids of the jobs that changed.
+async fn write(
+    db: &mut (dyn Backend + '_),
+    changes: &[Change],
+    bursts: &[&HeldJob],
+) -> Result<HashSet<JobId>, Error> {
+    let changed: HashSet<_> = db.apply(changes).await?.into_iter().collect();
+    for first in bursts {
+        if changed.contains(&first.lease.id) {
+            db.end_followers(first.lease.id, first.followers()).await?;
+        }
+    }
+    Ok(changed)
 }

@@ -135,13 +135,17 @@ impl Claimer {
             turns_held: shared.held.count().turns,
         });
         let batch_size = self.max_batch_size;
+        let bursts = shared.worker.bursts.as_ref();
         let request = shared.executor().run(Operation::ORDERED_CLAIM, move |db| {
-            Box::pin(order::claim(db, claim, ahead, batch_size))
+            Box::pin(order::claim(db, claim, ahead, bursts, batch_size))
         });
         let Some(claimed) = self.confirmed(claim.token, request).await? else {
             shared.executor().give_way(batch.asked_at).await;
             return Ok(());
         };
+        for wait in claimed.waits {
+            shared.held.look_again_after(wait);
+        }
         if claimed.has_more && claimed.turns.is_empty() {
             share_the_lock(batch.asked_at).await;
         }

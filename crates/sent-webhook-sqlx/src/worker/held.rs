@@ -2,12 +2,13 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
 };
 
 use tokio::{
     sync::{Notify, oneshot, watch},
-    time::{Instant, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 
 use crate::{
@@ -20,6 +21,8 @@ use crate::{
 pub(super) struct HeldJob {
     pub(super) lease: Lease,
     queue: Queue,
+    /// The other texts of its burst, which end with it.
+    followers: OnceLock<Vec<i64>>,
     /// The earliest that the lease can expire, or `None` once the row is known to be another's.
     expires: watch::Sender<Option<Instant>>,
 }
@@ -30,8 +33,17 @@ impl HeldJob {
         Self {
             lease,
             queue,
+            followers: OnceLock::new(),
             expires,
         }
+    }
+
+    pub(super) fn lead(&self, followers: Vec<i64>) {
+        self.followers.set(followers).ok();
+    }
+
+    pub(super) fn followers(&self) -> &[i64] {
+        self.followers.get().map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn expires(&self) -> Option<Instant> {
@@ -100,6 +112,17 @@ impl HeldJobs {
             is_last,
             has_passed_on: false,
         }
+    }
+
+    /// Has the worker claim when a burst's wait ends, and not only at its next poll.
+    pub(super) fn look_again_after(self: &Arc<Self>, wait: Duration) {
+        let held = Arc::downgrade(self);
+        tokio::spawn(async move {
+            sleep(wait).await;
+            if let Some(held) = held.upgrade() {
+                held.turn_ended.notify_one();
+            }
+        });
     }
 
     pub(super) fn count(&self) -> Count {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use sent_webhook::Delivery;
+use sent_webhook::{Delivery, dedupe::Key};
 use sqlx::{Database, Transaction};
 
 use super::attempt::{Attempt, Commit};
@@ -32,6 +32,19 @@ impl Job {
             entry: Arc::clone(&attempt.entry),
             attempt: Some(attempt),
         }
+    }
+
+    /// A value for the `Idempotency-Key` of a call to Sent, so that a job which runs again sends
+    /// nothing twice. It is the same on every attempt, and after a restore.
+    ///
+    /// Sent remembers a key for a day, and refuses another body under it. For a second call in one
+    /// job, add to the key: `format!("{}-2", job.idempotency_key())`.
+    pub fn idempotency_key(&self) -> String {
+        let mut key = self.entry.event_key();
+        for follower in &self.entry.followers {
+            key = Key::of_event_key(&key.to_string(), &follower.event_key().to_string());
+        }
+        format!("job-{key}")
     }
 
     /// Ends once another attempt has the job, or may have: the worker could not renew the lease
@@ -87,10 +100,12 @@ impl Job {
     /// completion both stand, or neither does.
     pub async fn commit(self, transaction: impl JobTransaction) -> Result<(), Error> {
         let Some(attempt) = self.attempt else {
-            return transaction.complete(None).await;
+            return transaction.complete(None, &[]).await;
         };
         attempt.set_commit(Commit::Started);
-        transaction.complete(Some(attempt.job.lease)).await?;
+        transaction
+            .complete(Some(attempt.job.lease), attempt.job.followers())
+            .await?;
         attempt.set_commit(Commit::Succeeded);
         Ok(())
     }
@@ -115,6 +130,40 @@ impl From<sent_webhook::testing::Sample> for Job {
     }
 }
 
+/// For a job that is made from a sample. They need the `testing` feature.
+///
+/// ```
+/// use sent_webhook::testing::Sample;
+/// use sent_webhook_sqlx::Job;
+///
+/// let job = Job::from(Sample::new("message.received")?).with_id(7).with_namespace("app/acme").replayed();
+/// assert!(job.is_replay() && job.namespace() == "app/acme");
+/// # Ok::<(), sent_webhook::BoxError>(())
+/// ```
+#[cfg(feature = "testing")]
+impl Job {
+    /// Sets its [`id`](Entry::id).
+    #[must_use]
+    pub fn with_id(mut self, id: i64) -> Self {
+        Arc::make_mut(&mut self.entry).row_mut().id = id.into();
+        self
+    }
+
+    /// Sets its [`namespace`](Entry::namespace).
+    #[must_use]
+    pub fn with_namespace(mut self, namespace: &str) -> Self {
+        Arc::make_mut(&mut self.entry).row_mut().namespace = namespace.to_owned();
+        self
+    }
+
+    /// Makes it a [replay](Entry::is_replay).
+    #[must_use]
+    pub fn replayed(mut self) -> Self {
+        Arc::make_mut(&mut self.entry).row_mut().queue = crate::backend::Queue::Replays;
+        self
+    }
+}
+
 impl Deref for Job {
     type Target = Entry;
 
@@ -135,7 +184,11 @@ impl fmt::Debug for Job {
 pub trait JobTransaction: Sealed {}
 
 pub trait Sealed {
-    fn complete(self, lease: Option<Lease>) -> impl Future<Output = Result<(), Error>> + Send;
+    fn complete(
+        self,
+        lease: Option<Lease>,
+        followers: &[i64],
+    ) -> impl Future<Output = Result<(), Error>> + Send;
 
     fn connection(&mut self) -> Connection<'_>;
 }
@@ -152,14 +205,16 @@ impl fmt::Debug for Connection<'_> {
 async fn complete<D: Database<Connection: Backend>>(
     mut transaction: Transaction<'_, D>,
     lease: Option<Lease>,
+    followers: &[i64],
 ) -> Result<(), Error> {
     let db: &mut dyn Backend = &mut *transaction;
-    if let Some(lease) = lease
-        && !db.complete(lease).await?
-    {
-        transaction.rollback().await?;
-        let message = "another attempt has the job, so this one was rolled back";
-        return Err(Error::new(ErrorKind::LeaseLost, message));
+    if let Some(lease) = lease {
+        if !db.complete(lease).await? {
+            transaction.rollback().await?;
+            let message = "another attempt has the job, so this one was rolled back";
+            return Err(Error::new(ErrorKind::LeaseLost, message));
+        }
+        db.end_followers(lease.id, followers).await?;
     }
     Ok(transaction.commit().await?)
 }
@@ -176,8 +231,9 @@ macro_rules! job_transaction {
             fn complete(
                 self,
                 lease: Option<Lease>,
+                followers: &[i64],
             ) -> impl Future<Output = Result<(), Error>> + Send {
-                complete(self, lease)
+                complete(self, lease, followers)
             }
         }
     };

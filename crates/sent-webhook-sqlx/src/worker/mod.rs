@@ -32,6 +32,7 @@ use std::{fmt, future::pending, pin::Pin, time::Duration};
 
 use sent_webhook::BoxError;
 
+pub(crate) use self::order::Bursts;
 pub use self::{
     error::JobError,
     job::{Job, JobTransaction},
@@ -85,6 +86,9 @@ pub struct Worker {
     retention: Duration,
     retry_after_limit: Duration,
     ordering: Ordering,
+    bursts: Option<Bursts>,
+    /// Whether it raises outcomes at each poll, so that they need not wait for the ledger's upkeep.
+    pub(crate) raises_outcomes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,8 +113,15 @@ impl Worker {
             poll_interval: Duration::from_secs(1),
             retry_after_limit: Duration::from_secs(24 * 60 * 60),
             ordering: Ordering::None,
+            bursts: None,
+            raises_outcomes: false,
             retention: Duration::from_secs(7 * 24 * 60 * 60),
         }
+    }
+
+    pub(crate) fn with_bursts(mut self, bursts: Bursts) -> Self {
+        self.bursts = Some(bursts);
+        self.ordered_by_contact()
     }
 
     /// Takes only the jobs of this namespace, and of the tenants under it. Unless set, it takes
@@ -253,8 +264,8 @@ impl Worker {
         self.run_with_grace(stop, pending()).await;
     }
 
-    /// Works until no job is due, prunes, and returns how many attempts it made. This suits a
-    /// test or a scheduled task.
+    /// Raises the outcomes that are due, works until no job is, prunes, and returns how many attempts
+    /// it made. This suits a test or a scheduled task. It does not wait for a burst's quiet period.
     ///
     /// # Errors
     ///

@@ -12,7 +12,7 @@ use tokio::{
 use super::{Ordering, attempt, claim::Claimer, shared::Shared, start::Starter, token};
 use crate::{
     Error, JobState,
-    backend::{Expired, LeaseEnd, Transition},
+    backend::{Access, Expired, LeaseEnd, Transition},
     executor::Operation,
 };
 
@@ -141,9 +141,20 @@ impl Recovery<'_> {
 
     /// Returns whether it did.
     async fn end_lease(&self, job: &Expired, ending: LeaseEnd) -> Result<bool, Error> {
-        let end = self.shared.executor().run(Operation::JOBS, move |db| {
-            Box::pin(db.end_lease(job, ending, EXPIRED))
-        });
+        let has_bursts = self.shared.worker.bursts.is_some();
+        let end =
+            self.shared
+                .executor()
+                .run(Operation::JOBS.access(Access::Transaction), move |db| {
+                    Box::pin(async move {
+                        let has_ended = db.end_lease(job, ending, EXPIRED).await?;
+                        if has_ended && has_bursts {
+                            let followers = db.followers(job.lease.id).await?;
+                            db.end_followers(job.lease.id, &followers).await?;
+                        }
+                        Ok(has_ended)
+                    })
+                });
         let has_ended = end.await?;
         self.shared.held.turn_ended.notify_one();
         Ok(has_ended)

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use sent_webhook::{internal, ledger::PhoneNumber};
+use sent_webhook::{Event, internal, ledger::PhoneNumber};
 
 use super::Worker;
 use crate::{Entry, backend::Transition, metrics};
@@ -41,6 +41,12 @@ impl JobOutcome {
             Self::HandedBack => "handed_back",
             Self::LeaseLost => "lease_lost",
         }
+    }
+}
+
+impl fmt::Display for JobOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
     }
 }
 
@@ -83,7 +89,7 @@ impl Worker {
                 (JobOutcome::Postponed, Some(&**error), Some(delay))
             }
             Some(Transition::DeadLetter { error }) => (JobOutcome::Dead, Some(&**error), None),
-            Some(Transition::Release) => (JobOutcome::HandedBack, None, None),
+            Some(Transition::Release | Transition::Wait(_)) => (JobOutcome::HandedBack, None, None),
             Some(Transition::Complete | Transition::Renew(_)) => (JobOutcome::Done, None, None),
         };
         // As a string, the error is escaped.
@@ -117,24 +123,33 @@ impl Worker {
 /// An error as the log shows it: without the event's text, its contact's number, or anything
 /// else that is written as an international number. The row keeps the whole error.
 pub(super) fn masked(error: &str, entry: &Entry) -> String {
-    let event = entry.event().ok();
-    let text = event.and_then(|event| internal::personal(event).text);
-    let mut error = match event {
-        Some(event) => error.replace(event.json(), "[event]"),
-        None => error.to_owned(),
-    };
-    if let Some(text) = text.filter(|text| !text.is_empty()) {
-        for quoted in [
-            format!("{text:?}"),
-            serde_json::Value::from(text).to_string(),
-        ] {
-            error = error.replace(&quoted, "[text]");
-        }
-        // Without its quotes, a letter or two would match all over the error.
-        if text.len() > 2 {
-            error = error.replace(text, "[text]");
+    let mut error = error.to_owned();
+    for entry in std::iter::once(entry).chain(&entry.followers) {
+        if let Ok(event) = entry.event() {
+            error = without_text(&error, event);
         }
     }
-    let contact = event.and_then(|event| PhoneNumber::from_payload(event.contact()?));
+    let contact = entry.contact().and_then(PhoneNumber::from_payload);
     internal::mask_numbers(&error, contact.as_ref())
+}
+
+fn without_text(error: &str, event: &Event) -> String {
+    let mut error = error.replace(event.json(), "[event]");
+    let Some(text) = internal::personal(event)
+        .text
+        .filter(|text| !text.is_empty())
+    else {
+        return error;
+    };
+    for quoted in [
+        format!("{text:?}"),
+        serde_json::Value::from(text).to_string(),
+    ] {
+        error = error.replace(&quoted, "[text]");
+    }
+    // Without its quotes, a letter or two would match all over the error.
+    if text.len() > 2 {
+        error = error.replace(text, "[text]");
+    }
+    error
 }

@@ -54,13 +54,20 @@ impl Worker {
             }
             _ = work(&shared, Until::Stopped) => {}
             never = keep_pruning(&shared.worker) => match never {},
+            never = keep_raising(&shared.worker) => match never {},
             never = metrics::keep_gauges(&shared.worker.inbox) => match never {},
         }
     }
 
     pub(super) async fn run_until_idle(self) -> Result<u64, Error> {
         let shared = Arc::new(Shared::new(self));
-        work(&shared, Until::Idle).await?;
+        raise_outcomes(&shared.worker).await?;
+        loop {
+            work(&shared, Until::Idle).await?;
+            if raise_outcomes(&shared.worker).await? == 0 {
+                break;
+            }
+        }
         shared.worker.inbox.prune(shared.worker.retention).await?;
         Ok(shared.attempts_started.load(Relaxed))
     }
@@ -127,6 +134,24 @@ async fn claim_until_idle(mut supply: Supply<'_>, mut recovery: Recovery<'_>) ->
         if !recovered? {
             return Ok(());
         }
+    }
+}
+
+async fn keep_raising(worker: &Worker) -> Infallible {
+    if !worker.raises_outcomes {
+        return std::future::pending().await;
+    }
+    worker.inbox.keeper.keep_raising(worker.poll_pause()).await
+}
+
+/// A worker that may not write what that takes still works the jobs that are there.
+async fn raise_outcomes(worker: &Worker) -> Result<usize, Error> {
+    match worker.inbox.keeper.raise_outcomes().await {
+        Err(error) if !worker.raises_outcomes && !error.is_transient() => {
+            tracing::warn!(%error, "the ledger failed to raise outcomes");
+            Ok(0)
+        }
+        raised => raised,
     }
 }
 

@@ -24,7 +24,7 @@ use super::{
     token,
 };
 use crate::{
-    Entry, JobState,
+    Entry, Error, JobState,
     backend::{ClaimedRow, EntryRow, Lease, Transition},
     executor::Operation,
 };
@@ -127,12 +127,9 @@ impl JobTask {
         let Some(slot) = self.wait_for(permission).await else {
             return self.recorder.record(self.hold, Transition::Release, None);
         };
-        let contents = match contents {
-            Some(contents) => contents,
-            None => match self.read_contents().await {
-                Ok(contents) => contents,
-                Err(transition) => return self.recorder.record(self.hold, transition, None),
-            },
+        let entry = match self.entry(contents).await {
+            Ok(entry) => entry,
+            Err(transition) => return self.recorder.record(self.hold, transition, None),
         };
 
         let Self {
@@ -141,7 +138,7 @@ impl JobTask {
             hold,
         } = self;
         shared.attempts_started.fetch_add(1, Relaxed);
-        let attempt = Arc::new(Attempt::new(Arc::clone(&hold.job), Entry::new(contents)));
+        let attempt = Arc::new(Attempt::new(Arc::clone(&hold.job), entry));
         let started = Instant::now();
         let handled = handler::run(&shared.worker, &attempt, shared.reaches(Stage::Cancelled));
         let transition = handled.instrument(attempt.span.clone()).await;
@@ -181,23 +178,54 @@ impl JobTask {
         slot
     }
 
-    /// If it cannot, it gives the change that hands the job back.
-    async fn read_contents(&self) -> Result<EntryRow, Transition> {
-        let ids = [self.hold.job.lease.id.0];
-        let read = self
-            .shared
-            .executor()
-            .run(Operation::JOBS_READ, |db| Box::pin(db.entries(&ids)));
-        match read.await.map(|mut rows| rows.pop()) {
-            Ok(Some(row)) if row.state == JobState::Running => Ok(row),
-            Ok(_) => Err(Transition::Release),
+    /// The job's row, with the rest of its burst. Otherwise it gives the change that hands the job back.
+    async fn entry(&self, contents: Option<EntryRow>) -> Result<Entry, Transition> {
+        match self.read_entry(contents).await {
+            Ok(Some(entry)) => Ok(entry),
+            Ok(None) => Err(Transition::Release),
             Err(error) => {
-                tracing::warn!(%error, job = ids[0], "the worker failed to read a job");
+                tracing::warn!(%error, job = self.hold.job.lease.id.0, "the worker failed to read a job");
                 Err(Transition::Postpone {
                     delay: MAX_WAIT,
                     error: error.to_string().into(),
                 })
             }
         }
+    }
+
+    async fn read_entry(&self, contents: Option<EntryRow>) -> Result<Option<Entry>, Error> {
+        let id = self.hold.job.lease.id;
+        let row = match contents {
+            Some(row) => Some(row),
+            None => self.read_rows(&[id.0]).await?.pop(),
+        };
+        let Some(row) = row.filter(|row| row.state == JobState::Running) else {
+            return Ok(None);
+        };
+        let mut entry = Entry::new(row);
+        if let Some(bursts) = &self.shared.worker.bursts
+            && entry.event().is_ok_and(&bursts.takes)
+        {
+            let ids = self
+                .shared
+                .executor()
+                .run(Operation::JOBS_READ, move |db| Box::pin(db.followers(id)));
+            let ids = ids.await?;
+            let mut rows = self.read_rows(&ids).await?;
+            rows.sort_by_key(|row| ids.iter().position(|&id| id == row.id.0));
+            entry.followers = rows.into_iter().map(Entry::new).collect();
+            self.hold.job.lead(ids);
+        }
+        Ok(Some(entry))
+    }
+
+    async fn read_rows(&self, ids: &[i64]) -> Result<Vec<EntryRow>, Error> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let executor = self.shared.executor();
+        executor
+            .run(Operation::JOBS_READ, |db| Box::pin(db.entries(ids)))
+            .await
     }
 }

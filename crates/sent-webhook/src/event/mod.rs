@@ -16,6 +16,7 @@ mod inbound;
 mod key;
 mod link;
 mod message;
+pub(crate) mod names;
 mod open_sets;
 mod order;
 mod payload;

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Event, Payload,
     event::{Channel, MessageStatus},
+    ledger::PhoneNumber,
 };
 
 /// What is known of one message that you sent. The [module](super) has an example.
@@ -19,8 +20,8 @@ use crate::{
 /// 4. But at the same time, a route that is still in flight beats another route's failure, since
 ///    that is a reroute. `sent`, `auto` and a missing channel are no route.
 ///
-/// Its serde form can be stored, and every later release reads it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Its serde form can be stored, and every later release reads it. `Debug` leaves out the recipient.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MessageState {
     #[serde(rename = "id")]
     message_id: String,
@@ -40,7 +41,7 @@ pub struct MessageState {
 }
 
 /// One status of a message on one channel. [`MessageState`] gives them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StatusReport {
     /// The status.
@@ -104,6 +105,12 @@ impl StatusReport {
         use MessageStatus as Is;
         matches!(self.status, Is::FAILED | Is::FILTERED | Is::BLOCKED)
     }
+}
+
+/// Names the recipient of a state that came from no event.
+pub fn with_recipient(mut state: MessageState, recipient: &PhoneNumber) -> MessageState {
+    state.recipient = Some(recipient.to_string());
+    state
 }
 
 fn best<'a>(reports: impl Iterator<Item = &'a StatusReport>) -> Option<&'a StatusReport> {
@@ -235,5 +242,29 @@ impl MessageState {
             .collect();
         history.sort_by_key(|(status, at)| (*at, status.rank()));
         history
+    }
+}
+
+impl fmt::Debug for MessageState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MessageState")
+            .field("message_id", &self.message_id)
+            .field("reports", &self.reports().collect::<Vec<_>>())
+            .field("last_failure", &self.last_failure())
+            .field("parent_message_id", &self.parent_message_id)
+            .field("reached", &self.reached)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A carrier's reason can quote the number.
+impl fmt::Debug for StatusReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StatusReport")
+            .field("status", &self.status)
+            .field("channel", &self.channel)
+            .field("at", &self.at)
+            .field("reason_code", &self.reason_code)
+            .finish_non_exhaustive()
     }
 }

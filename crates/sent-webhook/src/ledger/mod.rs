@@ -18,12 +18,14 @@ pub(crate) mod consent;
 pub(crate) mod consent_event;
 mod consent_rules;
 mod keywords;
-mod message;
+pub(crate) mod message;
+pub(crate) mod outcome;
 
 pub use self::{
     consent::{Consent, ConsentState, ConsentStatus, Evidence},
     consent_event::ConsentEvent,
     keywords::Keywords,
     message::{MessageState, StatusReport},
+    outcome::Verdict,
 };
 pub use crate::phone::{InvalidPhoneNumber, PhoneNumber};

@@ -18,7 +18,8 @@ const DIGITS: std::ops::RangeInclusive<usize> = 7..=15;
 /// A phone number in E.164 form, which is how Sent writes them.
 ///
 /// It can be parsed as people type it, but must start with `+` and its country code. A number
-/// without one could belong to anybody, so it is refused and never looked up.
+/// without one could belong to anybody, so it is refused and never looked up. `Debug` leaves the
+/// digits out, and `Display` has them.
 ///
 /// ```
 /// use sent_webhook::ledger::PhoneNumber;
@@ -27,7 +28,7 @@ const DIGITS: std::ops::RangeInclusive<usize> = 7..=15;
 /// assert!("(555) 555-0142".parse::<PhoneNumber>().is_err());
 /// # Ok::<(), sent_webhook::ledger::InvalidPhoneNumber>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct PhoneNumber(String);
 
@@ -79,6 +80,12 @@ impl AsRef<str> for PhoneNumber {
 impl fmt::Display for PhoneNumber {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&self.0)
+    }
+}
+
+impl fmt::Debug for PhoneNumber {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[number]")
     }
 }
 

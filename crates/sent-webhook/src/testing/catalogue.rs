@@ -5,49 +5,6 @@
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-pub(super) const NAMES: &[&str] = &[
-    "message.queued",
-    "message.routed",
-    "message.sent",
-    "message.delivered",
-    "message.read",
-    "message.failed",
-    "message.scheduled",
-    "message.cancelled",
-    "message.filtered",
-    "message.blocked",
-    "message.received",
-    "templates.pending",
-    "templates.approved",
-    "templates.rejected",
-    "templates.paused",
-    "templates.disabled",
-    "templates.deleted",
-    "templates.category_updated",
-    "templates.quality_updated",
-    "contact.opt_in",
-    "contact.opt_out",
-    "contact.help",
-    "contact.custom_keyword",
-    "channel.submitted",
-    "channel.changes_requested",
-    "channel.approved",
-    "channel.rejected",
-    "channel.activated",
-    "channel.deactivated",
-    "channel.removed",
-    "link.clicked",
-    "link.downloaded",
-    "link.expired",
-    "link.revoked",
-    "call.initiated",
-    "call.answered",
-    "call.completed",
-    "call.failed",
-    "call.recording_ready",
-    "call.agent_connected",
-];
-
 pub(super) const AGENT: &str = "agent";
 
 /// Samples share an account, so that a START cancels a STOP.

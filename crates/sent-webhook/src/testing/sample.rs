@@ -1,12 +1,12 @@
-use std::{error::Error, fmt};
+use std::{error::Error, fmt, sync::Arc};
 
 use bytes::Bytes;
 use http::{Method, Request, Uri};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::catalogue::{self, NAMES, fresh_id};
-use crate::{Delivery, Event, Secret, Signer, Verifier};
+use super::catalogue::{self, fresh_id};
+use crate::{Delivery, Event, Secret, Signer, Verifier, delivery::Origin, event::names::NAMES};
 
 /// A made-up event with fresh ids and the present time.
 ///
@@ -30,6 +30,7 @@ pub struct Sample {
     pub(super) event_id: String,
     /// An object, and so is its `payload`.
     pub(super) envelope: Value,
+    namespace: Option<Arc<str>>,
 }
 
 impl Sample {
@@ -54,6 +55,7 @@ impl Sample {
         let now = format!("{:.0}", Timestamp::now());
         Self {
             event_id: fresh_id(),
+            namespace: None,
             envelope: json!({
                 "field": family,
                 "event": name,
@@ -77,14 +79,24 @@ impl Sample {
     }
 
     /// Sets the status of a message, a template or a channel. A message's event is renamed to
-    /// match.
+    /// match, and gets the reason that fits, unless you have set another.
     #[must_use]
     pub fn status(mut self, status: impl AsRef<str>) -> Self {
         let status = status.as_ref();
         if self.envelope["field"] != "message" {
             return self.with("status", status);
         }
-        self.envelope["event"] = format!("message.{}", status.to_ascii_lowercase()).into();
+        let action = status.to_ascii_lowercase();
+        let earlier = self.envelope["event"].as_str().unwrap_or_default();
+        let earlier = catalogue::payload("message", earlier.trim_start_matches("message."), "");
+        let fitting = catalogue::payload("message", &action, "");
+        for field in ["reason_code", "reason"] {
+            if self.envelope["payload"][field] == earlier[field] && earlier[field] != fitting[field]
+            {
+                self = self.with(field, fitting[field].clone());
+            }
+        }
+        self.envelope["event"] = format!("message.{action}").into();
         self.with("message_status", status)
     }
 
@@ -117,6 +129,13 @@ impl Sample {
     #[must_use]
     pub fn account_id(self, id: &str) -> Self {
         self.with("account_id", id)
+    }
+
+    /// Sets the namespace of its [`delivery`](Self::delivery), as a receiver's or a tenant's would be.
+    #[must_use]
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        self.namespace = Some(namespace.into());
+        self
     }
 
     /// Sets the channel.
@@ -185,7 +204,11 @@ impl Sample {
         let body = self.body();
         let headers = Signer::new(secret.clone()).sign(&self.event_id, &body);
         let headers = headers.expect("a UUID is a good id");
-        let delivery = Verifier::new(secret).verify(&headers, body);
+        let origin = Origin {
+            namespace: self.namespace.clone(),
+            ..Origin::default()
+        };
+        let delivery = Verifier::new(secret).verify_for(origin, &headers, body);
         delivery.expect("it was signed just now")
     }
 

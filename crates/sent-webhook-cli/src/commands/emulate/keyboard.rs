@@ -57,7 +57,10 @@ fn write(emulator: &Emulator, line: &str) -> Result<()> {
     }
     let (from, text) = split(line)?;
     let from = from.or_else(|| emulator.last_contact());
-    emulator.reply(from.as_ref().map_or(FIRST_CONTACT, PhoneNumber::as_str), text)?;
+    emulator.reply(
+        from.as_ref().map_or(FIRST_CONTACT, PhoneNumber::as_str),
+        text,
+    )?;
     Ok(())
 }
 

@@ -71,7 +71,10 @@ impl Args {
             builder = builder.allow_remote_receivers();
         }
         let emulator = Arc::new(builder.start()?);
-        let webhook_id = self.to.as_ref().map(|url| emulator.deliver_to(url.as_str()));
+        let webhook_id = self
+            .to
+            .as_ref()
+            .map(|url| emulator.deliver_to(url.as_str()));
         self.greet(&emulator, webhook_id.transpose()?, format)?;
 
         // Threads of their own, since a terminal or a pipe can block for ever.

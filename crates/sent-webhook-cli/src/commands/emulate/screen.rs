@@ -129,7 +129,10 @@ fn describe(activity: &Activity) -> (Tone, String, String) {
             reason_code,
         } => {
             let reason = reason_code.map(|code| format!(", {code}"));
-            let text = format!("{to}  {message_id}  {channel}{}", reason.unwrap_or_default());
+            let text = format!(
+                "{to}  {message_id}  {channel}{}",
+                reason.unwrap_or_default()
+            );
             (tone(status), status.as_str().to_lowercase(), text)
         }
         Activity::Inbound { from, text, .. } => {
@@ -145,7 +148,12 @@ fn describe(activity: &Activity) -> (Tone, String, String) {
             ..
         } => {
             let status = http_status.map_or("no answer".to_owned(), |status| status.to_string());
-            let failure = |then| format!("{event}  {status}: {} (attempt {attempt}, {then})", excerpt(answer));
+            let failure = |then| {
+                format!(
+                    "{event}  {status}: {} (attempt {attempt}, {then})",
+                    excerpt(answer)
+                )
+            };
             let (tone, text) = match next {
                 Next::Done => (Tone::Plain, format!("{event}  {status}")),
                 Next::Retry => (Tone::Warning, failure("will retry")),

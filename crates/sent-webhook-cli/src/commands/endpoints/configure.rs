@@ -214,7 +214,11 @@ impl Update {
                 .name
                 .or(old.display_name.clone())
                 .unwrap_or_default(),
-            endpoint_url: settings.url.clone().map(String::from).or(old.endpoint_url.clone()),
+            endpoint_url: settings
+                .url
+                .clone()
+                .map(String::from)
+                .or(old.endpoint_url.clone()),
             event_types: events
                 .map(Subscription::families)
                 .or(old.event_types.clone()),

@@ -74,7 +74,7 @@ impl Export {
             .collect();
         let result = json!({
             "number": self.phone, "jobs": jobs, "messages": export.messages, "consent": export.consent,
-            "mentions": export.mentions, "erased_at": exact(export.erased_at),
+            "tracked": export.tracked, "mentions": export.mentions, "erased_at": exact(export.erased_at),
         });
         format.print(&result, || output::pretty(&result))
     }

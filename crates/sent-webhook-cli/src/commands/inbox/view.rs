@@ -33,8 +33,11 @@ pub(super) fn exact(time: Option<Timestamp>) -> Option<String> {
     time.map(|time| time.to_string())
 }
 
-fn name(entry: &Entry) -> Option<&str> {
-    entry.event().ok().map(|event| event.name())
+fn name(entry: &Entry) -> Option<String> {
+    match entry.outcome() {
+        Some(outcome) => Some(format!("outcome.{}", outcome.verdict())),
+        None => Some(entry.event().ok()?.name().to_owned()),
+    }
 }
 
 fn state(entry: &Entry) -> Cell {
@@ -62,7 +65,7 @@ pub(super) fn list(entries: &[Entry], limit: u32, format: Format) -> Result<()> 
             [
                 entry.id().into(),
                 time(Some(entry.received_at())).into(),
-                or_dash(name(entry).map(excerpt)).into(),
+                or_dash(name(entry).as_deref().map(excerpt)).into(),
                 state(entry),
                 entry.attempts().into(),
                 or_dash(entry.last_error().map(excerpt)).into(),
@@ -88,7 +91,12 @@ pub(super) fn show(entry: &Entry, format: Format) -> Result<()> {
         .ok()
         .and_then(|event| sent_webhook::internal::json_value(event.json().as_bytes()));
     let mut result = summary(entry);
-    (result["event"], result["body"]) = (json!(event), json!(body));
+    result["event"] = json!(event);
+    result["body"] = json!(body);
+    if let Some(outcome) = entry.outcome() {
+        result["outcome"] = json!(outcome);
+    }
+    let contents = entry.outcome().map(|outcome| json!(outcome)).or(event);
     format.print(result, || {
         output::fields([
             ("id", entry.id().into()),
@@ -107,8 +115,9 @@ pub(super) fn show(entry: &Entry, format: Format) -> Result<()> {
             ("finished", time(entry.finished_at()).into()),
             ("last error", or_dash(entry.last_error()).into()),
         ]);
-        event
-            .as_ref()
-            .map_or_else(|| output::line(&body), output::pretty);
+        match &contents {
+            Some(contents) => output::pretty(contents),
+            None => output::line(&body),
+        }
     })
 }

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
-use sent_webhook::ledger::{MessageState, StatusReport};
-use sent_webhook_sqlx::{Ledger, UnfinishedFilter};
+use sent_webhook::ledger::{MessageState, StatusReport, Verdict};
+use sent_webhook_sqlx::{Ledger, TrackedMessage, UnfinishedFilter};
 use serde_json::{Value, json};
 
 use crate::{
@@ -31,6 +31,22 @@ fn message_json(message: &MessageState) -> Value {
     result
 }
 
+fn tracked_json(message: &MessageState, tracked: Option<&TrackedMessage>) -> Value {
+    let mut result = message_json(message);
+    result["tracked_at"] = json!(tracked.map(|tracked| tracked.tracked_at));
+    result["reference"] = json!(tracked.and_then(|tracked| tracked.reference.as_ref()));
+    result["verdict"] = json!(tracked.and_then(|tracked| tracked.verdict));
+    result
+}
+
+fn reference(tracked: Option<&TrackedMessage>) -> Cell {
+    text(tracked.and_then(|tracked| tracked.reference.as_ref()))
+}
+
+fn verdict(tracked: Option<&TrackedMessage>) -> Cell {
+    text(tracked.map(|tracked| tracked.verdict.map_or("none yet", Verdict::as_str)))
+}
+
 fn text(value: Option<impl AsRef<str>>) -> Cell {
     or_dash(value.map(|value| excerpt(value.as_ref()))).into()
 }
@@ -44,7 +60,9 @@ pub(super) async fn show(ledger: &Ledger, id: &str, format: Format) -> Result<Ex
         ));
         return Ok(Exit::Failure);
     };
-    format.print(message_json(&message), || {
+    let tracked = ledger.tracked(id).await?;
+    let tracked = tracked.as_ref();
+    format.print(tracked_json(&message, tracked), || {
         let current = message.current();
         output::fields([
             ("id", text(Some(message.message_id()))),
@@ -54,6 +72,8 @@ pub(super) async fn show(ledger: &Ledger, id: &str, format: Format) -> Result<Ex
             ("reason code", text(current.reason_code.as_ref())),
             ("recipient", text(message.recipient())),
             ("resend of", text(message.parent_message_id())),
+            ("reference", reference(tracked)),
+            ("verdict", verdict(tracked)),
         ]);
         let routes = message.routes().map(|route| {
             [
@@ -70,10 +90,21 @@ pub(super) async fn show(ledger: &Ledger, id: &str, format: Format) -> Result<Ex
     Ok(Exit::Success)
 }
 
-pub(super) fn list(messages: &[MessageState], noun: &str, format: Format) -> Result<()> {
-    let listed: Value = messages.iter().map(message_json).collect();
-    format.print(json!({ "messages": listed }), || {
-        let rows = messages.iter().map(|message| {
+pub(super) async fn list(
+    ledger: &Ledger,
+    messages: &[MessageState],
+    noun: &str,
+    format: Format,
+) -> Result<()> {
+    let mut listed = Vec::with_capacity(messages.len());
+    for message in messages {
+        listed.push((message, ledger.tracked(message.message_id()).await?));
+    }
+    let json = listed
+        .iter()
+        .map(|(message, tracked)| tracked_json(message, tracked.as_ref()));
+    format.print(json!({ "messages": json.collect::<Value>() }), || {
+        let rows = listed.iter().map(|(message, tracked)| {
             let current = message.current();
             [
                 text(Some(message.message_id())),
@@ -81,9 +112,22 @@ pub(super) fn list(messages: &[MessageState], noun: &str, format: Format) -> Res
                 text(current.channel.as_ref()),
                 time(current.at).into(),
                 text(current.reason_code.as_ref()),
+                reference(tracked.as_ref()),
+                verdict(tracked.as_ref()),
             ]
         });
-        output::table(["ID", "STATUS", "CHANNEL", "SINCE", "REASON CODE"], rows);
+        output::table(
+            [
+                "ID",
+                "STATUS",
+                "CHANNEL",
+                "SINCE",
+                "REASON CODE",
+                "REFERENCE",
+                "VERDICT",
+            ],
+            rows,
+        );
         output::line(format_args!("Listed {}.", count(messages.len(), noun)));
     })
 }

@@ -2,6 +2,7 @@ mod consent;
 mod list_file;
 mod messages;
 mod record;
+mod repair;
 
 use std::time::Duration;
 
@@ -34,7 +35,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show a message's status, and each route that it took
+    /// Show a message's status, each route that it took, and its reference and verdict
     #[command(after_help = "\
 Example:
   sent-webhook ledger message 6ba7b810-9dad-11d1-80b4-00c04fd430c8
@@ -46,12 +47,18 @@ It exits 1 if the ledger has no status of that message.")]
         id: String,
     },
 
-    /// List the messages that were sent to a contact, newest first
-    #[command(after_help = "Example:\n  sent-webhook ledger messages +15555550142 --limit 5")]
+    /// List the messages that were sent to a contact, or tracked with a reference, newest first
+    #[command(after_help = "\
+Examples:
+  sent-webhook ledger messages +15555550142 --limit 5
+  sent-webhook ledger messages --reference appointment-42")]
     Messages {
         /// The number, with its country code
-        #[arg(required = true)]
+        #[arg(required_unless_present = "reference")]
         phone: Vec<String>,
+        /// The reference, in place of a number
+        #[arg(long, conflicts_with = "phone")]
+        reference: Option<String>,
         /// List at most this many
         #[arg(long, default_value_t = 50)]
         limit: usize,
@@ -114,6 +121,8 @@ If any line of the file cannot be read, nothing is recorded.")]
         limit: usize,
     },
 
+    Repair(repair::Args),
+
     /// Count the messages by status, channel and reason code
     #[command(after_help = "Example:\n  sent-webhook ledger summary --since 7d")]
     Summary {
@@ -134,16 +143,32 @@ impl Args {
         let reading = || tasks.start("reading the ledger", None);
         match self.command {
             Command::Message { id } => return messages::show(&open().await?, &id, format).await,
-            Command::Messages { phone, limit } => {
+            Command::Messages {
+                reference: Some(reference),
+                limit,
+                ..
+            } => {
+                let ledger = open().await?;
+                let _progress = reading();
+                let tracked = ledger.tracked_by_reference(&reference).await?;
+                let messages: Vec<_> = tracked
+                    .into_iter()
+                    .take(limit)
+                    .map(|message| message.state)
+                    .collect();
+                messages::list(&ledger, &messages, "message", format).await?;
+            }
+            Command::Messages { phone, limit, .. } => {
                 let number = typed_number(&phone)?;
                 let ledger = open().await?;
                 let _progress = reading();
-                messages::list(&ledger.messages_to(number, limit).await?, "message", format)?;
+                let messages = ledger.messages_to(number, limit).await?;
+                messages::list(&ledger, &messages, "message", format).await?;
             }
             Command::Resends { id } => {
                 let ledger = open().await?;
                 let _progress = reading();
-                messages::list(&ledger.resends(&id).await?, "resend", format)?;
+                messages::list(&ledger, &ledger.resends(&id).await?, "resend", format).await?;
             }
             Command::Consent { phone, account } => {
                 let number = typed_number(&phone)?;
@@ -176,6 +201,10 @@ impl Args {
                 let ledger = open().await?;
                 let _progress = reading();
                 messages::unfinished(&ledger, &filter, format).await?;
+            }
+            Command::Repair(repair) => {
+                let api = repair.api.connect()?;
+                return repair.run(&api, &open().await?, format).await;
             }
             Command::Summary { since } => {
                 let ledger = open().await?;

@@ -76,7 +76,10 @@ impl StoredEvents<'_> {
         let wanted = self.namespace;
         let mut page = self.page(None).await?;
         while !page.is_empty() {
-            if page.iter().any(|entry| entry.namespace() == wanted) {
+            if page
+                .iter()
+                .any(|entry| entry.namespace() == wanted && entry.outcome().is_none())
+            {
                 return Ok(());
             }
             page = self.page(page.last()).await?;
@@ -131,6 +134,9 @@ impl StoredEvents<'_> {
 }
 
 fn stored(entry: &Entry) -> Option<Stored> {
+    if entry.outcome().is_some() {
+        return None;
+    }
     Some(Stored {
         job: entry.id().into(),
         value: json::fingerprint(entry.body())?,

@@ -1,6 +1,7 @@
 //! `sent_webhook_messages`. Each `Scope` here names its namespace as that table spells it.
 
 use jiff::Timestamp;
+use sent_webhook::ledger::Verdict;
 
 use crate::{
     backend::{
@@ -28,13 +29,16 @@ pub(crate) struct MessageRow {
     pub(crate) delivered_at: Option<Timestamp>,
     pub(crate) first_seen_at: Timestamp,
     pub(crate) updated_at: Timestamp,
+    pub(crate) tracked_at: Option<Timestamp>,
+    pub(crate) reference: Option<String>,
+    pub(crate) verdict: Option<Verdict>,
     pub(crate) is_shared: bool,
     pub(crate) ledger_key: KeyBytes,
     pub(crate) ledger_namespace: String,
 }
 
 impl MessageRow {
-    fn columns(&self) -> [Value<'_>; 19] {
+    fn columns(&self) -> [Value<'_>; 22] {
         [
             self.namespace.as_str().into(),
             self.message_id.as_str().into(),
@@ -55,6 +59,9 @@ impl MessageRow {
             self.is_shared.into(),
             (&self.ledger_key).into(),
             self.ledger_namespace.as_bytes().into(),
+            self.tracked_at.into(),
+            self.reference.as_deref().into(),
+            self.verdict.map(Verdict::as_str).into(),
         ]
     }
 }
@@ -96,12 +103,13 @@ impl dyn Backend + '_ {
                 INSERT INTO sent_webhook_messages (
                     namespace, message_id, parent_message_id, contact, status, stage, channel, reason_code,
                     template_id, template_name, account_id, first_status_at, status_at, delivered_at,
-                    first_seen_at, updated_at, is_shared, ledger_key, ledger_namespace
+                    first_seen_at, updated_at, is_shared, ledger_key, ledger_namespace, tracked_at, reference, verdict
                 )
                 SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7), unnest($8),
                     unnest($9), unnest($10), unnest($11),
                     to_timestamp(unnest($12)), to_timestamp(unnest($13)), to_timestamp(unnest($14)),
-                    to_timestamp(unnest($15)), to_timestamp(unnest($16)), unnest($17), unnest($18), unnest($19)
+                    to_timestamp(unnest($15)), to_timestamp(unnest($16)), unnest($17), unnest($18), unnest($19),
+                    to_timestamp(unnest($20)), unnest($21), unnest($22)
                 ON CONFLICT (ledger_key, namespace) DO UPDATE SET
                     parent_message_id = excluded.parent_message_id, contact = excluded.contact,
                     status = excluded.status, stage = excluded.stage, channel = excluded.channel,
@@ -109,16 +117,18 @@ impl dyn Backend + '_ {
                     template_name = excluded.template_name, account_id = excluded.account_id,
                     first_status_at = excluded.first_status_at, status_at = excluded.status_at,
                     delivered_at = excluded.delivered_at, first_seen_at = excluded.first_seen_at,
-                    updated_at = excluded.updated_at, is_shared = excluded.is_shared",
+                    updated_at = excluded.updated_at, is_shared = excluded.is_shared,
+                    tracked_at = excluded.tracked_at, reference = excluded.reference, verdict = excluded.verdict",
             sqlite: "
                 INSERT INTO sent_webhook_messages (
                     namespace, message_id, parent_message_id, contact, status, stage, channel, reason_code,
                     template_id, template_name, account_id, first_status_at, status_at, delivered_at,
-                    first_seen_at, updated_at, is_shared, ledger_key, ledger_namespace
+                    first_seen_at, updated_at, is_shared, ledger_key, ledger_namespace, tracked_at, reference, verdict
                 )
                 SELECT value ->> 0, value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6,
                     value ->> 7, value ->> 8, value ->> 9, value ->> 10, value ->> 11, value ->> 12, value ->> 13,
-                    value ->> 14, value ->> 15, value ->> 16, unhex(value ->> 17), unhex(value ->> 18)
+                    value ->> 14, value ->> 15, value ->> 16, unhex(value ->> 17), unhex(value ->> 18),
+                    value ->> 19, value ->> 20, value ->> 21
                 FROM json_each($1) WHERE true
                 ON CONFLICT (ledger_key, namespace) DO UPDATE SET
                     parent_message_id = excluded.parent_message_id, contact = excluded.contact,
@@ -127,7 +137,8 @@ impl dyn Backend + '_ {
                     template_name = excluded.template_name, account_id = excluded.account_id,
                     first_status_at = excluded.first_status_at, status_at = excluded.status_at,
                     delivered_at = excluded.delivered_at, first_seen_at = excluded.first_seen_at,
-                    updated_at = excluded.updated_at, is_shared = excluded.is_shared",
+                    updated_at = excluded.updated_at, is_shared = excluded.is_shared,
+                    tracked_at = excluded.tracked_at, reference = excluded.reference, verdict = excluded.verdict",
         };
         let rows = rows.iter().map(MessageRow::columns);
         statement(SQL).bind_rows(rows).execute(self).await.map(drop)
@@ -167,14 +178,50 @@ impl dyn Backend + '_ {
         read.fetch(self, ledger_key).await
     }
 
-    pub(crate) async fn resends(&mut self, scope: &Scope, parent: &str) -> Result<Vec<KeyBytes>> {
+    /// The newest tracked messages to one spelling of a number.
+    pub(crate) async fn tracked_to(
+        &mut self,
+        scope: &Scope,
+        contact: &str,
+        limit: i64,
+    ) -> Result<Vec<KeyBytes>> {
         const SQL: Sql = Sql::both(
             "SELECT ledger_key FROM sent_webhook_messages
-             WHERE parent_message_id = $4
+             WHERE contact = $4 AND tracked_at IS NOT NULL
+               AND ($1 IS NULL OR namespace || '' = $1 OR (namespace || '' >= $2 AND namespace || '' < $3))
+             ORDER BY tracked_at DESC LIMIT $5",
+        );
+        let read = statement(SQL).bind_text_scope(scope).bind(contact);
+        read.bind(limit).fetch(self, ledger_key).await
+    }
+
+    pub(crate) async fn with_reference(
+        &mut self,
+        scope: &Scope,
+        reference: &str,
+    ) -> Result<Vec<KeyBytes>> {
+        const SQL: Sql = Sql::both(
+            "SELECT ledger_key FROM sent_webhook_messages
+             WHERE reference = $4
                AND ($1 IS NULL OR namespace || '' = $1 OR (namespace || '' >= $2 AND namespace || '' < $3))",
         );
-        let read = statement(SQL).bind_text_scope(scope).bind(parent);
+        let read = statement(SQL).bind_text_scope(scope).bind(reference);
         read.fetch(self, ledger_key).await
+    }
+
+    /// The messages, in any namespace, that name one of these as their parent.
+    pub(crate) async fn resends(&mut self, parents: &[String]) -> Result<Vec<KeyBytes>> {
+        const SQL: Sql = Sql {
+            postgres: "SELECT ledger_key FROM sent_webhook_messages WHERE parent_message_id = ANY ($1)",
+            sqlite: "
+                SELECT ledger_key FROM sent_webhook_messages INDEXED BY sent_webhook_messages_by_parent
+                WHERE parent_message_id IN (SELECT value ->> 0 FROM json_each($1)) AND parent_message_id IS NOT NULL",
+        };
+        let parents = parents.iter().map(|parent| [parent.as_str().into()]);
+        statement(SQL)
+            .bind_rows(parents)
+            .fetch(self, ledger_key)
+            .await
     }
 
     /// How many messages have been at a stage since `until`, of those that no two namespaces share.

@@ -3,6 +3,7 @@
 mod backlog;
 mod changes;
 mod consent;
+mod due;
 mod facts;
 mod lookup;
 mod messages;
@@ -12,6 +13,7 @@ pub(crate) use self::{
     backlog::{Arrears, Pass, StoredEvent},
     changes::ChangedKey,
     consent::{ConsentRow, Link},
+    due::{Clock, Due},
     facts::{Fact, FactKind, FactRange, OldMessage},
     messages::{MessageRow, Stage},
     rights::{Rights, Tables},

@@ -12,10 +12,12 @@ const LEDGER: [&str; 4] = [
     "sent_webhook_ledger_settings",
 ];
 
-const REPORTS: [&str; 7] = [
+const REPORTS: [&str; 9] = [
     "sent_webhook_consent",
     "sent_webhook_ledger_backlog_2",
     "sent_webhook_ledger_changes",
+    "sent_webhook_ledger_clock",
+    "sent_webhook_ledger_due",
     "sent_webhook_ledger_latest",
     "sent_webhook_ledger_links",
     "sent_webhook_ledger_upgrade",

@@ -54,6 +54,9 @@ pub(crate) struct Taken {
     pub(crate) has_replays: bool,
 }
 
+/// The length of a job's own position. The statements below have this number too.
+const POSITION_BYTES: usize = 26;
+
 /// A job's place among its contact's jobs.
 pub(crate) struct Place {
     pub(crate) id: JobId,
@@ -65,6 +68,19 @@ impl Place {
     /// A position starts with the [rank](Queue::rank) of its job's queue.
     pub(crate) fn shares_queue_with(&self, other: &Self) -> bool {
         self.position.first() == other.position.first()
+    }
+
+    /// A text that is in a burst has the position of the burst's first text, followed by its own.
+    /// So the texts are side by side, ahead of any job that came between them.
+    pub(crate) fn in_burst_of(&self, first: &Self) -> Self {
+        Self {
+            position: [&first.position[..], &self.position].concat(),
+            ..*self
+        }
+    }
+
+    pub(crate) fn is_in_burst(&self) -> bool {
+        self.position.len() > POSITION_BYTES
     }
 }
 
@@ -143,14 +159,18 @@ impl dyn Backend + '_ {
         Ok(taken)
     }
 
+    /// A text that gets the same position again, as after `Inbox::retry`, stays in its burst.
     pub(crate) async fn save_places(&mut self, places: &[Place]) -> Result<()> {
         const SQL: Sql = Sql {
             postgres: "
-                INSERT INTO sent_webhook_order SELECT * FROM unnest($1, $2, $3)
-                ON CONFLICT (id) DO UPDATE SET contact = excluded.contact, position = excluded.position",
+                INSERT INTO sent_webhook_order AS known SELECT * FROM unnest($1, $2, $3)
+                ON CONFLICT (id) DO UPDATE SET contact = excluded.contact, position = excluded.position
+                WHERE substr(known.position, 26 + 1) <> excluded.position",
             sqlite: "
-                INSERT OR REPLACE INTO sent_webhook_order
-                SELECT value ->> 0, unhex(value ->> 1), unhex(value ->> 2) FROM json_each($1)",
+                INSERT INTO sent_webhook_order AS known
+                SELECT value ->> 0, unhex(value ->> 1), unhex(value ->> 2) FROM json_each($1) WHERE true
+                ON CONFLICT (id) DO UPDATE SET contact = excluded.contact, position = excluded.position
+                WHERE substr(known.position, 26 + 1) IS NOT excluded.position",
         };
         let rows = places.iter().map(|place| {
             [
@@ -160,6 +180,22 @@ impl dyn Backend + '_ {
             ]
         });
         statement(SQL).bind_rows(rows).execute(self).await.map(drop)
+    }
+
+    /// The pending texts that are in one burst with this job, in their order. It needs no lock.
+    pub(crate) async fn followers(&mut self, first: JobId) -> Result<Vec<i64>> {
+        const SQL: Sql = Sql::both(
+            "SELECT id FROM sent_webhook_order AS other
+             WHERE contact = (SELECT contact FROM sent_webhook_order WHERE id = $1)
+               AND position > (SELECT position FROM sent_webhook_order WHERE id = $1)
+               AND substr(position, 1, 26) = (SELECT substr(position, 1, 26) FROM sent_webhook_order WHERE id = $1)
+               AND (SELECT state FROM sent_webhook_inbox WHERE id = other.id) = 'pending'
+             ORDER BY position",
+        );
+        statement(SQL)
+            .bind(first)
+            .fetch(self, |row| row.get("id"))
+            .await
     }
 
     /// Has these contacts' next jobs chosen anew. A contact is left alone if that is about to happen

@@ -17,6 +17,9 @@ CREATE TABLE sent_webhook_messages (
     delivered_at      timestamptz,
     first_seen_at     timestamptz NOT NULL,
     updated_at        timestamptz NOT NULL,
+    tracked_at        timestamptz,
+    reference         text,
+    verdict           text,
     is_shared         boolean NOT NULL,
     ledger_key        bytea NOT NULL,
     ledger_namespace  bytea NOT NULL,
@@ -27,6 +30,7 @@ CREATE INDEX sent_webhook_messages_by_id ON sent_webhook_messages (message_id);
 CREATE INDEX sent_webhook_messages_by_contact ON sent_webhook_messages (contact, first_status_at, first_seen_at);
 CREATE INDEX sent_webhook_messages_by_parent ON sent_webhook_messages (parent_message_id)
     WHERE parent_message_id IS NOT NULL;
+CREATE INDEX sent_webhook_messages_by_reference ON sent_webhook_messages (reference) WHERE reference IS NOT NULL;
 CREATE INDEX sent_webhook_messages_by_status ON sent_webhook_messages (namespace, status, channel, reason_code, status_at)
     WHERE NOT is_shared;
 CREATE INDEX sent_webhook_messages_unfinished ON sent_webhook_messages (stage, status_at) WHERE stage <> 'final';
@@ -80,6 +84,19 @@ CREATE INDEX sent_webhook_ledger_changes_by_id ON sent_webhook_ledger_changes (i
 
 CREATE TABLE sent_webhook_ledger_backlog_2 (id bigint PRIMARY KEY);
 
+CREATE TABLE sent_webhook_ledger_due (key bytea PRIMARY KEY, due_at bigint NOT NULL);
+
+CREATE INDEX sent_webhook_ledger_due_by_time ON sent_webhook_ledger_due (due_at);
+
+CREATE TABLE sent_webhook_ledger_clock (
+    id           bigint PRIMARY KEY,
+    kept_at      bigint NOT NULL,
+    outage_from  bigint NOT NULL,
+    outage_until bigint NOT NULL
+);
+
+INSERT INTO sent_webhook_ledger_clock VALUES (1, 0, 0, 0);
+
 CREATE TABLE sent_webhook_ledger_upgrade (after_key bytea PRIMARY KEY);
 
 -- Whoever may use the ledger may use these tables in the same way.
@@ -95,7 +112,7 @@ BEGIN
         EXECUTE format(
             'GRANT %s ON sent_webhook_messages, sent_webhook_consent, sent_webhook_ledger_links,
                  sent_webhook_ledger_latest, sent_webhook_ledger_changes, sent_webhook_ledger_backlog_2,
-                 sent_webhook_ledger_upgrade TO %s',
+                 sent_webhook_ledger_due, sent_webhook_ledger_clock, sent_webhook_ledger_upgrade TO %s',
             granted.privilege_type, granted.role
         );
     END LOOP;

@@ -19,6 +19,10 @@ CREATE TABLE sent_webhook_messages (
     -- By the database's clock: when its first and its latest event were stored.
     first_seen_at     TEXT NOT NULL,
     updated_at        TEXT NOT NULL,
+    -- For a message that is tracked. The verdict is delivered, undelivered or timed_out, once it has one.
+    tracked_at        TEXT,
+    reference         TEXT,
+    verdict           TEXT,
     -- Whether another namespace has the same message.
     is_shared         INTEGER NOT NULL,
     -- The facts that it was made from.
@@ -31,6 +35,7 @@ CREATE INDEX sent_webhook_messages_by_id ON sent_webhook_messages (message_id);
 CREATE INDEX sent_webhook_messages_by_contact ON sent_webhook_messages (contact, first_status_at, first_seen_at, namespace, is_shared, ledger_key);
 CREATE INDEX sent_webhook_messages_by_parent ON sent_webhook_messages (parent_message_id)
     WHERE parent_message_id IS NOT NULL;
+CREATE INDEX sent_webhook_messages_by_reference ON sent_webhook_messages (reference) WHERE reference IS NOT NULL;
 CREATE INDEX sent_webhook_messages_by_status ON sent_webhook_messages (namespace, status, channel, reason_code, status_at, is_shared)
     WHERE NOT is_shared;
 CREATE INDEX sent_webhook_messages_unfinished ON sent_webhook_messages (stage, status_at) WHERE stage <> 'final';
@@ -86,6 +91,21 @@ CREATE TABLE sent_webhook_ledger_changes (
 
 -- The inbox's rows that no build which knows these tables has folded in. Older ones keep fewer facts.
 CREATE TABLE sent_webhook_ledger_backlog_2 (id INTEGER PRIMARY KEY) STRICT;
+
+-- When each tracked message that has no verdict yet will get one, unless more is heard of it.
+CREATE TABLE sent_webhook_ledger_due (key BLOB PRIMARY KEY, due_at INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+
+CREATE INDEX sent_webhook_ledger_due_by_time ON sent_webhook_ledger_due (due_at);
+
+-- One row: when a process last kept the ledger while there was work, and the last time that none did.
+CREATE TABLE sent_webhook_ledger_clock (
+    id           INTEGER PRIMARY KEY,
+    kept_at      INTEGER NOT NULL,
+    outage_from  INTEGER NOT NULL,
+    outage_until INTEGER NOT NULL
+) STRICT;
+
+INSERT INTO sent_webhook_ledger_clock VALUES (1, 0, 0, 0);
 
 -- It has one row while the facts from before these tables are being read: the last key so far.
 CREATE TABLE sent_webhook_ledger_upgrade (after_key BLOB PRIMARY KEY) STRICT;

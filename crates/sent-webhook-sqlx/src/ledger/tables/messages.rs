@@ -2,13 +2,13 @@
 
 use sent_webhook::ledger::PhoneNumber;
 
-use super::{cell, skip_unreadable};
+use super::{cell, id_cell, skip_unreadable};
 use crate::{
     Error,
     backend::{Backend, Fact, KeyBytes, MessageRow},
     ledger::{
-        facts::plain_message_id,
         message::{self, Message},
+        outcomes,
     },
     scope::Scope,
 };
@@ -23,7 +23,8 @@ pub(super) async fn update(db: &mut (dyn Backend + '_), keys: &[KeyBytes]) -> Re
             Err(error) => skip_unreadable(&error),
         }
     }
-    db.save_message_rows(&rows).await
+    db.save_message_rows(&rows).await?;
+    outcomes::reschedule(db, &rows).await
 }
 
 fn rows_of_one_message(facts: &[Fact]) -> Result<Vec<MessageRow>, Error> {
@@ -42,11 +43,11 @@ fn rows_of_one_message(facts: &[Fact]) -> Result<Vec<MessageRow>, Error> {
 fn row(key: KeyBytes, namespace: &str, message: &Message, is_shared: bool) -> MessageRow {
     let Message { state, details, .. } = message;
     let current = state.current();
-    let id = |id: &str| cell(&plain_message_id(id));
+    let tracked = details.tracked.as_ref();
     MessageRow {
         namespace: cell(namespace),
-        message_id: id(state.message_id()),
-        parent_message_id: state.parent_message_id().map(id),
+        message_id: id_cell(state.message_id()),
+        parent_message_id: state.parent_message_id().map(id_cell),
         contact: state.recipient().map(contact),
         status: cell(&current.status.as_str().to_ascii_uppercase()),
         stage: message.stage(),
@@ -63,6 +64,9 @@ fn row(key: KeyBytes, namespace: &str, message: &Message, is_shared: bool) -> Me
         delivered_at: message.delivered_at(),
         first_seen_at: message.first_received,
         updated_at: message.last_received,
+        tracked_at: tracked.map(|tracked| tracked.at),
+        reference: tracked.and_then(|tracked| tracked.reference.as_deref().map(cell)),
+        verdict: tracked.and_then(|tracked| tracked.verdict),
         is_shared,
         ledger_key: key,
         ledger_namespace: namespace.to_owned(),

@@ -106,6 +106,10 @@ pub(super) fn cell(text: &str) -> String {
     format!("{}{end}", &cell[..start])
 }
 
+pub(super) fn id_cell(message_id: &str) -> String {
+    cell(&facts::plain_message_id(message_id))
+}
+
 /// A scope, with its namespace as the tables hold it.
 pub(super) fn scope_of_cells(scope: &Scope) -> Scope {
     let namespace = scope.namespace().map(cell);
@@ -113,6 +117,6 @@ pub(super) fn scope_of_cells(scope: &Scope) -> Scope {
 }
 
 /// One fact that cannot be read must not stop the tables. Lookups of its key fail.
-fn skip_unreadable(error: &Error) {
+pub(super) fn skip_unreadable(error: &Error) {
     tracing::warn!(%error, "the ledger left a key out of its tables for SQL");
 }

@@ -7,12 +7,16 @@
 //! 1. Give each new job a place among its contact's jobs.
 //! 2. Choose the next job of each contact that has none running, and queue that contact.
 //! 3. Lease the next jobs of the contacts at the front of the queue. That is their turn.
+//!
+//! A worker with a handler for bursts then gathers the texts among them.
 
+mod burst;
 mod place;
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
-use self::place::Placed;
+pub(crate) use self::burst::Bursts;
+use self::{burst::Leased, place::Placed};
 use crate::{
     Error,
     backend::{
@@ -51,6 +55,8 @@ pub(super) struct Claimed {
     pub(super) turns: Vec<Vec<ClaimedRow>>,
     /// Whether more may be due.
     pub(super) has_more: bool,
+    /// How long each burst that may not be complete has to wait.
+    pub(super) waits: Vec<Duration>,
 }
 
 /// It needs a transaction. It gives `None` if the first two steps have more than one batch to do.
@@ -58,6 +64,7 @@ pub(super) async fn claim(
     db: &mut (dyn Backend + '_),
     claim: &Claim<'_>,
     ahead: Option<Ahead>,
+    bursts: Option<&Bursts>,
     batch_size: usize,
 ) -> Result<Option<Claimed>, Error> {
     let arrears = db.lock_order().await?;
@@ -81,9 +88,19 @@ pub(super) async fn claim(
     if depth > 1 && !turns.is_empty() {
         has_more |= deepen(db, &mut turns, depth, claim.limit).await?;
     }
-    let mut claimed = lease(db, claim, turns).await?;
-    claimed.has_more |= has_more;
-    Ok(Some(claimed))
+    let mut leased = lease(db, claim, turns).await?;
+    let mut waits = Vec::new();
+    if let Some(bursts) = bursts {
+        waits = bursts.gather(db, claim.token, &mut leased).await?;
+    }
+    // A contact whose turn is empty has to have its next job chosen anew.
+    has_more |= leased.iter().any(|turn| turn.jobs.is_empty());
+    let turns = leased.into_iter().map(|turn| turn.jobs);
+    Ok(Some(Claimed {
+        turns: turns.filter(|jobs| !jobs.is_empty()).collect(),
+        has_more,
+        waits,
+    }))
 }
 
 fn choose(free: FreeContact) -> Choice {
@@ -141,21 +158,15 @@ async fn lease(
     db: &mut (dyn Backend + '_),
     claim: &Claim<'_>,
     turns: Vec<Turn>,
-) -> Result<Claimed, Error> {
+) -> Result<Vec<Leased>, Error> {
     let rows = db.claim_turns(claim, &turns).await?;
     let mut rows: HashMap<_, _> = rows.into_iter().map(|row| (row.id, row)).collect();
-    let mut claimed = Claimed {
-        turns: Vec::new(),
-        has_more: false,
-    };
+    let mut leased = Vec::with_capacity(turns.len());
     for turn in turns {
-        let jobs: Vec<_> = turn.jobs.iter().map_while(|id| rows.remove(id)).collect();
-        if jobs.is_empty() {
-            // That contact's next job has to be chosen anew.
-            claimed.has_more = true;
-        } else {
-            claimed.turns.push(jobs);
-        }
+        leased.push(Leased {
+            contact: turn.contact.key,
+            jobs: turn.jobs.iter().map_while(|id| rows.remove(id)).collect(),
+        });
     }
 
     let hand_back = |row: ClaimedRow| Change {
@@ -168,5 +179,5 @@ async fn lease(
     };
     let after_gaps: Vec<_> = rows.into_values().map(hand_back).collect();
     db.apply(&after_gaps).await?;
-    Ok(claimed)
+    Ok(leased)
 }

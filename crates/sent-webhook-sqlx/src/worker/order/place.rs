@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use sent_webhook::{Event, Payload, dedupe::Key, event::Agent, ledger::PhoneNumber};
 
 use crate::{
-    Error,
+    Error, SendOutcome,
     backend::{Backend, Contact, KeyBytes, NewJobs, OrderArrears, Place, UnplacedJob},
 };
 
@@ -78,7 +78,7 @@ impl Placing {
         let event = Event::from_slice(body).ok();
         let place = Place {
             id: job.id,
-            contact: contact_key(job, event.as_ref()),
+            contact: contact_key(job, event.as_ref(), body),
             position: position(job, event.as_ref()),
         };
         let new = NewJobs {
@@ -119,7 +119,13 @@ fn agent(event: Option<&Event>) -> Option<&Agent> {
 }
 
 /// A job with no contact has a key of its own.
-fn contact_key(job: &UnplacedJob, event: Option<&Event>) -> KeyBytes {
+fn contact_key(job: &UnplacedJob, event: Option<&Event>, body: &[u8]) -> KeyBytes {
+    if event.is_none()
+        && let Some(outcome) = SendOutcome::of_body(body)
+        && let Some(recipient) = outcome.recipient()
+    {
+        return *Key::of_event_key(&job.namespace, recipient.as_str()).as_bytes();
+    }
     let conversation =
         agent(event).and_then(|agent| agent.instance_id.as_deref().or(agent.agent_id.as_deref()));
     let Some(contact) = event.and_then(Event::contact).or(conversation) else {

@@ -1,0 +1,175 @@
+//! The rule that gives a tracked message its verdict.
+
+use std::{fmt, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::MessageState;
+
+/// Sent holds a message for at most 30 days. A later `scheduled_at` must not keep its outcome away.
+const LONGEST_HOLD: SignedDuration = SignedDuration::from_hours(31 * 24);
+
+/// How a send ended, as far as its webhooks tell. It is never taken back.
+///
+/// ```
+/// use sent_webhook::ledger::Verdict;
+///
+/// assert_eq!(Verdict::TimedOut.to_string(), "timed_out");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// It, or a resend of it, was delivered or read.
+    Delivered,
+    /// It was filtered, blocked or cancelled. Or it failed, and no other route or resend showed up
+    /// in time.
+    Undelivered,
+    /// Neither had happened by the timeout. This means "unknown": the message may still arrive.
+    TimedOut,
+}
+
+impl Verdict {
+    /// `delivered`, `undelivered` or `timed_out`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Delivered => "delivered",
+            Self::Undelivered => "undelivered",
+            Self::TimedOut => "timed_out",
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// How long a message is waited for.
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::exhaustive_structs, reason = "it is no part of the public API")]
+pub struct Terms {
+    /// The timeout counts from here, or from when Sent releases a message that it holds.
+    pub tracked_at: Timestamp,
+    /// How long the message may stay in flight.
+    pub timeout: Duration,
+    /// How long a failure is given for another route or a resend to show up.
+    pub settle: Duration,
+    /// After an outage, neither of those two ends before this time.
+    pub put_off_until: Option<Timestamp>,
+    /// Nothing is waited for beyond this time.
+    pub deadline: Option<Timestamp>,
+}
+
+/// One status that was received.
+#[derive(Clone, Debug)]
+#[expect(clippy::exhaustive_structs, reason = "it is no part of the public API")]
+pub struct Heard {
+    /// What the event says.
+    pub state: MessageState,
+    /// When the event was stored.
+    pub received_at: Timestamp,
+    /// When Sent will release the message, if the event says that it is held.
+    pub scheduled_at: Option<Timestamp>,
+}
+
+/// The verdict that a message gets unless more is heard, and when it does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[expect(clippy::exhaustive_structs, reason = "it is no part of the public API")]
+pub struct Forecast {
+    /// The verdict.
+    pub verdict: Verdict,
+    /// When it is due.
+    pub due_at: Timestamp,
+    /// Whether it rests on hearing nothing more, so that an outage casts doubt on it.
+    pub rests_on_silence: bool,
+}
+
+/// Where one message of a chain stands, each with the time when we learnt so.
+#[derive(Clone, Copy)]
+enum Standing {
+    Delivered(Timestamp),
+    /// Filtered, blocked or cancelled.
+    Stopped(Timestamp),
+    Failed(Timestamp),
+    InFlight,
+}
+
+fn standing(events: &[Heard]) -> Standing {
+    let mut states = events.iter().map(|event| event.state.clone());
+    let Some(mut state) = states.next() else {
+        return Standing::InFlight;
+    };
+    for other in states {
+        state.merge(other);
+    }
+    let status = state.status();
+    let alike = events.iter().filter(|event| {
+        let own = event.state.status();
+        own == status || own.is_delivered()
+    });
+    let receipts = alike.map(|event| event.received_at);
+    let standing = if status.is_delivered() {
+        receipts.min().map(Standing::Delivered)
+    } else if status.is_final() {
+        receipts.min().map(Standing::Stopped)
+    } else if status.is_delivery_failure() {
+        receipts.max().map(Standing::Failed)
+    } else {
+        None
+    };
+    standing.unwrap_or(Standing::InFlight)
+}
+
+fn after(start: Timestamp, wait: Duration) -> Timestamp {
+    start.checked_add(wait).unwrap_or(Timestamp::MAX)
+}
+
+fn release(event: &Heard) -> Option<Timestamp> {
+    let latest = event.received_at.checked_add(LONGEST_HOLD).ok()?;
+    Some(event.scheduled_at?.min(latest))
+}
+
+/// `chain` has the events of the message, and those of each of its resends. The order of the lists,
+/// and within them, does not matter.
+pub fn forecast(terms: &Terms, chain: &[Vec<Heard>]) -> Forecast {
+    let mut delivered_at = None::<Timestamp>;
+    let mut stopped_at = Timestamp::MIN;
+    let mut failed_at = None;
+    let mut is_in_flight = chain.is_empty();
+    for events in chain {
+        match standing(events) {
+            Standing::Delivered(at) => delivered_at = Some(delivered_at.unwrap_or(at).min(at)),
+            Standing::Stopped(at) => stopped_at = stopped_at.max(at),
+            Standing::Failed(at) => failed_at = failed_at.max(Some(at)),
+            Standing::InFlight => is_in_flight = true,
+        }
+    }
+
+    let certain = |verdict, due_at| Forecast {
+        verdict,
+        due_at,
+        rests_on_silence: false,
+    };
+    let after_silence = |verdict, due_at: Timestamp| Forecast {
+        verdict,
+        due_at: due_at
+            .max(terms.put_off_until.unwrap_or(Timestamp::MIN))
+            .min(terms.deadline.unwrap_or(Timestamp::MAX)),
+        rests_on_silence: true,
+    };
+    let releases = chain.iter().flatten().filter_map(release);
+    let times_out_at = after(releases.fold(terms.tracked_at, Ord::max), terms.timeout);
+    if let Some(at) = delivered_at {
+        certain(Verdict::Delivered, at)
+    } else if is_in_flight {
+        after_silence(Verdict::TimedOut, times_out_at)
+    } else if let Some(at) = failed_at {
+        let settles_at = after(at, terms.settle);
+        after_silence(Verdict::Undelivered, settles_at.min(times_out_at))
+    } else {
+        certain(Verdict::Undelivered, stopped_at)
+    }
+}
