@@ -4,10 +4,13 @@
 //! cargo build --release -p sent-webhook-cli
 //! .ci/with-postgres cargo bench -p sent-webhook-tests --bench recovery [-- reconcile|erase]
 //! ```
+//!
+//! `TEST_OTHER_COMMAND` can give the full path of another build of the command, to compare with.
 
 use std::{
     collections::HashMap,
     env, fs,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -71,12 +74,11 @@ async fn stand_in(rows: usize) -> String {
     url
 }
 
-async fn reconcile(database: &Database, rows: usize) -> Duration {
-    let command = env::current_exe()
-        .unwrap()
-        .parent()
-        .unwrap()
-        .with_file_name("sent-webhook");
+/// It first takes out what an earlier run has recovered.
+async fn reconcile(command: &Path, database: &Database, rows: usize) -> Duration {
+    database
+        .execute("DELETE FROM sent_webhook_inbox WHERE signed_id LIKE 'recovered:%'")
+        .await;
     let mut command = program(command.to_str().unwrap());
     command
         .args(["reconcile", "w", "--json"])
@@ -180,11 +182,17 @@ async fn main() {
         println!("\n{engine:?}");
         let (database, inbox) = filled(engine, 1_000_000).await;
         if wanted("reconcile") {
-            let tenth = reconcile(&filled(engine, 100_000).await.0, 100_000).await;
-            let ratio = reconcile(&database, 1_000_000)
-                .await
-                .div_duration_f64(tenth);
+            let benchmark = env::current_exe().unwrap();
+            let command = benchmark.parent().unwrap().with_file_name("sent-webhook");
+            let tenth = reconcile(&command, &filled(engine, 100_000).await.0, 100_000).await;
+            let whole = reconcile(&command, &database, 1_000_000).await;
+            let ratio = whole.div_duration_f64(tenth);
             println!("  ten times the rows took {ratio:.1} times as long");
+            if let Some(other) = env::var_os("TEST_OTHER_COMMAND") {
+                let ratio =
+                    whole.div_duration_f64(reconcile(other.as_ref(), &database, 1_000_000).await);
+                println!("  this build took {ratio:.2} of that other one's time");
+            }
         }
         if wanted("erase") {
             erase(&database, &inbox).await;

@@ -8,8 +8,13 @@ use std::{
 };
 
 use jiff::Timestamp;
-use sent_webhook::{BoxError, event::Inbound, testing::Sample};
-use sent_webhook_sqlx::{Handlers, Inbox, Job, Ledger, Pool, Worker};
+use sent_webhook::{
+    BoxError,
+    event::{Inbound, Message},
+    ledger::PhoneNumber,
+    testing::Sample,
+};
+use sent_webhook_sqlx::{Handlers, Inbox, Job, Ledger, Pool, SendOutcome, Tracking, Worker};
 
 use crate::database::Database;
 
@@ -53,7 +58,10 @@ pub fn sample(contact: usize, step: usize) -> Sample {
         let sample = Sample::new(&format!("message.{name}")).unwrap();
         sample.message_id(&format!("{contact}-{message}"))
     };
-    let text = |text| Sample::new("message.received").unwrap().text(text);
+    let text = |text| {
+        let sample = Sample::new("message.received").unwrap().text(text);
+        sample.message_id(&format!("text {}", event_id(contact, step)))
+    };
     let sample = match (step, wish(contact)) {
         (0, _) => status("sent", 0),
         (2, _) => status("delivered", 0),
@@ -69,54 +77,127 @@ pub fn sample(contact: usize, step: usize) -> Sample {
     sample.contact(&number(contact)).at(time)
 }
 
-/// Creates the table that the worker writes to.
+/// Creates the tables that the worker writes to.
 pub async fn create_effects(database: &Database) {
     let id = database.either("INTEGER PRIMARY KEY", "bigint GENERATED ALWAYS AS IDENTITY");
-    let create =
-        format!("CREATE TABLE effects (id {id}, event_id TEXT NOT NULL, effect TEXT NOT NULL)");
+    let create = format!(
+        "CREATE TABLE effects (id {id}, event_id TEXT NOT NULL, effect TEXT NOT NULL);
+         CREATE TABLE outcomes (reference TEXT NOT NULL, verdict TEXT NOT NULL)"
+    );
     database.execute(&create).await;
 }
 
-/// Each text has an effect, through `job.commit`. A status has nothing to do, so the worker records it.
-pub fn worker(inbox: &Inbox, ledger: Ledger) -> Worker {
-    let handlers = Handlers::with_state((inbox.pool().clone(), ledger)).on_inbound(answer);
+type State = (Pool, Ledger);
+
+/// Each text and each outcome has an effect, through `job.commit`. The first status has the
+/// contact's messages tracked. The others have nothing to do, so the worker records them.
+pub fn worker(inbox: &Inbox, ledger: Ledger, quiet: Duration) -> Worker {
+    let handlers = Handlers::with_state((inbox.pool().clone(), ledger))
+        .on("message.sent", track)
+        .on_outcome(record_outcome)
+        .on_burst(quiet, answer);
     let moment = Duration::from_millis(10);
-    let worker = inbox
-        .worker_with(handlers)
-        .ordered_by_contact()
-        .prefetch(200);
+    let worker = inbox.worker_with(handlers).prefetch(200);
     worker.backoff(moment, 100 * moment).max_attempts(100)
 }
 
-async fn answer(text: Inbound, job: Job, (pool, ledger): (Pool, Ledger)) -> Result<(), BoxError> {
-    const SQL: &str = "INSERT INTO effects (event_id, effect) VALUES ($1, $2)";
-    let consent = ledger.for_job(&job).consent(&text.inbound_number).await?;
+/// Some of the messages' events have come by now, and some have not.
+async fn track(status: Message, _: Job, (_, ledger): State) -> Result<(), BoxError> {
+    let Some(contact) = status.message_id.strip_suffix("-0") else {
+        return Ok(());
+    };
+    let to: PhoneNumber = number(contact.parse()?).parse()?;
+    let day = Duration::from_hours(24);
+    let mut trackings = Vec::new();
+    for (message, timeout) in [day, day, Duration::ZERO].into_iter().enumerate() {
+        let id = format!("{contact}-{message}");
+        let tracking = Tracking::new(&id, to.clone())
+            .reference(&id)
+            .timeout(timeout);
+        trackings.push(tracking.settle(Duration::ZERO).grace(Duration::ZERO));
+    }
+    Ok(ledger.track_all(trackings).await?)
+}
+
+fn verdicts(contact: usize) -> [&'static str; 3] {
+    let second = if second_outcome(contact) == "failed" {
+        "undelivered"
+    } else {
+        "delivered"
+    };
+    ["delivered", second, "timed_out"]
+}
+
+async fn record_outcome(outcome: SendOutcome, job: Job, (pool, _): State) -> Result<(), BoxError> {
+    let row = [
+        outcome.reference().unwrap_or("none"),
+        outcome.verdict().as_str(),
+    ];
+    commit(job, &pool, "INSERT INTO outcomes VALUES ($1, $2)", &[row]).await
+}
+
+async fn answer(texts: Vec<Inbound>, job: Job, (pool, ledger): State) -> Result<(), BoxError> {
+    let consent = ledger
+        .for_job(&job)
+        .consent(&texts[0].inbound_number)
+        .await?;
     let effect = if consent.is_opted_out() {
         "withheld"
     } else {
         "answered"
     };
+    let ids = texts
+        .iter()
+        .filter_map(|text| text.message_id.as_ref()?.strip_prefix("text "));
+    let rows: Vec<_> = ids.map(|id| [id, effect]).collect();
+    commit(
+        job,
+        &pool,
+        "INSERT INTO effects (event_id, effect) VALUES ($1, $2)",
+        &rows,
+    )
+    .await
+}
+
+async fn commit(
+    job: Job,
+    pool: &Pool,
+    sql: &'static str,
+    rows: &[[&str; 2]],
+) -> Result<(), BoxError> {
     match pool {
         Pool::Sqlite(pool) => {
             let mut transaction = pool.begin_with("BEGIN IMMEDIATE").await?;
-            sqlx::query(SQL)
-                .bind(job.event_id())
-                .bind(effect)
-                .execute(&mut *transaction)
-                .await?;
+            for [key, value] in rows {
+                sqlx::query(sql)
+                    .bind(key)
+                    .bind(value)
+                    .execute(&mut *transaction)
+                    .await?;
+            }
             Ok(job.commit(transaction).await?)
         }
         Pool::Postgres(pool) => {
             let mut transaction = pool.begin().await?;
-            sqlx::query(SQL)
-                .bind(job.event_id())
-                .bind(effect)
-                .execute(&mut *transaction)
-                .await?;
+            for [key, value] in rows {
+                sqlx::query(sql)
+                    .bind(key)
+                    .bind(value)
+                    .execute(&mut *transaction)
+                    .await?;
+            }
             Ok(job.commit(transaction).await?)
         }
         _ => Err("an unknown database".into()),
     }
+}
+
+/// Whether any job, outcome or row of the ledger's tables is still to come.
+pub async fn has_work_left(database: &Database) -> bool {
+    let work = "(SELECT 1 AS one) AS once WHERE EXISTS (SELECT 1 FROM sent_webhook_ledger_changes)
+        OR EXISTS (SELECT 1 FROM sent_webhook_ledger_due)
+        OR EXISTS (SELECT 1 FROM sent_webhook_inbox WHERE state IN ('pending', 'running'))";
+    database.count(work).await > 0
 }
 
 /// How many times each thing went wrong.
@@ -128,6 +209,9 @@ pub struct Findings {
     answered_after_stop: usize,
     withheld_without_stop: usize,
     wrong_ledger_rows: usize,
+    missing_outcomes: usize,
+    second_outcomes: usize,
+    wrong_outcomes: usize,
 }
 
 struct Step {
@@ -163,9 +247,13 @@ pub async fn check(database: &Database, contacts: Range<usize>) -> Findings {
     let mut findings = Findings::default();
     let effects = "SELECT event_id || ' ' || effect FROM effects ORDER BY id";
     let mut effects = steps(database, effects, &contacts).await;
-    let jobs = "SELECT event_id || ' ' || state_at FROM sent_webhook_inbox WHERE state = 'done' ORDER BY id";
+    let jobs = "SELECT event_id || ' ' || state_at FROM sent_webhook_inbox
+        WHERE state = 'done' AND event_id IS NOT NULL ORDER BY id";
     let mut jobs = steps(database, jobs, &contacts).await;
+    let outcomes = "SELECT reference || ' ' || verdict FROM outcomes";
+    let mut outcomes = steps(database, outcomes, &contacts).await;
     for contact in contacts.clone() {
+        findings.check_outcomes(contact, &outcomes.remove(&contact).unwrap_or_default());
         findings.check_effects(contact, &effects.remove(&contact).unwrap_or_default());
         findings.check_jobs(&jobs.remove(&contact).unwrap_or_default());
     }
@@ -202,7 +290,31 @@ impl Findings {
     fn check_jobs(&mut self, jobs: &[Step]) {
         self.check_steps(jobs, STEPS);
         let finished_at = |job: &Step| job.detail.parse::<i64>().unwrap();
-        self.misordered += usize::from(!jobs.is_sorted_by_key(finished_at));
+        // A text that ends with an earlier one is in its burst, and may pass the statuses between them.
+        let mut previous_text = None;
+        let mut times = Vec::new();
+        for job in jobs {
+            let at = finished_at(job);
+            if !TEXT_STEPS.contains(&job.step) || previous_text.replace(at) != Some(at) {
+                times.push(at);
+            }
+        }
+        self.misordered += usize::from(!times.is_sorted());
+    }
+
+    fn check_outcomes(&mut self, contact: usize, outcomes: &[Step]) {
+        for (message, verdict) in verdicts(contact).into_iter().enumerate() {
+            let own: Vec<_> = outcomes
+                .iter()
+                .filter(|outcome| outcome.step == message)
+                .collect();
+            self.missing_outcomes += usize::from(own.is_empty());
+            self.second_outcomes += own.len().saturating_sub(1);
+            self.wrong_outcomes += own
+                .iter()
+                .filter(|outcome| outcome.detail != verdict)
+                .count();
+        }
     }
 }
 
@@ -212,9 +324,10 @@ async fn wrong_ledger_rows(database: &Database, contacts: Range<usize>) -> usize
     for contact in contacts.clone() {
         let number = number(contact);
         let second = second_outcome(contact).to_uppercase();
-        model.insert(format!("{number} {contact}-0 READ"));
-        model.insert(format!("{number} {contact}-1 {second}"));
-        model.insert(format!("{number} {contact}-2 QUEUED"));
+        for (message, status) in ["READ", &second, "QUEUED"].into_iter().enumerate() {
+            let verdict = verdicts(contact)[message];
+            model.insert(format!("{number} {contact}-{message} {status} {verdict}"));
+        }
         match wish(contact) {
             Wish::Stays => {}
             Wish::Stops => model.extend([format!("{number} opted_out")]),
@@ -227,7 +340,8 @@ async fn wrong_ledger_rows(database: &Database, contacts: Range<usize>) -> usize
         number(contacts.end)
     );
     let sql = format!(
-        "SELECT contact || ' ' || message_id || ' ' || status FROM sent_webhook_messages WHERE {theirs}
+        "SELECT contact || ' ' || message_id || ' ' || status || ' ' || coalesce(verdict, '-')
+         FROM sent_webhook_messages WHERE {theirs}
          UNION ALL SELECT contact || ' ' || consent FROM sent_webhook_consent WHERE {theirs}"
     );
     let rows: BTreeSet<_> = database.texts(&sql).await.into_iter().collect();

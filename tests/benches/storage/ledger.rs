@@ -29,7 +29,7 @@ fn statuses(count: usize) -> Vec<Delivery> {
 }
 
 /// Returns the time for each push.
-async fn push_at_full_speed(inbox: &Inbox, deliveries: Vec<Delivery>) -> Duration {
+pub(crate) async fn push_at_full_speed(inbox: &Inbox, deliveries: Vec<Delivery>) -> Duration {
     let batches: Vec<_> = deliveries
         .chunks(deliveries.len() / PUSHERS)
         .map(Vec::from)
@@ -179,7 +179,7 @@ pub(crate) fn lookups((runtime, engine): On) {
 }
 
 /// Does what autovacuum would within a minute or two.
-async fn settle(database: &Database) {
+pub(crate) async fn settle(database: &Database) {
     if database.engine == Engine::Postgres {
         database.execute("VACUUM ANALYZE").await;
     }

@@ -4,13 +4,14 @@
 //! .ci/with-postgres cargo bench -p sent-webhook-tests --bench storage [-- SECTION]
 //! ```
 //!
-//! The sections are push, latency, facts, burst, lookups, lists, order and growth. Two of them compare
-//! with a release, and need `TEST_RELEASED=$(.ci/released --release)`.
+//! The sections are push, latency, facts, burst, lookups, lists, order, growth, outcomes, waiting, flood and passes.
+//! Two of them compare with a release, and need `TEST_RELEASED=$(.ci/released --release)`.
 
 mod growth;
 mod latency;
 mod ledger;
 mod order;
+mod outcomes;
 
 use std::{
     env,
@@ -145,6 +146,14 @@ fn main() {
             ("order", order::run),
             ("prefetch", order::prefetch),
             ("growth", growth::run),
+            ("outcomes", |(runtime, engine)| {
+                runtime.block_on(outcomes::latency(engine))
+            }),
+            ("waiting", outcomes::waiting),
+            ("flood", |(runtime, engine)| {
+                runtime.block_on(outcomes::flood(engine))
+            }),
+            ("passes", outcomes::passes),
         ] {
             if wanted(&format!("{name}-{engine:?}")) {
                 section((&runtime, engine));

@@ -11,7 +11,8 @@ use tokio::net::TcpListener;
 async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt().init();
     let inbox = Inbox::connect(&env::var("DATABASE_URL")?).await?;
-    let worker = conversations::worker(&inbox, inbox.ledger().await?).lease(Duration::from_secs(5));
+    let worker = conversations::worker(&inbox, inbox.ledger().await?, Duration::from_millis(100));
+    let worker = worker.lease(Duration::from_secs(5));
     let app =
         axum::Router::new().route_service("/webhooks/sent", inbox.endpoint(Receiver::from_env()?));
 

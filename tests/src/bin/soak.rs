@@ -1,5 +1,5 @@
 //! Three replicas under kills, freezes, restarts, stalls and a failover. Each has the ledger, and an
-//! ordered worker that claims ahead.
+//! ordered worker that claims ahead, tracks messages and answers bursts.
 //!
 //! ```sh
 //! cargo build --release -p sent-webhook-tests --bins
@@ -41,14 +41,17 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// With no progress for this long, the soak fails.
 const STUCK: Duration = Duration::from_secs(180);
 
-/// A push, a claim, a result, a job's own completion, any commit, and the ledger's upkeep.
-const STATEMENTS: [&str; 6] = [
+/// A push, a claim, a result, a job's own completion, any commit, the ledger's upkeep, the raising of
+/// outcomes, and the end of a burst.
+const STATEMENTS: [&str; 8] = [
     "INSERT INTO sent_webhook_inbox",
     "WITH busy AS",
     "array_position",
     "SET state = 'done'",
     "COMMIT",
     "INSERT INTO sent_webhook_messages",
+    "DELETE FROM sent_webhook_ledger_due",
+    "SET (state, state_at, attempts, last_error)",
 ];
 
 struct Soak {
@@ -263,9 +266,9 @@ async fn main() -> Result<ExitCode, BoxError> {
         chaos
     )?;
 
-    // Only the replicas' own upkeep fills the ledger's tables.
+    // Only the replicas' own upkeep fills the ledger's tables, and raises the last outcomes.
     let waiting = Instant::now();
-    while database.count("sent_webhook_ledger_changes").await > 0 && waiting.elapsed() < STUCK {
+    while conversations::has_work_left(&database).await && waiting.elapsed() < STUCK {
         sleep(Duration::from_secs(1)).await;
     }
     let findings = conversations::check(&database, 0..contacts).await;

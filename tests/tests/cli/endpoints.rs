@@ -1,11 +1,12 @@
 //! The commands that call the API, apart from those that make a secret.
 
 use http::StatusCode;
+use sent_webhook::WebhookVersion;
 use serde_json::json;
 
 use crate::{
     receivers::{Recorder, dead_url},
-    run::column,
+    run::{Shell, column},
     stand_in::{StandIn, row, success, webhook},
 };
 
@@ -52,20 +53,31 @@ async fn list_follows_pages_and_no_view_shows_a_secret() {
 
 #[tokio::test]
 async fn update_keeps_what_was_not_named() {
-    for version in [1, 2] {
-        let (sent, shell) = StandIn::start(version).await;
-        sent.set("sender_profile", json!({ "event_types": ["channel"] }));
-        let mut expected = sent.account().webhooks[0].clone();
-        shell.run("endpoints update w1 --name Post").await.exits(0);
+    for flags in [
+        "--webhook-version 1 --retry-count 2 --profile-events channel",
+        "--inheritable",
+    ] {
+        let (_sent, shell) = Shell::with_emulator(WebhookVersion::V2);
+        let run = async |arguments: String| {
+            let mut webhook = shell
+                .run(&format!("endpoints {arguments} --json"))
+                .await
+                .exits(0)
+                .json();
+            for changing in ["updated_at", "signing_secret"] {
+                webhook[changing].take();
+            }
+            webhook
+        };
+        let settings = "--name Parcels --url http://localhost:1/ --events message.failed,contact";
+        let mut expected = run(format!("create {settings} --secret-file s {flags}")).await;
+        let id = expected["id"].as_str().unwrap().to_owned();
         expected["display_name"] = "Post".into();
-        assert_eq!(sent.account().webhooks[0], expected);
+        assert_eq!(run(format!("update {id} --name Post")).await, expected);
 
-        shell
-            .run("endpoints update w1 --events link")
-            .await
-            .exits(0);
-        (expected["event_types"], expected["event_filters"]) = (json!(["link"]), json!({}));
-        assert_eq!(sent.account().webhooks[0], expected);
+        expected["event_types"] = json!(["link"]);
+        expected["event_filters"] = json!({});
+        assert_eq!(run(format!("update {id} --events link")).await, expected);
     }
 }
 
@@ -109,54 +121,65 @@ async fn settings_are_checked_before_anything_is_sent() {
 
 #[tokio::test]
 async fn delete_asks_first_and_the_switches_switch() {
-    let (sent, shell) = StandIn::start(1).await;
-    for (command, active) in [("disable", false), ("enable", true)] {
+    let (sent, shell) = Shell::with_emulator(WebhookVersion::V1);
+    let id = sent.deliver_to(&dead_url()).unwrap();
+    let listed = async || {
+        column(
+            &shell.run("endpoints list --json").await.json(),
+            "is_active",
+        )
+    };
+    for (command, is_active) in [("disable", "false"), ("enable", "true")] {
         shell
-            .run(&format!("endpoints {command} w1 --profile-id p1"))
+            .run(&format!("endpoints {command} {id}"))
             .await
             .exits(0);
-        assert_eq!(sent.account().webhooks[0]["is_active"], active);
+        assert_eq!(listed().await, is_active);
     }
-    assert_eq!(sent.account().calls[0].headers["x-profile-id"], "p1");
+    let delete = format!("endpoints delete {id}");
     for answer in ["", "n\n"] {
         shell
-            .run_with("endpoints delete w1", answer)
+            .run_with(&delete, answer)
             .await
             .exits(3)
-            .says("\"Parcels\"");
+            .says("\"Every event\"");
     }
-    shell
-        .run_with("endpoints delete w1", "yes\n")
-        .await
-        .exits(0);
-    assert!(sent.account().webhooks.is_empty());
+    shell.run_with(&delete, "yes\n").await.exits(0);
+    assert_eq!(listed().await, "");
 }
 
 #[tokio::test]
 async fn a_test_is_reported_as_what_it_proves() {
-    let (sent, shell) = StandIn::start(1).await;
+    let (sent, shell) = Shell::with_emulator(WebhookVersion::V1);
+    let (recorder, url) = Recorder::start(&shell.secret).await;
+    let id = sent.deliver_to(&url).unwrap();
     shell
-        .run("endpoints test w1")
+        .run(&format!("endpoints update {id} --events message.delivered"))
+        .await
+        .exits(0);
+    shell
+        .run(&format!("endpoints test {id}"))
         .await
         .exits(0)
         .says("delivered message.delivered");
     assert_eq!(
-        sent.account().calls[1].body["event_type"],
+        recorder.take()[0].0.event().unwrap().name(),
         "message.delivered"
     );
-    sent.set("webhook_version", 2);
+    let id = sent.deliver_to(&dead_url()).unwrap();
     shell
-        .run("endpoints test w1")
+        .run(&format!("endpoints test {id}"))
+        .await
+        .exits(1)
+        .says(&format!("sent-webhook doctor {id}"));
+
+    let (sent, shell) = Shell::with_emulator(WebhookVersion::V2);
+    let id = sent.deliver_to(&dead_url()).unwrap();
+    shell
+        .run(&format!("endpoints test {id}"))
         .await
         .exits(0)
         .says("does not say that it arrived");
-    sent.account().planned.push_back(None);
-    sent.plan(success(json!({ "success": false, "message": "HTTP 500" })));
-    shell
-        .run("endpoints test w1")
-        .await
-        .exits(1)
-        .says("sent-webhook doctor w1");
 }
 
 #[tokio::test]
@@ -198,7 +221,7 @@ async fn retry_after_is_waited_out_under_one_idempotency_key() {
     ));
     let started = std::time::Instant::now();
     shell
-        .run("endpoints disable w1")
+        .run("endpoints disable w1 --profile-id p1")
         .await
         .exits(0)
         .says("429; trying again in 1 s");
@@ -210,6 +233,7 @@ async fn retry_after_is_waited_out_under_one_idempotency_key() {
         .map(|call| call.headers["idempotency-key"].clone())
         .collect();
     assert_eq!(keys, vec![keys[0].clone(); 3]);
+    assert_eq!(sent.account().calls[0].headers["x-profile-id"], "p1");
 
     (0..5).for_each(|_| sent.plan((StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "0")])));
     shell.run("endpoints list").await.exits(3).says("503");

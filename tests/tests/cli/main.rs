@@ -5,6 +5,7 @@
 mod backfill;
 mod check;
 mod doctor;
+mod emulate;
 mod endpoints;
 mod inbox;
 mod ledger;
@@ -16,6 +17,7 @@ mod receivers;
 mod reconcile;
 mod reconcile_model;
 mod rehearse;
+mod repair;
 mod run;
 mod secret_files;
 mod secrets;

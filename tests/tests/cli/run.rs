@@ -1,6 +1,7 @@
 use std::{fs, path::PathBuf, process::Stdio};
 
-use sent_webhook::Secret;
+use sent_webhook::{Secret, WebhookVersion};
+use sent_webhook_emulator::Emulator;
 use sent_webhook_tests::program::program;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -28,6 +29,15 @@ impl Shell {
             secret,
             folder: tempfile::tempdir().unwrap(),
         }
+    }
+
+    /// A local Sent that signs with the shell's secret, and a shell that is pointed at it.
+    pub(crate) fn with_emulator(version: WebhookVersion) -> (Emulator, Self) {
+        let shell = Self::new();
+        let sent = Emulator::builder().secret(shell.secret.clone());
+        let sent = sent.webhook_version(version).start().unwrap();
+        let shell = shell.with("SENT_BASE_URL", sent.url());
+        (sent, shell)
     }
 
     pub(crate) fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {

@@ -1,4 +1,5 @@
-//! A stand-in for Sent's management API, written from its documentation.
+//! A stand-in for Sent's management API, for what the emulator cannot be made to give: broken answers,
+//! a log of any age or shape, a secret that is known beforehand, and a record of each call.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -200,10 +201,6 @@ async fn answer(
             account.webhooks[at] = body.clone();
             success(body)
         }
-        ("DELETE", [_], Some(at)) => {
-            account.webhooks.remove(at);
-            StatusCode::NO_CONTENT.into_response()
-        }
         ("PATCH", [_, "toggle-status"], Some(at)) => {
             account.webhooks[at]["is_active"] = body["is_active"].clone();
             success(account.webhooks[at].clone())
@@ -217,9 +214,6 @@ async fn answer(
         }
         ("POST", [_, "rotate-secret"], _) if body.is_object() => {
             success(json!({ "signing_secret": make_secret() }))
-        }
-        ("POST", [_, "test"], _) if body["event_type"].is_string() => {
-            success(json!({ "success": true, "message": "ok" }))
         }
         _ => failure(StatusCode::BAD_REQUEST, "No such operation"),
     }

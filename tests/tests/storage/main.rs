@@ -1,6 +1,7 @@
 //! The inbox and the shared store, on real SQLite and real PostgreSQL.
 
 mod admin;
+mod bursts;
 mod consent;
 mod consent_model;
 mod endpoint;
@@ -13,6 +14,7 @@ mod ledger_model;
 mod limits;
 mod operations;
 mod order;
+mod outcomes;
 mod prefetch;
 mod processes;
 mod push;

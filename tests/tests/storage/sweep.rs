@@ -39,23 +39,22 @@ impl<'a> Scenario<'a> {
 
     /// Each step is tried again after an error, as Sent or a service would.
     async fn play(&self, contact: usize) {
-        for steps in [0..STOP_STEP, STOP_STEP..STEPS] {
-            self.push(contact, steps).await;
-            eventually("every job is done", async || {
-                let worker = conversations::worker(&self.inbox, self.ledger.clone());
-                worker.lease(Duration::from_secs(2)).drain().await.is_ok()
-                    && self
-                        .database
-                        .count("sent_webhook_inbox WHERE state <> 'done'")
-                        .await
-                        == 0
-            })
-            .await;
-        }
-        eventually("the tables are filled", async || {
-            self.ledger.catch_up().await.is_ok()
+        self.push(contact, 0..STOP_STEP).await;
+        let unfinished = "sent_webhook_inbox WHERE state <> 'done'";
+        eventually("every job is done", async || {
+            self.drain().await && self.database.count(unfinished).await == 0
         })
         .await;
+        self.push(contact, STOP_STEP..STEPS).await;
+        eventually("no work is left", async || {
+            self.drain().await && !conversations::has_work_left(self.database).await
+        })
+        .await;
+    }
+
+    async fn drain(&self) -> bool {
+        let worker = conversations::worker(&self.inbox, self.ledger.clone(), Duration::ZERO);
+        worker.lease(Duration::from_secs(2)).drain().await.is_ok()
     }
 
     async fn push(&self, contact: usize, steps: Range<usize>) {
@@ -129,6 +128,18 @@ async fn the_check_finds_each_kind_of_harm(database: Database) {
         (
             "wrong_ledger_rows: 2",
             "UPDATE sent_webhook_messages SET status = 'SENT' WHERE message_id = '5-0'",
+        ),
+        (
+            "missing_outcomes: 1",
+            "DELETE FROM outcomes WHERE reference = '6-2'",
+        ),
+        (
+            "second_outcomes: 1",
+            "INSERT INTO outcomes VALUES ('7-0', 'delivered')",
+        ),
+        (
+            "wrong_outcomes: 1",
+            "UPDATE outcomes SET verdict = 'undelivered' WHERE reference = '8-1'",
         ),
     ];
     for (contact, (finding, harm)) in harms.into_iter().enumerate() {

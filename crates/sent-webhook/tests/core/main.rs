@@ -6,6 +6,7 @@ mod follow;
 mod keys;
 mod memory;
 mod order;
+mod outcomes;
 mod paths;
 mod receiver;
 mod secrets;

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use sent_webhook::{Event, WebhookVersion};
 use sent_webhook_sqlx::Inbox;
+use tokio::task::yield_now;
 
 use super::{
     Args,
@@ -134,11 +135,16 @@ impl Round<'_> {
         let mut page = reader.next().await?;
         while let Some(rows) = page {
             progress.inc(rows.len() as u64);
-            let expected: Vec<_> = rows
-                .iter()
-                .filter_map(|row| log.take(row, earliest))
-                .collect();
-            ((), page) = tokio::try_join!(scratch.add_logged(&expected), reader.next())?;
+            // The request for the next page goes out first.
+            let copy = async {
+                yield_now().await;
+                let expected: Vec<_> = rows
+                    .iter()
+                    .filter_map(|row| log.take(row, earliest))
+                    .collect();
+                scratch.add_logged(&expected).await
+            };
+            (page, ()) = tokio::try_join!(reader.next(), copy)?;
         }
 
         let gaps = reader.finish().await?;

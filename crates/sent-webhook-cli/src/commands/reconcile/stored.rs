@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use sent_webhook_sqlx::{Entry, Inbox, JobId, ListFilter};
+use tokio::task::yield_now;
 
 use super::scratch::{Scratch, Stored};
 use crate::{json, output};
@@ -125,9 +126,14 @@ impl StoredEvents<'_> {
             let ours = page.iter().filter(|entry| {
                 entry.namespace() == self.namespace && entry.received_at() >= since
             });
-            let rows: Vec<_> = ours.filter_map(stored).collect();
-            progress.inc(rows.len() as u64);
-            (page, ()) = tokio::try_join!(self.page(page.last()), scratch.add_stored(&rows))?;
+            // The database reads the next page meanwhile.
+            let copy = async {
+                yield_now().await;
+                let rows: Vec<_> = ours.filter_map(stored).collect();
+                progress.inc(rows.len() as u64);
+                scratch.add_stored(&rows).await
+            };
+            (page, ()) = tokio::try_join!(self.page(page.last()), copy)?;
         }
         Ok(())
     }

@@ -284,7 +284,10 @@ impl Ledger {
     }
 
     /// Fails if this handle has no namespace, while the ledger's events all have one.
-    pub(super) async fn require_own_events(&self, db: &mut (dyn Backend + '_)) -> Result<(), Error> {
+    pub(super) async fn require_own_events(
+        &self,
+        db: &mut (dyn Backend + '_),
+    ) -> Result<(), Error> {
         let scope = &self.inbox.scope;
         if !scope.is_everything() {
             return Ok(());

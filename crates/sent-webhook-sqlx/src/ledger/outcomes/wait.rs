@@ -118,10 +118,9 @@ impl Ledger {
         let ends_at = Instant::now() + timeout.min(CENTURY);
         check_id(message_id)?;
         self.require_tables().await?;
-        let check = self
-            .inbox
-            .executor
-            .run(Operation::LOOKUP, |db| Box::pin(self.require_own_events(db)));
+        let check = self.inbox.executor.run(Operation::LOOKUP, |db| {
+            Box::pin(self.require_own_events(db))
+        });
         check.await?;
 
         let mut thoroughness = Thoroughness::Quick;
