@@ -91,6 +91,13 @@ groups:
         annotations:
           summary: Events are stored, and no process works them.
 
+      - alert: SentWebhookOutcomesOverdue
+        expr: max(sent_webhook_overdue_outcomes) > 0
+        for: 5m
+        labels: { severity: page }
+        annotations:
+          summary: Tracked messages are due, and no process raises their outcomes.
+
       - alert: SentWebhookTriggersMissing
         expr: max(sent_webhook_triggers_missing) > 0
         labels: { severity: page }

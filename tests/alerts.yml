@@ -49,3 +49,11 @@ tests:
       - expr: count(ALERTS{alertname="SentWebhookVoiceFallbacks", alertstate="firing"})
         eval_time: 35m
         exp_samples: [{ value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'sent_webhook_overdue_outcomes', values: 0x30 7x30 }
+    promql_expr_test:
+      - { expr: 'count(ALERTS{alertname="SentWebhookOutcomesOverdue"})', eval_time: 30m, exp_samples: [] }
+      - expr: count(ALERTS{alertname="SentWebhookOutcomesOverdue", alertstate="firing"})
+        eval_time: 40m
+        exp_samples: [{ value: 1 }]

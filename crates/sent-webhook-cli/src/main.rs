@@ -6,6 +6,7 @@ mod api;
 mod args;
 mod commands;
 mod database;
+mod help;
 mod interrupt;
 mod json;
 mod net;
@@ -17,7 +18,7 @@ mod symptom;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{FromArgMatches, Parser};
 
 use crate::{commands::Command, output::Format};
 
@@ -31,7 +32,7 @@ use crate::{commands::Command, output::Format};
     after_help = "\
 Examples:
   export SENT_DM_WEBHOOK_SECRET=$(sent-webhook secret)
-  sent-webhook trigger message.received --to http://localhost:3000/webhooks/sent
+  sent-webhook emulate --to http://localhost:3000/webhooks/sent
   sent-webhook check http://localhost:3000/webhooks/sent
   sent-webhook doctor <ID>
 
@@ -63,7 +64,8 @@ impl Exit {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let exit = match Cli::try_parse() {
+    let matches = help::command().try_get_matches();
+    let exit = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(Cli { command, json }) => {
             let format = if json { Format::Json } else { Format::Text };
             command.run(format).await.unwrap_or_else(|error| {

@@ -33,10 +33,9 @@ async fn commands() -> Commands {
     let (shell, mut paths, mut found) = (Shell::new(), vec![String::new()], Commands::new());
     while let Some(path) = paths.pop() {
         let help = shell.run(&format!("{path} -h")).await.exits(0).stdout;
-        if let Some((_, rest)) = help.split_once("Commands:\n") {
-            let names = rest
-                .lines()
-                .map_while(|line| line.split_whitespace().next());
+        if let Some((_, rest)) = help.split_once("<COMMAND>\n") {
+            let listed = rest.lines().take_while(|line| *line != "Options:");
+            let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
             paths.extend(
                 names
                     .filter(|name| *name != "help")

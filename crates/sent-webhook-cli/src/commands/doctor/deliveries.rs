@@ -122,10 +122,10 @@ pub(super) fn findings(case: &Case) -> Vec<Finding> {
                 count(failed, "event")
             ),
             evidence: vec![format!(
-                "The log has {} marked failed, and keeps that mark after a backfill.",
+                "The log has {} marked failed, and keeps that mark after they are recovered.",
                 count(failed, "row")
             )],
-            mend: "Once the receiver works, deliver them from the log. --since leaves out an outage that was recovered before.",
+            mend: "Once the receiver works, recover them from the log: with `reconcile` if it has an inbox, and otherwise with this. --since leaves out an outage that was recovered before.",
             next: format!("{} --to {}{} --dry-run", case.command("backfill"), case.url(), case.secret_flag),
         });
     }

@@ -24,7 +24,7 @@ use crate::{
 #[command(after_help = "\
 Example:
   sent-webhook endpoints create --name staging --url https://staging.example.com/webhooks/sent \\
-      --events message.delivered,message.failed,message.received,contact --secret-file staging.secret")]
+      --events message,contact --secret-file staging.secret")]
 #[command(mut_arg("name", |arg| arg.required(true)), mut_arg("url", |arg| arg.required(true)))]
 #[command(mut_arg("events", |arg| arg.required(true)))]
 pub(super) struct Create {
@@ -121,8 +121,8 @@ impl Settings {
         for events in self.events.iter().chain(&self.profile_events) {
             if events.includes("message") {
                 output::warning(
-                    "`message` with no filter is every status of every message: name the events \
-                     that you use, such as message.delivered,message.failed",
+                    "`message` with no filter is every status of every message. The ledger needs them \
+                     all. Without it, name the events that you use, such as message.failed",
                 );
             }
             for name in events.unknown() {

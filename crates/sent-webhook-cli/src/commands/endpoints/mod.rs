@@ -51,7 +51,7 @@ enum Command {
         yes: bool,
     },
 
-    /// Switch a webhook on. Events that failed are not sent again: see backfill
+    /// Switch a webhook on. Events that failed are not sent again: see reconcile
     #[command(after_help = "Example:\n  sent-webhook endpoints enable <ID>")]
     Enable {
         id: WebhookId,
@@ -119,9 +119,16 @@ async fn delete(api: &Api, id: &WebhookId, yes: bool, format: Format) -> Result<
 
 async fn switch(api: &Api, id: &WebhookId, is_active: bool, format: Format) -> Result<()> {
     api.set_active(id, is_active).await?;
-    format.print(json!({ "id": id.to_string(), "is_active": is_active }), || if is_active { output::line(format_args!(
-            "Enabled {id}. Sent does not send failed events again: `sent-webhook backfill {id} --dry-run` lists them."
-        )); } else { output::line(format_args!("Disabled {id}.")) })
+    let text = if is_active {
+        format!(
+            "Enabled {id}. Sent does not send failed events again. Next: `sent-webhook reconcile {id}` \
+             or, with no inbox, `sent-webhook backfill {id} --dry-run`."
+        )
+    } else {
+        format!("Disabled {id}.")
+    };
+    let result = json!({ "id": id.to_string(), "is_active": is_active });
+    format.print(result, || output::line(text))
 }
 
 async fn test(api: &Api, id: &WebhookId, event: Option<String>, format: Format) -> Result<Exit> {
