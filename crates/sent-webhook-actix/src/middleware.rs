@@ -50,7 +50,8 @@ impl SentWebhook {
 
     fn must_verify(&self, request: &ServiceRequest) -> bool {
         let routing = request.match_info();
-        let (path, rest) = (routing.as_str(), routing.unprocessed());
+        let path = routing.as_str();
+        let rest = routing.unprocessed();
         // The pattern may start at any of the scopes that the request has passed.
         let tails = path.match_indices('/').map(|(at, _)| &path[at..]);
         let mut tails = tails
@@ -106,11 +107,13 @@ where
             return Box::pin(async { Ok(response.await?.map_into_left_body()) });
         }
 
-        let (inner, settings) = (Rc::clone(&self.inner), Rc::clone(&self.settings));
+        let inner = Rc::clone(&self.inner);
+        let settings = Rc::clone(&self.settings);
         Box::pin(async move {
             // The raw stream: the `Bytes` extractor has a limit of its own, and decompresses.
             let body = request.take_payload();
-            let (path, headers) = (request.path(), ActixHeaders(request.headers()));
+            let path = request.path();
+            let headers = ActixHeaders(request.headers());
             let admitted = match settings.receiver.admit_stream(path, &headers, body).await {
                 Ok(admitted) => admitted,
                 Err(reply) => {

@@ -5,7 +5,10 @@ use clap::{Command, CommandFactory, builder::StyledStr};
 use crate::Cli;
 
 const GROUPS: [(&str, &[&str]); 6] = [
-    ("Develop with no account", &["emulate", "secret", "trigger", "listen"]),
+    (
+        "Develop with no account",
+        &["emulate", "secret", "trigger", "listen"],
+    ),
     ("Test a receiver", &["check", "rehearse", "sign", "verify"]),
     ("Look into your database", &["inbox", "ledger"]),
     ("Set up Sent", &["endpoints", "voice"]),

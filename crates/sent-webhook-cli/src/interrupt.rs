@@ -20,13 +20,11 @@ pub(crate) struct Hold {
 impl Hold {
     pub(crate) fn new() -> io::Result<Self> {
         #[cfg(unix)]
-        let (mut interrupt, mut terminate) = (
-            signal::unix::signal(signal::unix::SignalKind::interrupt())?,
-            signal::unix::signal(signal::unix::SignalKind::terminate())?,
-        );
+        let mut interrupt = signal::unix::signal(signal::unix::SignalKind::interrupt())?;
+        let mut terminate = signal::unix::signal(signal::unix::SignalKind::terminate())?;
         #[cfg(windows)]
-        let (mut interrupt, mut terminate) =
-            (signal::windows::ctrl_c()?, signal::windows::ctrl_break()?);
+        let mut interrupt = signal::windows::ctrl_c()?;
+        let mut terminate = signal::windows::ctrl_break()?;
 
         let alive = Arc::new(());
         let held = Arc::downgrade(&alive);

@@ -95,7 +95,8 @@ mod tests {
 
     #[test]
     fn every_example_in_the_help_parses() {
-        let (mut commands, mut examples) = (vec![Cli::command()], 0);
+        let mut commands = vec![Cli::command()];
+        let mut examples = 0;
         while let Some(command) = commands.pop() {
             let help = command
                 .get_after_help()

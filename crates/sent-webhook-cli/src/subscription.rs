@@ -148,7 +148,8 @@ mod tests {
             "contact,message.failed,message.read"
         );
         assert!(subscription.includes("contact.opt_out") && !subscription.includes("message"));
-        let (families, filters) = (subscription.families(), subscription.filters());
+        let families = subscription.families();
+        let filters = subscription.filters();
         assert_eq!(
             Subscription::from_api(Some(&families), Some(&filters)),
             subscription

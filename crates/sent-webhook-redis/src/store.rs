@@ -182,7 +182,8 @@ impl RedisStore {
     }
 
     fn settlement(&self, claim: &Claim, settlement: Settlement) -> Cmd {
-        let (names, keys) = (self.names(claim), claim.keys());
+        let names = self.names(claim);
+        let keys = claim.keys();
         let (source, names, arguments) = match settlement {
             Settlement::Release => (include_str!("release.lua"), &names[..], vec![held(claim)]),
             Settlement::Complete => (

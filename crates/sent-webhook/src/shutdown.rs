@@ -47,13 +47,11 @@ impl Shutdown {
     /// The signal handlers cannot be installed.
     pub fn on_signal() -> io::Result<Self> {
         #[cfg(unix)]
-        let (mut interrupt, mut terminate) = (
-            signal::unix::signal(signal::unix::SignalKind::interrupt())?,
-            signal::unix::signal(signal::unix::SignalKind::terminate())?,
-        );
+        let mut interrupt = signal::unix::signal(signal::unix::SignalKind::interrupt())?;
+        let mut terminate = signal::unix::signal(signal::unix::SignalKind::terminate())?;
         #[cfg(windows)]
-        let (mut interrupt, mut terminate) =
-            (signal::windows::ctrl_c()?, signal::windows::ctrl_close()?);
+        let mut interrupt = signal::windows::ctrl_c()?;
+        let mut terminate = signal::windows::ctrl_close()?;
 
         let shutdown = Self::default();
         let handle = shutdown.clone();

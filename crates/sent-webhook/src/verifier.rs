@@ -144,7 +144,8 @@ impl Verifier {
 
     fn check_time(&self, signed: i64) -> Result<Timestamp, Rejection> {
         let now = self.clock.as_ref().map_or_else(Timestamp::now, |now| now());
-        let (now, tolerance) = (now.as_second(), self.tolerance.as_secs());
+        let now = now.as_second();
+        let tolerance = self.tolerance.as_secs();
         let distance = signed.abs_diff(now);
         if distance <= tolerance
             && let Ok(signed_at) = Timestamp::from_second(signed)

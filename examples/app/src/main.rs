@@ -41,7 +41,8 @@ async fn main() -> Result<(), BoxError> {
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;
-    let (address, shutdown) = (listener.local_addr()?, Shutdown::on_signal()?);
+    let address = listener.local_addr()?;
+    let shutdown = Shutdown::on_signal()?;
     print(&format!("listening on http://{address}/webhooks/sent"));
     let server = axum::serve(listener, app).with_graceful_shutdown(shutdown.requested());
     inbox.serve(server, [worker], &shutdown).await

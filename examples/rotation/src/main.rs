@@ -35,6 +35,7 @@ async fn main() -> Result<(), BoxError> {
 async fn on_event(event: SentEvent) {
     // Once the old secret no longer appears here, remove it from the file.
     let delivery = event.delivery();
-    let (index, fingerprint) = (delivery.secret_index(), delivery.secret_fingerprint());
+    let index = delivery.secret_index();
+    let fingerprint = delivery.secret_fingerprint();
     println!("{:?} matched secret {index} ({fingerprint})", event.name());
 }

@@ -236,7 +236,8 @@ impl Api {
         mut visit: impl FnMut(Object) -> ControlFlow<()>,
     ) -> Result<()> {
         let progress = output::progress("reading rows", None);
-        let (mut seen, mut empty_pages) = (HashSet::new(), 0);
+        let mut seen = HashSet::new();
+        let mut empty_pages = 0;
         for page in 1.. {
             let Page {
                 items, has_more, ..

@@ -142,7 +142,8 @@ impl Api {
             match wait_before_retry(&answer, effect, attempt) {
                 Some(wait) if wait > LONGEST_WAIT => break error.context(LongWait(wait)),
                 Some(wait) if attempt < MAX_ATTEMPTS => {
-                    let (status, seconds) = (answer.status.as_u16(), wait.as_secs_f32());
+                    let status = answer.status.as_u16();
+                    let seconds = wait.as_secs_f32();
                     output::note(format_args!(
                         "Sent answered {status}; trying again in {seconds:.0} s"
                     ));

@@ -91,6 +91,11 @@ impl Outcome {
         Self::NotSent,
     ];
 
+    fn name(self) -> &'static str {
+        let (_, name) = self.label();
+        name
+    }
+
     fn label(self) -> (Tone, &'static str) {
         match self {
             Self::Delivered => (Tone::Good, "delivered"),
@@ -179,7 +184,8 @@ impl Args {
         rows.reverse();
         rows.sort_by_key(|row| row.created_at);
 
-        let (progress, mut lines) = (output::progress("delivering", Some(rows.len())), Vec::new());
+        let progress = output::progress("delivering", Some(rows.len()));
+        let mut lines = Vec::new();
         for row in rows {
             let (outcome, detail) = match (row.event(), &mut resender) {
                 (None, _) => (Outcome::Skipped, "the row holds no event".to_owned()),
@@ -213,12 +219,12 @@ impl Args {
         let number = |outcome: Outcome| {
             lines
                 .iter()
-                .filter(|line| line.result == outcome.label().1)
+                .filter(|line| line.result == outcome.name())
                 .count()
         };
-        let totals = Outcome::ALL.map(|outcome| (outcome.label().1, number(outcome)));
-        let result =
-            json!({ "totals": serde_json::Value::from_iter(totals), "rows": lines, "note": LIMIT });
+        let totals = Outcome::ALL.map(|outcome| (outcome.name(), number(outcome)));
+        let by_name: serde_json::Value = totals.into_iter().collect();
+        let result = json!({ "totals": by_name, "rows": lines, "note": LIMIT });
         format.print(result, || {
             let met = totals.iter().filter(|(_, number)| *number > 0);
             let met: Vec<_> = met

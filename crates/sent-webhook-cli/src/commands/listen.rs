@@ -133,7 +133,8 @@ async fn receive(State(listener): State<Arc<Listener>>, request: Request) -> Res
 }
 
 async fn read(body: Body, limit: usize) -> Result<Bytes, axum::Error> {
-    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
     while bytes.len() < limit
         && let Some(chunk) = chunks.try_next().await?
     {
@@ -182,11 +183,9 @@ impl Listener {
             Outcome::Rejected(rejection) => (Tone::Bad, rejection.to_string()),
             _ => (Tone::Warning, "The event was handled before.".to_owned()),
         };
-        let (now, code, status) = (
-            output::time(Some(Timestamp::now())),
-            outcome.code(),
-            status.as_u16(),
-        );
+        let now = output::time(Some(Timestamp::now()));
+        let code = outcome.code();
+        let status = status.as_u16();
         let line = json!({ "time": now, "outcome": code, "status": status, "reason": reason });
         let print = || output::labelled(tone, format_args!("{now} {status} {code}"), &reason);
         self.format.print(line, print).ok();
@@ -199,7 +198,8 @@ impl Listener {
         status: StatusCode,
         forwarded: Option<String>,
     ) {
-        let (now, event) = (output::time(Some(Timestamp::now())), delivery.event());
+        let now = output::time(Some(Timestamp::now()));
+        let event = delivery.event();
         let name = event.as_ref().map_or("not JSON", |event| event.name());
         let body = String::from_utf8_lossy(delivery.body());
         let json: Option<Value> = event
@@ -218,7 +218,8 @@ impl Listener {
             } else {
                 Tone::Bad
             };
-            let (id, version) = (output::or_dash(delivery.event_id()), delivery.version());
+            let id = output::or_dash(delivery.event_id());
+            let version = delivery.version();
             let label = format_args!("{now} {} {name}", status.as_u16());
             output::labelled(tone, label, format_args!("{id}, version {version}"));
             output::line(format_args!(

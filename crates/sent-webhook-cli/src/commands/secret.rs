@@ -30,7 +30,8 @@ impl Args {
             return Ok(Exit::Success);
         };
         SecretFile::prepare(&path)?.add(&secret.reveal())?;
-        let (fingerprint, path) = (secret.fingerprint().to_string(), path.display().to_string());
+        let fingerprint = secret.fingerprint().to_string();
+        let path = path.display().to_string();
         format.print(
             json!({ "fingerprint": fingerprint, "secret_file": path }),
             || {

@@ -63,7 +63,8 @@ impl Args {
             ),
         ]
         .map(|(name, value)| (format!("{prefix}-{name}"), value));
-        format.print(Value::from_iter(headers.clone()), || {
+        let result: Value = headers.iter().cloned().collect();
+        format.print(result, || {
             for (name, value) in headers {
                 output::line(format_args!("{name}: {value}"));
             }

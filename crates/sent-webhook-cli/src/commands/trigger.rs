@@ -82,7 +82,8 @@ impl Args {
         let advice = answer.symptom().map(|symptom| symptom.advice());
         let result = json!({ "event": name, "event_id": event_id, "answer": answer.json(), "advice": advice });
         format.print(result, || {
-            let (name, version) = (name.as_deref().unwrap_or("the file"), self.webhook_version);
+            let name = name.as_deref().unwrap_or("the file");
+            let version = self.webhook_version;
             output::line(format_args!(
                 "Sent {name} as {event_id}, version {version}."
             ));
@@ -90,7 +91,9 @@ impl Args {
                 None => output::labelled(Tone::Good, "accepted", &answer),
                 Some(_) => output::labelled(Tone::Bad, "refused", &answer),
             }
-            advice.iter().for_each(output::line);
+            if let Some(advice) = &advice {
+                output::line(advice);
+            }
         })?;
         Ok(Exit::success_if(answer.status.is_success()))
     }

@@ -53,9 +53,11 @@ fn redact(text: &str) -> String {
     });
     let text = SECRET.replace_all(&text, format!("${{1}}${{2}}${{4}}{REDACTED}${{3}}"));
     let concealed = CONCEALED.lock().unwrap_or_else(PoisonError::into_inner);
-    concealed.iter().fold(text.into_owned(), |text, secret| {
-        text.replace(secret, REDACTED)
-    })
+    let mut text = text.into_owned();
+    for secret in concealed.iter() {
+        text = text.replace(secret, REDACTED);
+    }
+    text
 }
 
 /// Controls, line separators, and the marks that reorder text.

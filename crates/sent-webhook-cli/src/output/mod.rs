@@ -170,7 +170,9 @@ pub(crate) fn usage(error: &clap::Error) -> Exit {
         return Exit::Success;
     }
     // It quotes the argument, which may be a secret given by mistake.
-    error.render().to_string().lines().for_each(note);
+    for line in error.render().to_string().lines() {
+        note(line);
+    }
     Exit::Error
 }
 

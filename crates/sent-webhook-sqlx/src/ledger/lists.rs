@@ -18,11 +18,17 @@ use super::{
 };
 use crate::{
     Error,
-    backend::{Extension, Fact, FactKind, Tables},
+    backend::{Extension, Fact, FactKind, KeyBytes, Tables},
     executor::Operation,
     schema,
     scope::Scope,
 };
+
+#[derive(Clone, Copy)]
+pub(super) enum Listed {
+    All,
+    Tracked,
+}
 
 impl Ledger {
     /// The messages that were sent to a contact, newest first, up to `limit`. A reply never names
@@ -48,22 +54,40 @@ impl Ledger {
         number: impl AsRef<str>,
         limit: usize,
     ) -> Result<Vec<MessageState>, Error> {
-        let number = parse_numbers([number])?.remove(0);
-        self.require_tables().await?;
-        self.refresh_tables().await?;
-        let scope = scope_of_cells(&self.inbox.scope);
-        let rows = limit.try_into().unwrap_or(i64::MAX);
-        let mut keys = Vec::new();
-        for spelling in number.spellings() {
-            let newest = self.inbox.executor.run(Operation::LOOKUP, |db| {
-                Box::pin(db.messages_to(&scope, spelling.as_str(), rows))
-            });
-            keys.extend(newest.await?);
-        }
+        let keys = self
+            .keys_of_newest(number.as_ref(), Listed::All, limit)
+            .await?;
         let mut messages: Vec<_> = self.look_up_messages(&keys).await?.into_values().collect();
         messages.sort_by_cached_key(|message| Reverse(age(message)));
         let states = messages.into_iter().map(|message| message.state);
         Ok(states.take(limit).collect())
+    }
+
+    /// Up to `limit` for each spelling of the number.
+    pub(super) async fn keys_of_newest(
+        &self,
+        number: &str,
+        listed: Listed,
+        limit: usize,
+    ) -> Result<Vec<KeyBytes>, Error> {
+        let number = parse_numbers([number])?.remove(0);
+        self.require_tables().await?;
+        self.refresh_tables().await?;
+        let scope = &scope_of_cells(&self.inbox.scope);
+        let rows = limit.try_into().unwrap_or(i64::MAX);
+        let mut keys = Vec::new();
+        for spelling in number.spellings() {
+            let contact = spelling.as_str();
+            let newest = self
+                .inbox
+                .executor
+                .run(Operation::LOOKUP, |db| match listed {
+                    Listed::All => Box::pin(db.messages_to(scope, contact, rows)),
+                    Listed::Tracked => Box::pin(db.tracked_to(scope, contact, rows)),
+                });
+            keys.extend(newest.await?);
+        }
+        Ok(keys)
     }
 
     /// The resends of a message, oldest first. Sent names only the first message of a chain as the

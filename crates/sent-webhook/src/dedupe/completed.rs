@@ -131,7 +131,9 @@ impl Completed {
             index.clear();
             index.reserve(room, |_| 0);
         }
-        (0..self.queue.entries.len()).for_each(|position| self.index(position));
+        for position in 0..self.queue.entries.len() {
+            self.index(position);
+        }
     }
 
     /// The entries stay in the queue, as expired, until their turn to go.
@@ -172,7 +174,9 @@ mod tests {
     #[test]
     fn the_queue_stops_at_its_capacity() {
         let mut completed = Completed::new(100);
-        (0..150).for_each(|n| completed.insert(keys(n), 0, 1));
+        for n in 0..150 {
+            completed.insert(keys(n), 0, 1);
+        }
         assert_eq!(completed.queue.entries.capacity(), 100);
         assert!(!completed.contains(keys(49), 0) && completed.contains(keys(50), 0));
     }

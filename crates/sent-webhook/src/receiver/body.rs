@@ -103,7 +103,8 @@ impl BodyReader {
         declared_length: u64,
         body: impl Stream<Item = Result<D, E>>,
     ) -> Result<(Bytes, Reservation<'_>), Rejection> {
-        let (mut body, limit) = (pin!(body), self.limits.each);
+        let mut body = pin!(body);
+        let limit = self.limits.each;
         let declared = usize::try_from(declared_length).unwrap_or(limit);
         let mut reservation = Reservation {
             reader: self,
@@ -112,7 +113,8 @@ impl BodyReader {
         reservation.grow_to(declared)?;
         let mut deadline = None::<Delay>;
         // Most bodies come in one chunk, which is kept without a copy.
-        let (mut first, mut joined) = (Bytes::new(), Vec::new());
+        let mut first = Bytes::new();
+        let mut joined = Vec::new();
 
         loop {
             let next = poll_fn(|cx| {

@@ -34,7 +34,8 @@ pub(crate) fn follow(path: PathBuf, secrets: &Arc<ArcSwap<Secrets>>) -> Result<(
 }
 
 fn poll(path: &Path, secrets: &Weak<ArcSwap<Secrets>>) {
-    let (mut previous, mut applied) = (None::<Contents>, None::<Contents>);
+    let mut previous = None::<Contents>;
+    let mut applied = None::<Contents>;
     let mut suspect = None;
     loop {
         thread::sleep(POLL_INTERVAL);
@@ -129,10 +130,8 @@ mod tests {
     #[test]
     fn a_shorter_secret_replaces_the_old_one_in_the_end() {
         let in_use = ArcSwap::from_pointee(Secrets::from(Secret::generate().unwrap()));
-        let (shorter, path) = (
-            "whsec_MDEyMzQ1Njc4OWFiY2RlZmdoaWprbG1u",
-            Path::new("secret"),
-        );
+        let shorter = "whsec_MDEyMzQ1Njc4OWFiY2RlZmdoaWprbG1u";
+        let path = Path::new("secret");
         let mut suspect = apply(&Ok(shorter.to_owned().into()), &in_use, path);
         trust_if_due(&mut suspect, Instant::now(), &in_use, path);
         assert_eq!(in_use.load().iter().count(), 2);

@@ -39,7 +39,7 @@ impl Secrets {
     ///
     /// There are none.
     pub fn new(secrets: impl IntoIterator<Item = Secret>) -> Result<Self, SecretError> {
-        let secrets = Vec::from_iter(secrets);
+        let secrets: Vec<_> = secrets.into_iter().collect();
         if secrets.is_empty() {
             return Err(SecretError::new(SecretErrorKind::Empty));
         }

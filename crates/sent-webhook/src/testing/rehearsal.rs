@@ -49,6 +49,10 @@ const CONVERSATIONS: [(ConsentStatus, &[Turn]); 5] = [
     (ConsentStatus::Unknown, &[(0, REPLY, "Yes"), (1, REPLY, "Yes"), (2, REPLY, "HELP"), (2, "contact.help", "HELP")]),
 ];
 
+fn is_one_moment((second, _, text): &Turn, (other_second, _, other_text): &Turn) -> bool {
+    second == other_second && text == other_text
+}
+
 /// A bad day's events, shuffled, and the states that they must lead to in any order.
 ///
 /// It has whole lives of messages with reroutes, conversations with STOP and START, and a family
@@ -82,7 +86,8 @@ impl Rehearsal {
     pub fn new(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let start = Timestamp::now() - Duration::from_secs(60);
-        let (account_id, area_code) = (Uuid::new_v4().to_string(), fastrand::u16(201..=989));
+        let account_id = Uuid::new_v4().to_string();
+        let area_code = fastrand::u16(201..=989);
         // North America keeps 555-0100 to 555-0199 for fiction, in every area.
         let mut numbers = (101..).map(|line| format!("+1{area_code}5550{line}"));
         let sample = |name: &str, second: u64| {
@@ -94,9 +99,12 @@ impl Rehearsal {
             sample.account_id(&account_id)
         };
 
-        let (mut events, mut messages, mut consents) = (Vec::new(), Vec::new(), Vec::new());
+        let mut events = Vec::new();
+        let mut messages = Vec::new();
+        let mut consents = Vec::new();
         for ((status, steps), number) in LIVES.into_iter().zip(&mut numbers) {
-            let (id, offset) = (Uuid::new_v4().to_string(), rng.u64(..40));
+            let id = Uuid::new_v4().to_string();
+            let offset = rng.u64(..40);
             events.extend(steps.iter().map(|(second, status, channel)| {
                 let sample = sample(&format!("message.{status}"), offset + second);
                 sample.message_id(&id).contact(&number).channel(channel)
@@ -104,9 +112,10 @@ impl Rehearsal {
             messages.push((id, status));
         }
         for ((status, turns), number) in CONVERSATIONS.into_iter().zip(numbers) {
-            let (contact_id, offset) = (Uuid::new_v4().to_string(), rng.u64(..40));
+            let contact_id = Uuid::new_v4().to_string();
+            let offset = rng.u64(..40);
             // A keyword's reply and its contact event share a message's id.
-            for moment in turns.chunk_by(|a, b| (a.0, a.2) == (b.0, b.2)) {
+            for moment in turns.chunk_by(is_one_moment) {
                 let message_id = Uuid::new_v4().to_string();
                 events.extend(moment.iter().map(|&(second, name, text)| {
                     let sample = sample(name, offset + second).contact(&number).text(text);

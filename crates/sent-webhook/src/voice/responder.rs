@@ -128,7 +128,8 @@ impl Responder {
                 return Reply::from(rejection).into_response();
             }
         };
-        let (name, call_id) = (question.name().to_owned(), question.call_id().to_owned());
+        let name = question.name().to_owned();
+        let call_id = question.call_id().to_owned();
         let handled =
             AssertUnwindSafe(async { (self.shared.handler)(question).await }).catch_unwind();
         let handled =
@@ -168,7 +169,8 @@ impl Responder {
         headers: &(impl Headers + ?Sized),
         body: impl Stream<Item = Result<D, E>>,
     ) -> Result<Question, Rejection> {
-        let (signed, bodies) = (SignedHeaders::read(headers)?, &self.shared.bodies);
+        let signed = SignedHeaders::read(headers)?;
+        let bodies = &self.shared.bodies;
         bodies.check_declared_length(signed.declared_length())?;
         let (body, _reservation) = bodies.read(signed.declared_length(), body).await?;
         let question = || Question::from_bytes(body.clone());

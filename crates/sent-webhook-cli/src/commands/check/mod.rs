@@ -133,7 +133,8 @@ impl Args {
         }
         let mend = match (answer, symptom) {
             (Ok(answer), _) if probe.expect.is_met_by(answer.status) => {
-                let (took, mend) = (answer.took, Symptom::Timeout.explanation()[1]);
+                let took = answer.took;
+                let mend = Symptom::Timeout.explanation()[1];
                 return if took > self.slow {
                     (
                         Verdict::Warn,

@@ -58,7 +58,8 @@ impl History<'_> {
 }
 
 fn histories(rows: &[Row]) -> Vec<History<'_>> {
-    let (mut histories, mut successes) = (Vec::<History>::new(), 0);
+    let mut histories = Vec::<History>::new();
+    let mut successes = 0;
     for row in rows {
         if row.status == Status::Delivered {
             successes += 1;
@@ -144,8 +145,10 @@ fn has_the_secret(case: &Case) -> Option<bool> {
 }
 
 fn finding(case: &Case, history: &History) -> Finding {
-    let (symptom, rows) = (history.symptom, &history.rows);
-    let (latest, first) = (rows[0], rows[rows.len() - 1]);
+    let symptom = history.symptom;
+    let rows = &history.rows;
+    let latest = rows[0];
+    let first = rows[rows.len() - 1];
     let mut evidence = vec![
         format!(
             "{} of {}, from {} to {}",
@@ -162,7 +165,8 @@ fn finding(case: &Case, history: &History) -> Finding {
         ),
     ];
 
-    let (mut code, mut explanation) = (symptom.code(), symptom.explanation());
+    let mut code = symptom.code();
+    let mut explanation = symptom.explanation();
     let mut step = match symptom {
         Symptom::Refused(SignatureMismatch | MissingHeader | MalformedHeader) => Step::Signature,
         Symptom::Refused(TimestampTooOld | TimestampInFuture) => Step::Clock,
@@ -173,7 +177,9 @@ fn finding(case: &Case, history: &History) -> Finding {
         evidence.push(reason.to_owned());
         match cause {
             Some(Step::Secret) => {
-                (step, code, explanation) = (Step::Secret, "wrong_secret", WRONG_SECRET);
+                step = Step::Secret;
+                code = "wrong_secret";
+                explanation = WRONG_SECRET;
             }
             Some(_) => (code, explanation) = ("changed_body", CHANGED_BODY),
             None => {}

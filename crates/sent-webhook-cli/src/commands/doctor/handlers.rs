@@ -9,10 +9,8 @@ use super::{
 use crate::{output::quoted, subscription::Subscription};
 
 pub(super) fn findings(case: &Case, handles: Option<&Subscription>) -> Vec<Finding> {
-    let (own, profiles) = (
-        case.webhook.subscription(),
-        case.webhook.profile_subscription(),
-    );
+    let own = case.webhook.subscription();
+    let profiles = case.webhook.profile_subscription();
     let finding = |severity, code, cause, mend, next| Finding {
         step: Step::Handling,
         severity,

@@ -84,7 +84,8 @@ impl Case {
     }
 
     fn check_command(&self) -> String {
-        let (url, version) = (self.url(), self.webhook.version());
+        let url = self.url();
+        let version = self.webhook.version();
         format!(
             "sent-webhook check {url} --webhook-version {version}{}",
             self.secret_flag
@@ -94,7 +95,8 @@ impl Case {
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
-        let (api, secrets) = (self.api.connect()?, self.secret.optional()?);
+        let api = self.api.connect()?;
+        let secrets = self.secret.optional()?;
         let webhook = api.webhook(&self.id).await?;
         let rows = api
             .rows(&self.id, self.since, self.limit.get(), |_| true)
@@ -124,14 +126,13 @@ impl Args {
             .iter()
             .filter(|finding| finding.severity == Severity::Fault)
             .count();
-        let (read, delivered) = (case.rows.len(), case.with_status(Status::Delivered).count());
+        let read = case.rows.len();
+        let delivered = case.with_status(Status::Delivered).count();
         let result = json!({ "faults": faults, "rows_read": read, "delivered": delivered, "findings": findings });
         format.print(result, || {
             let webhook = &case.webhook;
-            let (name, url) = (
-                or_dash(webhook.display_name.as_ref()),
-                or_dash(webhook.endpoint_url.as_ref()),
-            );
+            let name = or_dash(webhook.display_name.as_ref());
+            let url = or_dash(webhook.endpoint_url.as_ref());
             output::line(format_args!(
                 "{name}: version {}, to {url}",
                 webhook.version()
@@ -140,7 +141,9 @@ impl Args {
                 "Read the log's newest {}: {delivered} delivered.",
                 count(read, "row")
             ));
-            findings.iter().for_each(finding::Finding::print);
+            for finding in &findings {
+                finding.print();
+            }
             output::line("");
             let tone = if faults == 0 { Tone::Good } else { Tone::Bad };
             let warnings = count(findings.len() - faults, "warning");

@@ -201,7 +201,8 @@ impl Create {
 
 impl Update {
     pub(super) async fn run(self, api: &Api, format: Format) -> Result<()> {
-        let (settings, old) = (self.settings, api.webhook(&self.id).await?);
+        let settings = self.settings;
+        let old = api.webhook(&self.id).await?;
         settings.check(old.version())?;
         warn_of_address(settings.url.as_ref(), &old);
         // Sent takes the whole configuration, so each setting that was not named is sent back.

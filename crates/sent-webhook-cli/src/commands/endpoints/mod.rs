@@ -104,10 +104,8 @@ impl Args {
 async fn delete(api: &Api, id: &WebhookId, yes: bool, format: Format) -> Result<()> {
     if !yes {
         let webhook = api.webhook(id).await?;
-        let (name, url) = (
-            or_dash(webhook.display_name.as_ref()),
-            or_dash(webhook.endpoint_url.as_ref()),
-        );
+        let name = or_dash(webhook.display_name.as_ref());
+        let url = or_dash(webhook.endpoint_url.as_ref());
         output::confirm(format_args!(
             "Delete the webhook \"{name}\", which delivers to {url}?"
         ))?;
@@ -139,7 +137,8 @@ async fn test(api: &Api, id: &WebhookId, event: Option<String>, format: Format) 
         ));
     }
     let event = event.unwrap_or_else(|| {
-        let (subscription, usual) = (webhook.subscription(), "message.sent");
+        let subscription = webhook.subscription();
+        let usual = "message.sent";
         let mut names = [usual]
             .into_iter()
             .chain(sent_webhook::testing::Sample::names());

@@ -53,7 +53,8 @@ struct Retirement {
 
 impl Args {
     pub(super) async fn run(self, api: &Api, format: Format) -> Result<Exit> {
-        let (id, file) = (&self.id, SecretFile::prepare(&self.secret_file)?);
+        let id = &self.id;
+        let file = SecretFile::prepare(&self.secret_file)?;
         let webhook = api.webhook(id).await?;
         let old_secret = self
             .retire_old
@@ -134,13 +135,11 @@ impl Args {
         retirement: Retirement,
         new_secret: &str,
     ) -> Result<bool> {
-        let (
-            id,
-            Retirement {
-                old_secret,
-                earlier_rows,
-            },
-        ) = (&self.id, retirement);
+        let id = &self.id;
+        let Retirement {
+            old_secret,
+            earlier_rows,
+        } = retirement;
         output::note(format_args!(
             "Waiting for a good delivery. `sent-webhook endpoints test {id}` causes one."
         ));

@@ -28,7 +28,8 @@ pub(super) fn webhooks(webhooks: &[Webhook], format: Format) -> Result<()> {
             .collect::<Value>(),
         || {
             let rows = webhooks.iter().map(|webhook| {
-                let (name, url) = (text(&webhook.display_name), text(&webhook.endpoint_url));
+                let name = text(&webhook.display_name);
+                let url = text(&webhook.endpoint_url);
                 [
                     text(&webhook.id),
                     name,

@@ -132,7 +132,9 @@ impl Args {
                         State::Dead => JobState::Dead,
                     });
                 }
-                filter = before.into_iter().fold(filter, ListFilter::before);
+                if let Some(before) = before {
+                    filter = filter.before(before);
+                }
                 list(&inbox.list(&filter).await?, limit, format)?;
             }
             Command::Show { id } => show(&find(&inbox, id).await?, format)?,

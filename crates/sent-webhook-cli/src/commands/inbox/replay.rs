@@ -81,20 +81,25 @@ impl Args {
     }
 
     fn filter(&self) -> ReplayFilter {
-        let state = self.state.map(|state| match state {
-            State::Done => JobState::Done,
-            State::Dead => JobState::Dead,
-        });
-        let filter = self
-            .name
-            .iter()
-            .fold(ReplayFilter::default(), |filter, name| filter.name(name));
-        let filter = state.into_iter().fold(filter, ReplayFilter::state);
-        let filter = self.since.into_iter().fold(filter, ReplayFilter::since);
-        let filter = self.until.into_iter().fold(filter, ReplayFilter::until);
-        self.contact
-            .clone()
-            .into_iter()
-            .fold(filter, ReplayFilter::contact)
+        let mut filter = ReplayFilter::default();
+        for name in &self.name {
+            filter = filter.name(name);
+        }
+        if let Some(state) = self.state {
+            filter = filter.state(match state {
+                State::Done => JobState::Done,
+                State::Dead => JobState::Dead,
+            });
+        }
+        if let Some(since) = self.since {
+            filter = filter.since(since);
+        }
+        if let Some(until) = self.until {
+            filter = filter.until(until);
+        }
+        if let Some(contact) = &self.contact {
+            filter = filter.contact(contact.clone());
+        }
+        filter
     }
 }

@@ -224,7 +224,11 @@ impl<'a> Reader<'a> {
             total = page.total;
 
             for row in page.rows {
-                if row.created_at == Some(time) && self.seen.insert(&row.id).1 {
+                if row.created_at != Some(time) {
+                    continue;
+                }
+                let (_, is_new) = self.seen.insert(&row.id);
+                if is_new {
                     self.growth.is_shuffled = true;
                     new_rows.push(row);
                 }

@@ -24,13 +24,15 @@ pub(super) async fn count(
     patience: Duration,
 ) -> Result<()> {
     let _progress = output::progress("waiting for the effects", None);
-    let (mut total, mut changed_at) = (0, Instant::now());
+    let mut total = 0;
+    let mut changed_at = Instant::now();
     loop {
         let counted = timeout(COMMAND_TIMEOUT, run(command, events)).await;
         let counted = counted.context("the --effects command did not end within a minute")?;
         let now = events.iter().map(|event| event.effects).sum();
         if now > total {
-            (total, changed_at) = (now, Instant::now());
+            total = now;
+            changed_at = Instant::now();
         }
         let is_behind =
             |event: &PlayedEvent| event.needs_effect && event.was_accepted && event.effects == 0;

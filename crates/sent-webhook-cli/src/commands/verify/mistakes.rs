@@ -76,7 +76,7 @@ const OF_THE_BODY: [(&str, &str, Bodies); 6] = [
                 .copied()
                 .filter(|byte| !byte.is_ascii_whitespace())
                 .collect();
-            Vec::from_iter(BASE64_STANDARD.decode(joined))
+            BASE64_STANDARD.decode(joined).into_iter().collect()
         },
     ),
     (
@@ -166,7 +166,8 @@ fn other_spellings(body: &[u8]) -> Vec<Vec<u8>> {
 
 /// Keeps numbers and escapes as they are, which parsing would not.
 fn without_spacing(json: &[u8]) -> Vec<u8> {
-    let (mut quoted, mut escaping) = (false, false);
+    let mut quoted = false;
+    let mut escaping = false;
     let kept = json.iter().copied().filter(|&byte| {
         quoted ^= byte == b'"' && !escaping;
         escaping = byte == b'\\' && !escaping;

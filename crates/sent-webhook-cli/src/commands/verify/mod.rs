@@ -111,7 +111,8 @@ impl Args {
             return self_test(format);
         };
         self.secret.ensure_apart_from(path)?;
-        let (secrets, body) = (self.secret.required()?, args::read_body(path)?);
+        let secrets = self.secret.required()?;
+        let body = args::read_body(path)?;
         Signer::new(secrets.clone())
             .sign(id, b"")
             .context("--webhook-id")?;
@@ -147,7 +148,9 @@ impl Args {
             json!({ "result": result, "mistake": mistake, "detail": detail }),
             || {
                 output::line(result);
-                detail.iter().for_each(output::line);
+                for line in &detail {
+                    output::line(line);
+                }
             },
         )?;
         Ok(exit)
@@ -157,7 +160,8 @@ impl Args {
 fn self_test(format: Format) -> Result<Exit> {
     const SIGNED_AT: Timestamp = Timestamp::constant(1_614_265_330, 0);
     let secret: Secret = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw".parse()?;
-    let (id, body) = ("msg_p5jXN8AQM9LWM0D4loKWxJek", br#"{"test": 2432232314}"#);
+    let id = "msg_p5jXN8AQM9LWM0D4loKWxJek";
+    let body = br#"{"test": 2432232314}"#;
     let signature = "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=";
     let claimed = Claimed::new(id, "1614265330", signature);
 

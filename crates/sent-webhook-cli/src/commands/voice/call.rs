@@ -101,11 +101,10 @@ impl Failure {
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
         let signer = Signer::new(newest(self.secret.or_voice_default()?)?);
-        let (target, mut question) = (
-            Target::new(self.url.clone(), DEADLINE)?,
-            self.first_question(),
-        );
-        let (call_id, mut steps) = (question.question().call_id().to_owned(), Vec::new());
+        let target = Target::new(self.url.clone(), DEADLINE)?;
+        let mut question = self.first_question();
+        let call_id = question.question().call_id().to_owned();
+        let mut steps = Vec::new();
         let mut digits = self.digits.map(VecDeque::from);
 
         let failure = loop {
@@ -119,12 +118,13 @@ impl Args {
             steps.push(
                 json!({ "question": asked, "answer": answer, "milliseconds": took.as_millis() }),
             );
-            let (answer, action) = (answer.as_json(), &answer.as_json()["action"]);
+            let answer = answer.as_json();
+            let action = &answer["action"];
             let instructions = answer["instructions"].as_array().into_iter().flatten();
             if format == Format::Text {
-                instructions
-                    .clone()
-                    .for_each(|instruction| show(instruction, "instruction"));
+                for instruction in instructions.clone() {
+                    show(instruction, "instruction");
+                }
                 show(action, "action");
             }
             if action["action"] != "playMenu" {
@@ -149,13 +149,13 @@ impl Args {
                     },
                 );
             }
-            question = instructions
-                .filter(|instruction| instruction["instruction"] == "setCookie")
-                .fold(question.input(&pressed), |question, cookie| {
-                    let [key, value] =
-                        ["key", "value"].map(|field| cookie[field].as_str().unwrap_or_default());
-                    question.cookie(key, value)
-                });
+            question = question.input(&pressed);
+            for cookie in
+                instructions.filter(|instruction| instruction["instruction"] == "setCookie")
+            {
+                let key = cookie["key"].as_str().unwrap_or_default();
+                question = question.cookie(key, cookie["value"].as_str().unwrap_or_default());
+            }
         };
 
         if failure.is_none() && digits.is_some_and(|unused| !unused.is_empty()) {
@@ -172,14 +172,16 @@ impl Args {
     }
 
     fn first_question(&self) -> SampleQuestion {
-        let question = self
-            .number
-            .iter()
-            .fold(SampleQuestion::inbound(), |call, number| {
-                call.number(number.as_str())
-            });
-        let question = self.from.iter().fold(question, SampleQuestion::from);
-        let question = self.to.iter().fold(question, SampleQuestion::to);
+        let mut question = SampleQuestion::inbound();
+        if let Some(number) = &self.number {
+            question = question.number(number.as_str());
+        }
+        if let Some(from) = &self.from {
+            question = question.from(from);
+        }
+        if let Some(to) = &self.to {
+            question = question.to(to);
+        }
         if self.test { question.test() } else { question }
     }
 }

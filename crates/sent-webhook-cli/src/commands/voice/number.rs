@@ -86,19 +86,22 @@ pub(super) struct Set {
 
 impl Set {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
-        let (Number { number, api }, url) = (self.target, self.url);
+        let Number { number, api } = self.target;
+        let url = self.url;
         ensure!(
             !net::is_private(&url),
             "Sent cannot reach that URL: to try a local one, use `sent-webhook voice call`"
         );
-        let (api, mut saved) = (api.connect()?, None);
+        let api = api.connect()?;
+        let mut saved = None;
         match self.secret_file {
             None => api
                 .move_voice_callback(&number, &url)
                 .await
                 .context("cannot change the URL (a first callback needs --secret-file)")?,
             Some(path) => {
-                let (file, _hold) = (SecretFile::prepare(&path)?, Hold::new()?);
+                let file = SecretFile::prepare(&path)?;
+                let _hold = Hold::new()?;
                 match api.enable_voice(&number, &url).await? {
                     Some(secret) => {
                         file.save_or_reveal(&secret, format)
@@ -178,7 +181,8 @@ pub(super) struct Rotate {
 impl Rotate {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
         let Number { number, api } = self.target;
-        let (api, file) = (api.connect()?, SecretFile::prepare(&self.secret_file)?);
+        let api = api.connect()?;
+        let file = SecretFile::prepare(&self.secret_file)?;
         output::warning(
             "the old secret stops at once, and every call is rejected until the receiver has the new one",
         );

@@ -14,8 +14,8 @@ use crate::{
     backend::KeyBytes,
     executor::Operation,
     ledger::{
-        consent::parse_numbers,
         facts,
+        lists::Listed,
         message::Message,
         tables::{cell, scope_of_cells},
     },
@@ -130,18 +130,9 @@ impl Ledger {
         number: impl AsRef<str>,
         limit: usize,
     ) -> Result<Vec<TrackedMessage>, Error> {
-        let number = parse_numbers([number])?.remove(0);
-        self.require_tables().await?;
-        self.refresh_tables().await?;
-        let scope = scope_of_cells(&self.inbox.scope);
-        let rows = limit.try_into().unwrap_or(i64::MAX);
-        let mut keys = Vec::new();
-        for spelling in number.spellings() {
-            let newest = self.inbox.executor.run(Operation::LOOKUP, |db| {
-                Box::pin(db.tracked_to(&scope, spelling.as_str(), rows))
-            });
-            keys.extend(newest.await?);
-        }
+        let keys = self
+            .keys_of_newest(number.as_ref(), Listed::Tracked, limit)
+            .await?;
         let mut messages = self.newest_first(&keys).await?;
         messages.truncate(limit);
         Ok(messages)
