@@ -21,9 +21,11 @@ impl Hold {
     pub(crate) fn new() -> io::Result<Self> {
         #[cfg(unix)]
         let mut interrupt = signal::unix::signal(signal::unix::SignalKind::interrupt())?;
+        #[cfg(unix)]
         let mut terminate = signal::unix::signal(signal::unix::SignalKind::terminate())?;
         #[cfg(windows)]
         let mut interrupt = signal::windows::ctrl_c()?;
+        #[cfg(windows)]
         let mut terminate = signal::windows::ctrl_break()?;
 
         let alive = Arc::new(());

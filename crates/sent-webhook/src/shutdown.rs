@@ -48,9 +48,11 @@ impl Shutdown {
     pub fn on_signal() -> io::Result<Self> {
         #[cfg(unix)]
         let mut interrupt = signal::unix::signal(signal::unix::SignalKind::interrupt())?;
+        #[cfg(unix)]
         let mut terminate = signal::unix::signal(signal::unix::SignalKind::terminate())?;
         #[cfg(windows)]
         let mut interrupt = signal::windows::ctrl_c()?;
+        #[cfg(windows)]
         let mut terminate = signal::windows::ctrl_close()?;
 
         let shutdown = Self::default();

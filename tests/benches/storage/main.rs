@@ -147,11 +147,11 @@ fn main() {
             ("prefetch", order::prefetch),
             ("growth", growth::run),
             ("outcomes", |(runtime, engine)| {
-                runtime.block_on(outcomes::latency(engine))
+                runtime.block_on(outcomes::latency(engine));
             }),
             ("waiting", outcomes::waiting),
             ("flood", |(runtime, engine)| {
-                runtime.block_on(outcomes::flood(engine))
+                runtime.block_on(outcomes::flood(engine));
             }),
             ("passes", outcomes::passes),
         ] {

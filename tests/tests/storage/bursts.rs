@@ -238,11 +238,11 @@ async fn the_texts_end_together(database: Database) {
             match inbox.pool() {
                 Pool::Sqlite(pool) => {
                     job.commit(pool.begin_with("BEGIN IMMEDIATE").await?)
-                        .await?
+                        .await?;
                 }
                 pool => {
                     job.commit(pool.as_postgres().unwrap().begin().await?)
-                        .await?
+                        .await?;
                 }
             }
             *after_commit.lock().unwrap() = counts(&inbox).await;
@@ -299,6 +299,8 @@ async fn a_crashed_burst_runs_again_whole_or_dies_whole(database: Database) {
 async fn replays_never_join_live_texts(database: Database) {
     let inbox = connect(&database.url).await;
     let seen = Seen::default();
+    // The first ordered worker makes the tables in which `pass_time` moves the clock.
+    seen.drain(&inbox, HOUR).await;
     for texts in ["a b", "c"] {
         write(&inbox, texts).await;
         pass_time(&database, 2 * HOUR).await;

@@ -2,14 +2,19 @@
 //!
 //! Neither the file nor what is expected of it may ever change.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use sent_webhook::{
     Delivery, Receiver, Secret, Signer, Verifier,
     dedupe::{Claim, ClaimStatus, DedupeStore},
+    testing::Sample,
 };
-use sent_webhook_sqlx::{Inbox, ListFilter, Pushed, SqlStore};
+use sent_webhook_sqlx::{Handlers, Inbox, ListFilter, Pushed, SqlStore};
 use sent_webhook_tests::database::{Database, Engine};
 
 use crate::{
@@ -218,4 +223,54 @@ async fn a_ledger_from_before_and_after_the_reports_migration_opens_whole() {
             .retention(Duration::MAX);
         assert_eq!(worker.drain().await.unwrap(), 2);
     }
+}
+
+/// Three tracked messages: one whose outcome was handled, one whose outcome's job waits for its
+/// second attempt, and one with no verdict. A burst of two texts also waits for a second attempt.
+#[tokio::test]
+async fn outcomes_and_bursts_open_whole() {
+    const WAITING: &str = "e6c33d53-cf88-4f6b-88ae-5bbde56995dd";
+    let database = Database::new(Engine::Sqlite).await;
+    let fixture = include_bytes!("../../fixtures/inbox-outcomes-1.db");
+    fs::write(database.url.trim_start_matches("sqlite:"), fixture).unwrap();
+    let migrated = Inbox::connect(&database.url).await.unwrap();
+    migrated.close().await.unwrap();
+    let inbox = Inbox::open(&database.url).await.unwrap();
+
+    let tracked = "SELECT reference, status, verdict FROM sent_webhook_messages WHERE tracked_at IS NOT NULL ORDER BY 1";
+    assert_eq!(
+        rows(&database, tracked).await,
+        [
+            "done DELIVERED delivered",
+            "pending BLOCKED undelivered",
+            "waiting SENT -"
+        ]
+    );
+
+    let delivered = Sample::new("message.delivered").unwrap();
+    let delivered = delivered.message_id(WAITING).contact("+15555550103");
+    inbox.push(&delivered.delivery()).await.unwrap();
+    for job in ["9", "13"] {
+        assert!(inbox.retry(job.parse().unwrap()).await.unwrap());
+    }
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let handlers = Handlers::with_state(Arc::clone(&seen))
+        .on_outcome(async |outcome, _, seen| {
+            let line = format!("{} {}", outcome.reference().unwrap(), outcome.verdict());
+            seen.lock().unwrap().push(line);
+            Ok(())
+        })
+        .on_burst(Duration::ZERO, async |texts, _, seen| {
+            let texts: Vec<_> = texts.into_iter().filter_map(|text| text.text).collect();
+            seen.lock().unwrap().push(texts.join(" "));
+            Ok(())
+        });
+    let worker = inbox.worker_with(handlers).retention(Duration::MAX);
+    worker.drain().await.unwrap();
+    let mut seen = seen.lock().unwrap();
+    seen.sort();
+    assert_eq!(
+        *seen,
+        ["hi YES", "pending undelivered", "waiting delivered"]
+    );
 }

@@ -52,7 +52,11 @@ async fn serve(State(sent): State<Arc<Sent>>, request: axum::extract::Request) -
 }
 
 async fn answer(sent: Arc<Sent>, request: Request) -> Result<Answer, Refusal> {
-    if request.segments().first() == Some(&"v3") {
+    if request
+        .segments()
+        .first()
+        .is_some_and(|first| first == "v3")
+    {
         request.require_api_key()?;
         sent.update(|account| account.requests.count_any())?;
     }
@@ -60,7 +64,9 @@ async fn answer(sent: Arc<Sent>, request: Request) -> Result<Answer, Refusal> {
 }
 
 async fn route(sent: &Arc<Sent>, request: &Request) -> Result<Answer, Refusal> {
-    match (request.method.as_str(), &request.segments()[..]) {
+    let segments = request.segments();
+    let path: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
+    match (request.method.as_str(), &path[..]) {
         ("POST", ["emulator", "inbound"]) => messages::inbound(sent, request),
 
         ("POST", ["v3", "messages"]) => send::send(sent, request).await,

@@ -1,11 +1,12 @@
 //! Reads a request, and refuses any that a web page could have made.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use http::{
     HeaderMap, Method, StatusCode, Uri,
     header::{AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN},
 };
+use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
@@ -71,8 +72,12 @@ impl Request {
         Err(Refusal::new(StatusCode::UNAUTHORIZED, "AUTH_001", message))
     }
 
-    pub(super) fn segments(&self) -> Vec<&str> {
-        self.uri.path().trim_matches('/').split('/').collect()
+    /// The parts of the path, decoded. Sent's Rust client encodes the hyphens of an id.
+    pub(super) fn segments(&self) -> Vec<Cow<'_, str>> {
+        let segments = self.uri.path().trim_matches('/').split('/');
+        segments
+            .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
+            .collect()
     }
 
     pub(super) fn json<T: DeserializeOwned>(&self) -> Result<T, Refusal> {

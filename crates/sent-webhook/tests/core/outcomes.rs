@@ -132,10 +132,10 @@ fn every_order_of_events_and_of_tracking_gives_the_same_verdict() {
                 assert_eq!(forecast.verdict, verdict, "{story}");
                 match (verdict, failed_at) {
                     (Verdict::TimedOut, _) => {
-                        assert_eq!(forecast.due_at, time(tracked_at + TIMEOUT))
+                        assert_eq!(forecast.due_at, time(tracked_at + TIMEOUT));
                     }
                     (Verdict::Undelivered, Some(at)) => {
-                        assert_eq!(forecast.due_at, time(at + SETTLE))
+                        assert_eq!(forecast.due_at, time(at + SETTLE));
                     }
                     _ => assert!(
                         forecast.due_at < time(order.len() as i64) && !forecast.rests_on_silence

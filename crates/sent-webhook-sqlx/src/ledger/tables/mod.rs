@@ -13,7 +13,7 @@ use sent_webhook::dedupe::Key;
 use super::{Keeper, facts};
 use crate::{
     Error,
-    backend::{Backend, ChangedKey, FactKind, KeyBytes, Tables},
+    backend::{Backend, ChangedKey, Due, FactKind, KeyBytes, Tables},
     scope::Scope,
 };
 
@@ -64,6 +64,9 @@ async fn update(
     });
     if !removed.is_empty() {
         db.delete_message_rows(&removed).await?;
+        // A key that still has a tracked message gets its time again with its rows.
+        let not_due: Vec<_> = removed.iter().map(|&key| Due { key, at: None }).collect();
+        db.save_due(&not_due).await?;
     }
     let message_keys = keys(&changes, |change| change.kind == FactKind::Message);
     if !message_keys.is_empty() {
