@@ -148,7 +148,7 @@ impl Args {
             json!({ "result": result, "mistake": mistake, "detail": detail }),
             || {
                 output::line(result);
-                for line in &detail {
+                if let Some(line) = &detail {
                     output::line(line);
                 }
             },
