@@ -150,19 +150,31 @@ impl Account {
         Ok(())
     }
 
-    pub(crate) fn trim_logs(&mut self) {
-        let share = LOG_BYTES / self.webhooks.len().max(1);
-        for webhook in &mut self.webhooks {
-            let undelivered = webhook.log.trim(share);
-            self.losses
-                .add(undelivered, "its receiver was too far behind");
-        }
+    fn log_share(&self) -> usize {
+        LOG_BYTES / self.webhooks.len().max(1)
     }
 
-    /// How many events each webhook that is on has yet to deliver.
-    pub(crate) fn open_deliveries(&self) -> impl Iterator<Item = usize> {
+    /// Returns how many events it has forgotten that were still to be delivered.
+    pub(crate) fn trim_logs(&mut self) -> usize {
+        let share = self.log_share();
+        let webhooks = self.webhooks.iter_mut();
+        let undelivered = webhooks.map(|webhook| webhook.log.trim(share)).sum();
+        self.losses
+            .add(undelivered, "its receiver was too far behind");
+        undelivered
+    }
+
+    /// Whether even the quickest receiver has half a log of events still to come.
+    pub(crate) fn is_far_behind(&self) -> bool {
         let active = self.webhooks.iter().filter(|webhook| webhook.is_active);
-        active.map(|webhook| webhook.log.open_rows())
+        let least = active.map(|webhook| webhook.log.open_bytes()).min();
+        least.is_some_and(|bytes| bytes > self.log_share() / 2)
+    }
+
+    /// An attempt can still be in flight when its webhook is switched off.
+    pub(crate) fn has_open_deliveries(&self) -> bool {
+        let mut webhooks = self.webhooks.iter();
+        webhooks.any(|webhook| webhook.log.open_rows() > 0)
     }
 
     pub(crate) fn has_opted_out(&self, number: &PhoneNumber) -> bool {

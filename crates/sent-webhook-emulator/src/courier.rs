@@ -40,7 +40,10 @@ pub(crate) fn publish(sent: &Arc<Sent>, contact: &PhoneNumber, event: &Sample) -
                 });
             }
         }
-        account.trim_logs();
+        let events = account.trim_logs();
+        if events > 0 {
+            sent.report(|| Activity::Forgotten { events });
+        }
         receipts
     })
 }

@@ -186,7 +186,7 @@ impl Emulator {
     /// switched off. The error has the receiver's last answer. It also fails after a minute.
     pub async fn settled(&self) -> Result<(), Error> {
         let losses = self.wait_until("every delivery was answered", |sent, account| {
-            let is_settled = sent.lives() == 0 && account.open_deliveries().all(|open| open == 0);
+            let is_settled = sent.lives() == 0 && !account.has_open_deliveries();
             is_settled.then(|| std::mem::take(&mut account.losses))
         });
         losses.await?.into_result()

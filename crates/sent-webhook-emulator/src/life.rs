@@ -30,9 +30,8 @@ const STEP: Duration = Duration::from_millis(20);
 const HOLD: Duration = Duration::from_secs(1);
 /// How long a 202 waits for [`Fate::DeliveredEarly`], whose receiver may be the one that is sending.
 const EARLY_PATIENCE: Duration = Duration::from_secs(3);
-/// With more events than this still to come, a send is refused, so that none is forgotten unsent.
-const MAX_EVENTS_TO_COME: usize = 200_000;
-const EVENTS_IN_A_LIFE: usize = 4;
+/// With more messages than this on their way, a send is refused.
+const MAX_LIVES: usize = 25_000;
 
 const OPTED_OUT: Reason = Reason {
     code: REFUSAL_CODE,
@@ -81,8 +80,7 @@ pub(crate) fn begin(
     orders: Vec<Order>,
 ) -> Result<Accepted, Error> {
     sent.update(|account| {
-        let waiting = account.open_deliveries().min().unwrap_or(0);
-        if waiting + sent.lives() * EVENTS_IN_A_LIFE > MAX_EVENTS_TO_COME {
+        if account.is_far_behind() || sent.lives() > MAX_LIVES {
             return Err(Error::new("too many events have yet to be delivered"));
         }
         let mut accepted = Accepted {

@@ -188,6 +188,11 @@ impl Log {
         self.open_rows
     }
 
+    /// About how much memory the open rows take.
+    pub(crate) fn open_bytes(&self) -> usize {
+        self.bytes / self.rows.len().max(1) * self.open_rows
+    }
+
     /// Queues a row that is waiting. Gives its lane if the caller has to start a courier for that.
     pub(crate) fn make_due(&mut self, number: u64) -> Option<Lane> {
         let row = self.row(number).filter(|row| row.state == State::Waiting);

@@ -82,9 +82,12 @@ impl Content {
     /// About how much memory it takes.
     pub(crate) fn bytes(&self) -> usize {
         let parameters = self.parameters.iter().flat_map(<[_; 2]>::from);
-        let texts = parameters.chain(&self.text).chain(&self.template_name);
-        texts.map(|text| size_of::<String>() + text.len()).sum()
+        text_bytes(parameters.chain(&self.text).chain(&self.template_name))
     }
+}
+
+pub(crate) fn text_bytes<'a>(texts: impl Iterator<Item = &'a String>) -> usize {
+    texts.map(|text| size_of::<String>() + text.len()).sum()
 }
 
 #[derive(Clone, Copy)]

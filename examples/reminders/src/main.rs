@@ -131,12 +131,8 @@ async fn remind(app: &App, Reminder { to, reference }: Reminder) -> Result<Answe
         return Ok(refusal(StatusCode::CONFLICT, "the contact has opted out"));
     }
 
-    let template = json!({ "name": "reminder", "parameters": { "reference": reference } });
-    let message = json!({ "to": [to], "template": template });
-    let id = app
-        .sent
-        .send(message, &app.ledger.idempotency_key(&reference))
-        .await?;
+    let key = app.ledger.idempotency_key(&reference);
+    let id = app.sent.remind(&to, &reference, &key).await?;
     let tracking = Tracking::new(&id, to).reference(&reference);
     app.ledger.track(tracking.timeout(app.timeout)).await?;
     Ok((StatusCode::ACCEPTED, Json(json!({ "message_id": id }))))
@@ -150,5 +146,5 @@ async fn record_outcome(outcome: SendOutcome, job: Job, app: App) -> Result<(), 
         outcome.reference().unwrap_or_default(),
         outcome.verdict().as_str(),
     ];
-    tables::commit_with(job, app.inbox.pool(), SQL, row).await
+    tables::commit_with(job, app.inbox.pool(), SQL, &row).await
 }

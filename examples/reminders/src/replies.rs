@@ -3,7 +3,6 @@
 use jiff::{SignedDuration, Timestamp};
 use sent_webhook::{BoxError, event::Inbound, ledger::PhoneNumber};
 use sent_webhook_sqlx::{Job, Verdict};
-use serde_json::json;
 
 use crate::{App, tables};
 
@@ -19,28 +18,30 @@ pub async fn answer(texts: Vec<Inbound>, job: Job, app: App) -> Result<(), BoxEr
     let Some(contact) = PhoneNumber::from_payload(&texts[0].inbound_number) else {
         return Ok(());
     };
-    // Sent confirms a STOP itself. A replay has been answered before.
-    if job.is_replay() || app.ledger.consent(&contact).await?.is_opted_out() {
-        return Ok(());
-    }
     let open = open_references(&app, &contact, job.received_at()).await?;
-    let lines: Vec<_> = texts
-        .iter()
-        .filter_map(|text| text.text.as_deref())
-        .collect();
-    let (text, reply) = understand(&lines, &open);
+    let lines = texts.iter().filter_map(|text| text.text.as_deref());
+    let lines: Vec<_> = lines.map(plain).collect();
+    let reply = understand(&lines, &open);
 
-    let message = json!({ "to": [contact], "text": text });
-    app.sent.send(message, &job.idempotency_key()).await?;
-    let Some(reply) = reply else {
+    // Sent confirms a STOP itself, and a replay may have been answered before.
+    if !job.is_replay() && !app.ledger.consent(&contact).await?.is_opted_out() {
+        let text = answer_text(&lines, reply, &open);
+        app.sent
+            .answer(&contact, &text, &job.idempotency_key())
+            .await?;
+    }
+    let Some(Reply { reference, word }) = reply else {
         return Ok(());
     };
-    const SQL: &str = "INSERT INTO reminder_replies (reference, reply) VALUES ($1, $2)
-        ON CONFLICT (reference) DO UPDATE SET reply = excluded.reply";
-    tables::commit_with(job, app.inbox.pool(), SQL, [reply.reference, reply.word]).await
+    // A replay must not undo a later reply.
+    const SQL: &str =
+        "INSERT INTO reminder_replies AS known (reference, reply, at) VALUES ($1, $2, $3)
+        ON CONFLICT (reference) DO UPDATE SET reply = $2, at = $3 WHERE known.at <= $3";
+    let at = format!("{:.3}", job.received_at());
+    tables::commit_with(job, app.inbox.pool(), SQL, &[reference, word, &at]).await
 }
 
-/// Only what was sent before the reply counts, so a retry finds the same and sends the same answer.
+/// The reminders that a reply can be about, newest first.
 async fn open_references(
     app: &App,
     contact: &PhoneNumber,
@@ -56,18 +57,18 @@ async fn open_references(
     Ok(references)
 }
 
+#[derive(Clone, Copy)]
 struct Reply<'a> {
     reference: &'a str,
     word: &'static str,
 }
 
-/// The answer to some texts, and what they decide. It never guesses: "no problem" cancels nothing.
-fn understand<'a>(lines: &[&str], open: &'a [String]) -> (String, Option<Reply<'a>>) {
-    let plain = |text: &str| text.trim().trim_end_matches(['.', '!']).to_uppercase();
-    let lines: Vec<_> = lines.iter().map(|line| plain(line)).collect();
-    if lines.iter().any(|line| line == "HELP" || line == "INFO") {
-        return (HELP.to_owned(), None);
-    }
+fn plain(text: &str) -> String {
+    text.trim().trim_end_matches(['.', '!']).to_uppercase()
+}
+
+/// What some texts decide, if they can mean only one thing. "No problem" cancels nothing.
+fn understand<'a>(lines: &[String], open: &'a [String]) -> Option<Reply<'a>> {
     let mut meanings = Vec::new();
     for reference in open {
         for word in ["YES", "NO"] {
@@ -77,23 +78,20 @@ fn understand<'a>(lines: &[&str], open: &'a [String]) -> (String, Option<Reply<'
             }
         }
     }
-    let text = match (&meanings[..], open) {
-        (
-            [
-                Reply {
-                    reference,
-                    word: "YES",
-                },
-            ],
-            _,
-        ) => format!("Thank you. {reference} is confirmed."),
-        ([Reply { reference, .. }], _) => format!("Thank you. {reference} is cancelled."),
-        (_, []) => NONE_OPEN.to_owned(),
-        (_, [_]) => UNCLEAR.to_owned(),
-        (_, [newest, ..]) => format!(
+    (meanings.len() == 1).then(|| meanings[0])
+}
+
+fn answer_text(lines: &[String], reply: Option<Reply>, open: &[String]) -> String {
+    let asks_for_help = lines.iter().any(|line| line == "HELP" || line == "INFO");
+    match (reply, open) {
+        _ if asks_for_help => HELP.to_owned(),
+        (Some(reply), _) if reply.word == "YES" => format!("{} is confirmed.", reply.reference),
+        (Some(reply), _) => format!("{} is cancelled.", reply.reference),
+        (None, []) => NONE_OPEN.to_owned(),
+        (None, [_]) => UNCLEAR.to_owned(),
+        (None, [newest, ..]) => format!(
             "You have reminders for {}. Please answer one at a time, as in: YES {newest}",
             open.join(" and ")
         ),
-    };
-    (text, meanings.pop().filter(|_| meanings.is_empty()))
+    }
 }

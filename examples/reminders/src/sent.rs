@@ -2,8 +2,8 @@
 
 use std::{env, time::Duration};
 
-use sent_webhook::BoxError;
-use serde_json::Value;
+use sent_webhook::{BoxError, ledger::PhoneNumber};
+use serde_json::{Value, json};
 
 #[derive(Clone)]
 pub struct Sent {
@@ -32,13 +32,40 @@ impl Sent {
     }
 
     /// Returns the message's id.
-    pub async fn send(&self, message: Value, idempotency_key: &str) -> Result<String, BoxError> {
+    pub async fn remind(
+        &self,
+        to: &PhoneNumber,
+        reference: &str,
+        key: &str,
+    ) -> Result<String, BoxError> {
+        let template = json!({ "name": "reminder", "parameters": { "reference": reference } });
+        let response = self
+            .send(json!({ "to": [to], "template": template }), key)
+            .await?;
+        match response["data"]["recipients"][0]["message_id"].as_str() {
+            Some(id) => Ok(id.to_owned()),
+            None => Err(refusal(&response)),
+        }
+    }
+
+    pub async fn answer(&self, to: &PhoneNumber, text: &str, key: &str) -> Result<(), BoxError> {
+        let response = self.send(json!({ "to": [to], "text": text }), key).await?;
+        // That code means that an earlier attempt has sent another text under this key.
+        if response["success"] == true || response["error"]["code"] == "CONFLICT_005" {
+            return Ok(());
+        }
+        Err(refusal(&response))
+    }
+
+    async fn send(&self, message: Value, idempotency_key: &str) -> reqwest::Result<Value> {
         let request = self.client.post(&self.url).json(&message);
         let request = request
             .header("x-api-key", &self.api_key)
             .header("idempotency-key", idempotency_key);
-        let answer: Value = request.send().await?.error_for_status()?.json().await?;
-        let id = answer["data"]["recipients"][0]["message_id"].as_str();
-        Ok(id.ok_or("Sent's answer has no message_id")?.to_owned())
+        request.send().await?.json().await
     }
+}
+
+fn refusal(response: &Value) -> BoxError {
+    format!("Sent refused the message: {}", response["error"]["code"]).into()
 }

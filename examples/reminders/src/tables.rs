@@ -5,7 +5,7 @@ use sent_webhook_sqlx::{Job, Pool, sqlx};
 
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS reminder_outcomes (reference TEXT PRIMARY KEY, verdict TEXT NOT NULL);
-    CREATE TABLE IF NOT EXISTS reminder_replies (reference TEXT PRIMARY KEY, reply TEXT NOT NULL)";
+    CREATE TABLE IF NOT EXISTS reminder_replies (reference TEXT PRIMARY KEY, reply TEXT NOT NULL, at TEXT NOT NULL)";
 
 pub async fn create(pool: &Pool) -> Result<(), BoxError> {
     if let Some(pool) = pool.as_sqlite() {
@@ -26,18 +26,22 @@ pub async fn commit_with(
     job: Job,
     pool: &Pool,
     sql: &'static str,
-    [key, value]: [&str; 2],
+    values: &[&str],
 ) -> Result<(), BoxError> {
     match pool {
         Pool::Sqlite(pool) => {
             let mut transaction = pool.begin_with("BEGIN IMMEDIATE").await?;
-            let insert = sqlx::query(sql).bind(key).bind(value);
+            let insert = values
+                .iter()
+                .fold(sqlx::query(sql), |insert, value| insert.bind(*value));
             insert.execute(&mut *transaction).await?;
             Ok(job.commit(transaction).await?)
         }
         Pool::Postgres(pool) => {
             let mut transaction = pool.begin().await?;
-            let insert = sqlx::query(sql).bind(key).bind(value);
+            let insert = values
+                .iter()
+                .fold(sqlx::query(sql), |insert, value| insert.bind(*value));
             insert.execute(&mut *transaction).await?;
             Ok(job.commit(transaction).await?)
         }

@@ -136,11 +136,15 @@ async fn a_burst_gets_one_answer_and_nothing_is_guessed() -> Result<(), BoxError
 }
 
 #[tokio::test]
-async fn a_stop_prevents_the_next_reminder() -> Result<(), BoxError> {
-    let service = Service::start(Duration::from_secs(60)).await?;
+async fn a_stop_prevents_the_next_message_and_loses_no_reply() -> Result<(), BoxError> {
+    let mut service = Service::start(Duration::from_secs(60)).await?;
+    service.remind(CONTACT, "A-1").await?;
     service.sent.reply(CONTACT, "STOP")?;
+    service.sent.reply(CONTACT, "NO")?;
     service.sent.settled().await?;
-    assert_eq!(service.remind(CONTACT, "A-1").await?, 409);
-    assert_eq!(service.sent.messages(), []);
+    assert_eq!(service.remind(CONTACT, "B-2").await?, 409);
+    let replies = service.rows("SELECT reply FROM reminder_replies", 1);
+    assert_eq!(replies.await?, ["NO"]);
+    assert_eq!(service.sent.messages().len(), 1);
     Ok(())
 }

@@ -1,5 +1,5 @@
 use sent_webhook::{Receiver, Secret, Signer, Tenant, TenantRequest};
-use sent_webhook_tests::client::Request;
+use sent_webhook_tests::{client::Request, log::Log};
 
 use crate::server::{Server, Stack, sample};
 
@@ -40,4 +40,15 @@ async fn tenants_share_neither_secrets_nor_events(stack: Stack) {
     server
         .expect(&ones.to("/tenants/%6fne"), "200 duplicate")
         .await;
+}
+
+#[tokio::test]
+async fn a_refusal_is_logged_with_its_tenant() {
+    let log = Log::start();
+    let find = async |_| Ok::<_, &str>(Some(Tenant::new("north", Secret::generate().unwrap())));
+    let receiver = Receiver::for_tenants(find).build();
+    let signer = Signer::new(Secret::generate().unwrap());
+    let headers = signer.sign("e-1", b"{}").unwrap();
+    assert!(receiver.admit("/", &headers, "{}").await.is_err());
+    assert_eq!(log.count(r#"status=401 namespace="north""#), 1);
 }

@@ -65,7 +65,7 @@ async fn the_terminal_shows_the_conversation_and_takes_replies() {
         emulator.printed(line).await;
     }
     eventually("all arrive", async || {
-        emulator.log().matches("  200").count() == 7
+        emulator.log().matches("  200\n").count() == 7
     })
     .await;
     assert_eq!(recorder.take().len(), 7);

@@ -18,7 +18,7 @@ use sent_webhook_tests::{
     on_both_databases,
     program::{Process, program},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     receivers::{dead_url, serve},
@@ -136,7 +136,6 @@ async fn each_flaw_is_caught() {
         (Flaw::RepeatsEffects, "", Some("doubled")),
         (Flaw::DedupesOnTheEndpoint, "", Some("lost")),
         (Flaw::DedupesOnTheMessage, "", Some("lost")),
-        (Flaw::MarksBeforeHandling, "", Some("lost")),
         (Flaw::RefusesUnknownFamilies, "", Some("lost")),
         (Flaw::TakesStaleRequests, "", Some("forged")),
     ];
@@ -153,6 +152,22 @@ async fn each_flaw_is_caught() {
         }
     }))
     .await;
+}
+
+/// It shows only if a hang-up falls while the handler runs, which a busy machine can miss.
+#[tokio::test]
+async fn marking_before_handling_is_caught() {
+    for _ in 0..20 {
+        let shell = shell();
+        let url = receiver(&shell, Flaw::MarksBeforeHandling).await;
+        let flags = "--json --effects cat<effects.log --seed 1 --wait 1s --timeout 60s";
+        let ran = shell.run(&format!("rehearse {url} {flags}")).await;
+        if ran.json()["lost"] != json!([]) {
+            assert_eq!(ran.exits(1).json()["doubled"], json!([]));
+            return;
+        }
+    }
+    panic!("no rehearsal found a lost event");
 }
 
 #[tokio::test]

@@ -201,6 +201,10 @@ async fn answer(
             account.webhooks[at] = body.clone();
             success(body)
         }
+        ("DELETE", [_], Some(at)) => {
+            account.webhooks.remove(at);
+            StatusCode::NO_CONTENT.into_response()
+        }
         ("PATCH", [_, "toggle-status"], Some(at)) => {
             account.webhooks[at]["is_active"] = body["is_active"].clone();
             success(account.webhooks[at].clone())

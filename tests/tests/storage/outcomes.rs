@@ -35,6 +35,7 @@ sent_webhook_tests::on_both_databases!(
     a_held_message_times_out_from_its_release,
     replicas_raise_each_outcome_once,
     erasure_export_and_pruning_cover_tracking,
+    an_outcome_that_was_claimed_ahead_does_not_run_after_an_erasure,
     wait_hears_from_another_replica,
     an_outcome_keeps_its_contacts_order,
 );
@@ -486,6 +487,31 @@ async fn erasure_export_and_pruning_cover_tracking(database: Database) {
     service.push(status("delivered", "waiting")).await;
     assert_eq!(service.drain().await, ["waiting delivered"]);
     assert_eq!(database.count("sent_webhook_ledger_due").await, 0);
+}
+
+async fn an_outcome_that_was_claimed_ahead_does_not_run_after_an_erasure(database: Database) {
+    let service = Service::open(&database).await;
+    for (id, to) in [("a", PHONE), ("b", "+15555550199")] {
+        let tracking = Tracking::new(id, to.parse().unwrap()).grace(Duration::ZERO);
+        service.track(tracking.timeout(Duration::ZERO)).await;
+    }
+    // Whichever runs first erases the other's contact.
+    let ran = Arc::new(Mutex::new(Vec::new()));
+    let state = (service.inbox.clone(), Arc::clone(&ran));
+    let handlers = Handlers::with_state(state).on_outcome(async |outcome, _, (inbox, ran)| {
+        let other = match outcome.message_id() {
+            "a" => "+15555550199".parse()?,
+            _ => phone(),
+        };
+        ran.lock().unwrap().push(outcome.message_id().to_owned());
+        eprintln!("COUNTS {:?}", counts(&inbox).await);
+        inbox.erase(&other).await?;
+        Ok(())
+    });
+    let worker = service.inbox.worker_with(handlers);
+    worker.concurrency(1).prefetch(200).drain().await.unwrap();
+    assert_eq!(ran.lock().unwrap().len(), 1);
+    assert_eq!(counts(&service.inbox).await, [0, 0, 2, 0]);
 }
 
 async fn wait_hears_from_another_replica(database: Database) {

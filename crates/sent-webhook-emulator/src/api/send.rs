@@ -26,6 +26,8 @@ use crate::{
 
 const MAX_RECIPIENTS: usize = 1000;
 const MAX_NAME_CHARS: usize = 255;
+/// The emulator's own limit, since it reports a template's parameters for each recipient.
+const MAX_TEMPLATE_BYTES: usize = 16 * 1024;
 const EARLIEST_SCHEDULE: SignedDuration = SignedDuration::from_mins(1);
 const LATEST_SCHEDULE: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// A message can be resent once it has stayed at sent for this long.
@@ -239,12 +241,18 @@ impl Template {
             "template.parameters",
             "A value may have no newline, no tab and at most four spaces in a row",
         )?;
-        Ok(Content {
+        let content = Content {
             text: None,
             template_id: id,
             template_name: name,
             parameters,
-        })
+        };
+        Invalid::Parameter.unless(
+            content.bytes() <= MAX_TEMPLATE_BYTES,
+            "template.parameters",
+            "The emulator takes at most 16 KiB of parameters",
+        )?;
+        Ok(content)
     }
 }
 

@@ -257,7 +257,7 @@ impl Ledger {
                 namespace,
                 other = other.namespace,
                 "the ledger was asked about consent in a namespace that has had no events, while \
-                 others have: check its name, or use `Ledger::for_job`"
+                 others have: unless it is new, check its name, or use `Ledger::for_job`"
             );
         }
         Ok(())

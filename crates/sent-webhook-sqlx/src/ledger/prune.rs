@@ -1,9 +1,11 @@
 //! Deletes old messages, and says whether the inbox's rows may be deleted.
 
-use super::{Keeper, Settings, refusal};
+use std::collections::BTreeMap;
+
+use super::{Keeper, Settings, message::Report, refusal};
 use crate::{
     Error, ErrorKind,
-    backend::{Backend, KeyBytes, OldMessage, Tables},
+    backend::{Backend, Fact, KeyBytes, OldMessage, Tables},
     executor::Operation,
     scope::Scope,
     time::millis,
@@ -95,16 +97,33 @@ impl Keeper {
         keys: &[KeyBytes],
         until: i64,
     ) -> Result<u64, Error> {
-        let mut keys = keys.to_vec();
-        if self.known_rights().writable == Tables::Reports {
-            let undecided = db.undecided_among(&keys).await?;
-            keys.retain(|key| !undecided.contains(key));
+        let undecided = if self.known_rights().writable == Tables::Reports {
+            db.undecided_among(keys).await?
         } else {
             // With no upgrade, an older build's message may be the only record of an opt-out.
-            let messages = db.facts(&Scope::default(), &keys).await?;
+            let messages = db.facts(&Scope::default(), keys).await?;
             let opt_outs: Vec<_> = messages.iter().filter_map(refusal).collect();
             db.insert_facts(&opt_outs).await?;
-        }
+            undecided_keys(&messages)
+        };
+        let mut keys = keys.to_vec();
+        keys.retain(|key| !undecided.contains(key));
         db.delete_messages(&keys, until).await
     }
+}
+
+/// The keys of the tracked messages that have no verdict, for a role that cannot read the table of those.
+fn undecided_keys(facts: &[Fact]) -> Vec<KeyBytes> {
+    let mut has_verdict = BTreeMap::new();
+    for fact in facts {
+        if let Ok(report) = Report::read(fact)
+            && let Some(tracked) = report.details.tracked
+        {
+            *has_verdict
+                .entry((fact.key, &fact.namespace))
+                .or_insert(false) |= tracked.verdict.is_some();
+        }
+    }
+    has_verdict.retain(|_, has_verdict| !*has_verdict);
+    has_verdict.into_keys().map(|(key, _)| key).collect()
 }

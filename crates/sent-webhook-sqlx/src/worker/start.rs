@@ -194,15 +194,16 @@ impl JobTask {
     }
 
     async fn read_entry(&self, contents: Option<EntryRow>) -> Result<Option<Entry>, Error> {
-        let id = self.hold.job.lease.id;
-        let row = match contents {
-            Some(row) => Some(row),
-            None => self.read_rows(&[id.0]).await?.pop(),
+        let Lease { id, token } = self.hold.job.lease;
+        // An outcome that has waited for its slot is read again, since its contact may have been erased.
+        let may_be_stale = |entry: &Entry| token::is_ahead(token) && entry.outcome().is_some();
+        let entry = match contents.map(Entry::new) {
+            Some(entry) if !may_be_stale(&entry) => Some(entry),
+            _ => self.read_rows(&[id.0]).await?.pop().map(Entry::new),
         };
-        let Some(row) = row.filter(|row| row.state == JobState::Running) else {
+        let Some(mut entry) = entry.filter(|entry| entry.state() == JobState::Running) else {
             return Ok(None);
         };
-        let mut entry = Entry::new(row);
         if let Some(bursts) = &self.shared.worker.bursts
             && entry.event().is_ok_and(&bursts.takes)
         {

@@ -147,7 +147,7 @@ impl Builder {
         self
     }
 
-    /// What a request gets while the store fails (default: it is handled,).
+    /// What a request gets while the store fails (default: it is handled).
     pub fn on_store_failure(mut self, choice: OnStoreFailure) -> Self {
         self.policy.on_store_failure = choice;
         self

@@ -56,7 +56,7 @@ impl Endpoint {
         body: impl Stream<Item = Result<D, E>>,
     ) -> Reply {
         let mut trace = self.receiver.trace();
-        match self.receiver.verify(path, headers, body).await {
+        match self.receiver.verify(path, headers, body, &mut trace).await {
             Ok(delivery) => {
                 let outcome = (self.store)(delivery.clone()).await;
                 trace.reply(Some(&delivery), Reply(outcome))

@@ -148,7 +148,7 @@ impl Receiver {
         body: impl Stream<Item = Result<D, E>>,
     ) -> Result<Admitted, Reply> {
         let mut trace = self.trace();
-        let delivery = match self.verify(path, headers, body).await {
+        let delivery = match self.verify(path, headers, body, &mut trace).await {
             Ok(delivery) => delivery,
             Err(rejection) => return Err(trace.reply(None, rejection.into())),
         };
@@ -176,6 +176,7 @@ impl Receiver {
         path: &str,
         headers: &(impl Headers + ?Sized),
         body: impl Stream<Item = Result<D, E>>,
+        trace: &mut Trace,
     ) -> Result<Delivery, Rejection> {
         let signed = SignedHeaders::read(headers)?;
         self.0
@@ -189,6 +190,7 @@ impl Receiver {
             Source::Tenants(lookup) => {
                 tenant = lookup.find(TenantRequest::new(path, headers)).await?;
                 origin.namespace = Some(tenant.namespace_under(origin.namespace.as_deref()));
+                trace.tenant.clone_from(&origin.namespace);
                 tenant.verifier()
             }
         };

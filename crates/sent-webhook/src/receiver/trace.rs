@@ -1,5 +1,7 @@
 //! Logs and counts each request.
 
+use std::sync::Arc;
+
 use http::StatusCode;
 
 #[cfg(feature = "metrics")]
@@ -18,6 +20,7 @@ impl Tracer {
     pub(super) fn start(&self) -> Trace {
         Trace {
             ended: false,
+            tenant: None,
             #[cfg(feature = "metrics")]
             measurement: self.meter.start(),
         }
@@ -27,6 +30,8 @@ impl Tracer {
 /// Leaves one `tracing` event for a request, even one that is dropped.
 pub(super) struct Trace {
     ended: bool,
+    /// The namespace of the tenant that the request is for, even if it is then refused.
+    pub(super) tenant: Option<Arc<str>>,
     #[cfg(feature = "metrics")]
     measurement: Measurement,
 }
@@ -46,6 +51,7 @@ impl Trace {
         self.ended = true;
         #[cfg(feature = "metrics")]
         self.measurement.end(delivery, Some(outcome));
+        let namespace = delivery.map(Delivery::namespace).or(self.tenant.as_deref());
         macro_rules! log {
             ($level:ident, $($message:tt)*) => {
                 tracing::$level!(
@@ -57,7 +63,7 @@ impl Trace {
                     event_key = delivery
                         .filter(|d| d.event_id().is_none())
                         .map(|d| tracing::field::display(d.keys().event())),
-                    namespace = delivery.map(Delivery::namespace).filter(|n| !n.is_empty()),
+                    namespace = namespace.filter(|n| !n.is_empty()),
                     store_failed = delivery.is_some_and(Delivery::store_failed).then_some(true),
                     $($message)*
                 )

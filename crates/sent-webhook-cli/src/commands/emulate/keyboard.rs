@@ -29,7 +29,7 @@ pub(super) fn listen(emulator: &Weak<Emulator>) {
 }
 
 fn read_line() -> io::Result<Option<String>> {
-    wait_for_the_foreground();
+    wait_for_a_typed_line();
     let mut input = io::stdin().lock();
     let mut line = Vec::new();
     let length = (&mut input)
@@ -41,13 +41,16 @@ fn read_line() -> io::Result<Option<String>> {
     Ok((length > 0).then(|| String::from_utf8_lossy(&line).into_owned()))
 }
 
-/// A process that reads its terminal from the background is stopped, as `emulate &` would be.
-fn wait_for_the_foreground() {
+/// A process that reads its terminal from the background is stopped, as `emulate &` would be. It
+/// can be put there at any time, so it reads a terminal only once a line is waiting.
+fn wait_for_a_typed_line() {
     #[cfg(unix)]
-    while rustix::termios::tcgetpgrp(io::stdin())
-        .is_ok_and(|foreground| foreground != rustix::process::getpgrp())
-    {
-        std::thread::sleep(std::time::Duration::from_millis(200));
+    while let Ok(foreground) = rustix::termios::tcgetpgrp(io::stdin()) {
+        let is_in_foreground = foreground == rustix::process::getpgrp();
+        if is_in_foreground && rustix::io::ioctl_fionread(io::stdin()) != Ok(0) {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(50));
     }
 }
 

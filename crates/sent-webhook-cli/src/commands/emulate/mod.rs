@@ -105,11 +105,13 @@ impl Args {
             output::line(format_args!("A local imitation of Sent is listening on {url}/"));
             output::line("");
             output::line("To use it from your service, or from this command:");
-            output::line(format_args!("  export SENT_BASE_URL={url} SENT_API_KEY=local"));
+            output::line(format_args!("  export SENT_BASE_URL={url} SENT_API_KEY=local SENT_DM_API_KEY=local"));
+            output::line("Sent's Rust crate reads no variable for the URL: give it to `.base_url(..)`.");
             output::line("");
             if let (Some(id), Some(to)) = (&webhook_id, &self.to) {
                 let version = self.webhook_version;
                 output::line(format_args!("The webhook {id} (version {version}) delivers every event to {to}"));
+                output::line("Give that receiver the same signing secret as this command, as in SENT_DM_WEBHOOK_SECRET.");
             } else {
                 output::line("It has no webhook yet: start it with --to, or use `sent-webhook endpoints create`.");
             }

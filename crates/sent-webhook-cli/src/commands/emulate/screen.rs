@@ -15,30 +15,45 @@ use jiff::Timestamp;
 use sent_webhook::event::MessageStatus;
 use sent_webhook_emulator::internal::{Activity, Next};
 use serde_json::json;
-use tokio::{sync::oneshot, time::timeout};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
+    time::timeout,
+};
 
 use crate::output::{self, Format, Tone, count, excerpt};
 
-const MAX_WAITING_LINES: usize = 50_000;
+const MAX_WAITING_BYTES: usize = 32 * 1024 * 1024;
+/// While lines keep coming, those that were left out are reported this often.
+const LINES_BETWEEN_WARNINGS: usize = 50_000;
 /// How long a stop waits for the last lines to be printed.
 const LAST_LINES: Duration = Duration::from_secs(1);
 
 struct Line {
     time: Timestamp,
     activity: Activity,
+    _room: OwnedSemaphorePermit,
 }
 
 pub(super) struct Feed {
-    lines: mpsc::SyncSender<Line>,
+    lines: mpsc::Sender<Line>,
+    /// A permit for each byte.
+    room: Arc<Semaphore>,
     skipped: Arc<AtomicUsize>,
 }
 
 impl Feed {
     pub(super) fn show(&self, activity: Activity) {
-        let time = Timestamp::now();
-        if self.lines.try_send(Line { time, activity }).is_err() {
+        let bytes = u32::try_from(activity.bytes()).unwrap_or(u32::MAX);
+        let Ok(room) = Arc::clone(&self.room).try_acquire_many_owned(bytes) else {
             self.skipped.fetch_add(1, Relaxed);
-        }
+            return;
+        };
+        let line = Line {
+            time: Timestamp::now(),
+            activity,
+            _room: room,
+        };
+        self.lines.send(line).ok();
     }
 }
 
@@ -50,10 +65,11 @@ pub(super) struct Screen {
 
 impl Screen {
     pub(super) fn new(format: Format) -> (Self, Feed) {
-        let (sender, lines) = mpsc::sync_channel(MAX_WAITING_LINES);
+        let (sender, lines) = mpsc::channel();
         let skipped = Arc::default();
         let feed = Feed {
             lines: sender,
+            room: Arc::new(Semaphore::new(MAX_WAITING_BYTES)),
             skipped: Arc::clone(&skipped),
         };
         let screen = Self {
@@ -79,7 +95,7 @@ impl Screen {
     fn run(self) {
         while let Ok(first) = self.lines.recv() {
             self.print(&first);
-            for line in self.lines.try_iter().take(MAX_WAITING_LINES) {
+            for line in self.lines.try_iter().take(LINES_BETWEEN_WARNINGS) {
                 self.print(&line);
             }
             let skipped = self.skipped.swap(0, Relaxed);
@@ -92,7 +108,7 @@ impl Screen {
         }
     }
 
-    fn print(&self, Line { time, activity }: &Line) {
+    fn print(&self, Line { time, activity, .. }: &Line) {
         let mut object = json!(activity);
         object["time"] = json!(time);
         let text = || {
@@ -167,6 +183,13 @@ fn describe(activity: &Activity) -> (Tone, String, String) {
         }
         Activity::Lost { webhook_id, event } => {
             let text = format!("{event}, since the webhook {webhook_id} is switched off");
+            (Tone::Bad, "lost".to_owned(), text)
+        }
+        Activity::Forgotten { events } => {
+            let text = format!(
+                "{}, since a receiver is too far behind",
+                count(*events, "event")
+            );
             (Tone::Bad, "lost".to_owned(), text)
         }
         Activity::Refused {

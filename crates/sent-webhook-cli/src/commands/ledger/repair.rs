@@ -92,14 +92,12 @@ impl Args {
                     failures_in_a_row = 0;
                     self.take(ledger, known, reading, &mut report).await?;
                 }
-                Err(error)
-                    if ends_the_run(&error) || failures_in_a_row == MAX_FAILURES_IN_A_ROW =>
-                {
-                    let repaired = count(report.repaired, "message");
-                    return Err(error.context(format!("stopped after repairing {repaired}")));
-                }
                 Err(error) => {
                     failures_in_a_row += 1;
+                    if ends_the_run(&error) || failures_in_a_row == MAX_FAILURES_IN_A_ROW {
+                        let repaired = count(report.repaired, "message");
+                        return Err(error.context(format!("stopped after repairing {repaired}")));
+                    }
                     report.failed += 1;
                     output::warning(format_args!("{}: {error:#}", excerpt(known.message_id())));
                 }

@@ -148,6 +148,14 @@ impl Evidence {
         Ok(())
     }
 
+    /// Whether a message stands as not sent or not delivered, so that a resend may decide it.
+    pub(super) fn has_failure(&self) -> bool {
+        let cases = self.cases.values().flat_map(BTreeMap::values);
+        cases.map(|case| case.state.status()).any(|status| {
+            status.is_delivery_failure() || (status.is_final() && !status.is_delivered())
+        })
+    }
+
     /// Each namespace that has heard of a message.
     pub(super) fn cases(&self, key: KeyBytes) -> impl Iterator<Item = (&String, &Case)> {
         self.cases.get(&key).into_iter().flatten()

@@ -157,16 +157,19 @@ impl Ledger {
             .executor
             .run(Operation::LOOKUP, |db| Box::pin(db.now()));
         let now = timestamp(now.await?);
-        if wanted.thoroughness == Thoroughness::Full {
-            self.refresh_tables().await?;
-        }
         let keys: Vec<_> = wanted.ids.iter().map(|id| message_key(id)).collect();
-        let evidence = self.look_up(|db| Box::pin(Evidence::read(db, &keys, &wanted.ids)));
-        Ok(Answer {
+        let read = || self.look_up(|db| Box::pin(Evidence::read(db, &keys, &wanted.ids)));
+        let mut answer = Answer {
             now,
-            evidence: evidence.await?,
+            evidence: read().await?,
             thoroughness: wanted.thoroughness,
-        })
+        };
+        if wanted.thoroughness == Thoroughness::Full || answer.evidence.has_failure() {
+            self.refresh_tables().await?;
+            answer.evidence = read().await?;
+            answer.thoroughness = Thoroughness::Full;
+        }
+        Ok(answer)
     }
 
     fn outcome_by(
