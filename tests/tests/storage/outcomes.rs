@@ -504,7 +504,6 @@ async fn an_outcome_that_was_claimed_ahead_does_not_run_after_an_erasure(databas
             _ => phone(),
         };
         ran.lock().unwrap().push(outcome.message_id().to_owned());
-        eprintln!("COUNTS {:?}", counts(&inbox).await);
         inbox.erase(&other).await?;
         Ok(())
     });
