@@ -356,6 +356,8 @@ async fn odd_values_stop_nothing(database: Database) {
         ],
     )
     .await;
+    // Otherwise the upkeep could write a row from a fact that it read before the damage.
+    ledger.catch_up().await.unwrap();
     let text = database.either("CAST(fact AS TEXT)", "encode(fact, 'escape')");
     let damage = format!(
         "UPDATE sent_webhook_ledger SET fact = key WHERE {text} LIKE '%\"broken\"%' OR {text} LIKE '%+15555550101%';
