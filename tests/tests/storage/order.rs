@@ -25,6 +25,7 @@ sent_webhook_tests::on_both_databases! {
     a_retry_holds_its_contact_back_and_a_dead_job_does_not,
     a_done_job_that_runs_again_goes_last,
     a_contact_that_keeps_writing_keeps_its_turn,
+    a_new_contact_gets_its_turn_while_the_queue_stays_long,
     a_new_job_displaces_the_chosen_one_where_it_must,
     jobs_that_another_worker_has_or_had_are_respected,
     three_processes_keep_order_through_kills,
@@ -189,6 +190,35 @@ async fn a_contact_that_keeps_writing_keeps_its_turn(database: Database) {
     for expected in [1, 2, 3] {
         assert_eq!(time_of(&started.recv().await.unwrap().0), expected);
     }
+    running.abort();
+}
+
+async fn a_new_contact_gets_its_turn_while_the_queue_stays_long(database: Database) {
+    const CONTACTS: i64 = 40;
+    const NEWCOMER: i64 = 1000;
+    let inbox = inbox_of(0, &database).await;
+    for contact in 0..CONTACTS {
+        let number = format!("+15555551{contact:03}");
+        push(&inbox, &[(&number, 1), (&number, 2), (&number, 3)]).await;
+    }
+    let (worker, mut started) = steered(&inbox);
+    let worker = worker.concurrency(1).ordered_by_contact();
+    let running = tokio::spawn(worker.run(pending::<()>()));
+
+    let first = started.recv().await.unwrap();
+    push(&inbox, &[(A, NEWCOMER)]).await;
+    drop(first);
+    let mut before = Vec::new();
+    loop {
+        let time = time_of(&started.recv().await.unwrap().0);
+        if time == NEWCOMER {
+            break;
+        }
+        before.push(time);
+    }
+    // It joins the queue while the first round still runs, so before most contacts' second jobs.
+    let later_jobs = before.iter().filter(|&&time| time > 1).count();
+    assert!(later_jobs < CONTACTS as usize / 2, "{before:?}");
     running.abort();
 }
 

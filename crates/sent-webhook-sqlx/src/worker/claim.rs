@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     Ordering,
-    order::{self, Ahead},
+    order::{self, Ahead, Plan},
     shared::Shared,
     token,
 };
@@ -22,6 +22,8 @@ const MAX_BATCH_SIZE: usize = 1000;
 const MIN_HALF: usize = 32;
 /// A longer body is read when its job starts, so that the jobs which wait take little memory.
 const MAX_WAITING_BODY_BYTES: i64 = 16 * 1024;
+/// While many contacts wait, one ordered claim in this many queues those that have become free.
+const CLAIMS_FOR_EACH_CHOICE: usize = 16;
 /// The front of the queue of live jobs.
 const FRONT: i64 = 0;
 
@@ -47,6 +49,8 @@ pub(super) struct Claimer {
     last_at_front: Instant,
     /// Shrinks when claims time out, in case their bodies are too much to read in time.
     max_batch_size: usize,
+    /// How many ordered claims in a row have found as many contacts waiting as they could take.
+    long_queues: usize,
 }
 
 impl Claimer {
@@ -57,6 +61,7 @@ impl Claimer {
             from: FRONT,
             last_at_front: Instant::now(),
             max_batch_size: MAX_BATCH_SIZE,
+            long_queues: 0,
         }
     }
 
@@ -134,14 +139,23 @@ impl Claimer {
             concurrency: shared.worker.concurrency,
             turns_held: shared.held.count().turns,
         });
-        let batch_size = self.max_batch_size;
-        let bursts = shared.worker.bursts.as_ref();
+        let plan = Plan {
+            ahead,
+            bursts: shared.worker.bursts.as_ref(),
+            batch_size: self.max_batch_size,
+            expects_long_queue: !self.long_queues.is_multiple_of(CLAIMS_FOR_EACH_CHOICE),
+        };
         let request = shared.executor().run(Operation::ORDERED_CLAIM, move |db| {
-            Box::pin(order::claim(db, claim, ahead, bursts, batch_size))
+            Box::pin(order::claim(db, claim, plan))
         });
         let Some(claimed) = self.confirmed(claim.token, request).await? else {
             shared.executor().give_way(batch.asked_at).await;
             return Ok(());
+        };
+        self.long_queues = if claimed.found_long_queue {
+            self.long_queues.wrapping_add(1)
+        } else {
+            0
         };
         for wait in claimed.waits {
             shared.held.look_again_after(wait);

@@ -51,8 +51,22 @@ impl Ahead {
     }
 }
 
+/// How one claim goes about it.
+#[derive(Clone, Copy)]
+pub(super) struct Plan<'a> {
+    pub(super) ahead: Option<Ahead>,
+    pub(super) bursts: Option<&'a Bursts>,
+    /// The most jobs to give their places.
+    pub(super) batch_size: usize,
+    /// The contacts in the queue are likely to fill the claim. If they do, the second step is left
+    /// to a later claim, since it only adds contacts behind them.
+    pub(super) expects_long_queue: bool,
+}
+
 pub(super) struct Claimed {
     pub(super) turns: Vec<Vec<ClaimedRow>>,
+    /// Whether the queue had at least as many contacts as the claim could take.
+    pub(super) found_long_queue: bool,
     /// Whether more may be due.
     pub(super) has_more: bool,
     /// How long each burst that may not be complete has to wait.
@@ -63,34 +77,39 @@ pub(super) struct Claimed {
 pub(super) async fn claim(
     db: &mut (dyn Backend + '_),
     claim: &Claim<'_>,
-    ahead: Option<Ahead>,
-    bursts: Option<&Bursts>,
-    batch_size: usize,
+    plan: Plan<'_>,
 ) -> Result<Option<Claimed>, Error> {
     let arrears = db.lock_order().await?;
     // Any job that has no place could be its contact's earliest.
-    let last_queue = match place::place_new_jobs(db, &arrears, batch_size).await? {
+    let last_queue = match place::place_new_jobs(db, &arrears, plan.batch_size).await? {
         Placed::Some => return Ok(None),
         Placed::LiveJobs => Queue::Live,
         Placed::All => Queue::Replays,
     };
 
-    let free = db.free_contacts(MAX_CHOICES).await?;
-    let choices: Vec<_> = free.into_iter().map(choose).collect();
-    db.save_choices(&choices).await?;
-    if choices.len() == MAX_CHOICES {
-        return Ok(None);
+    let mut turns = Vec::new();
+    if plan.expects_long_queue {
+        turns = db.due_turns(claim.scope, Queue::Live, claim.limit).await?;
+    }
+    if turns.len() < claim.limit {
+        let free = db.free_contacts(MAX_CHOICES).await?;
+        let choices: Vec<_> = free.into_iter().map(choose).collect();
+        db.save_choices(&choices).await?;
+        if choices.len() == MAX_CHOICES {
+            return Ok(None);
+        }
+        turns = db.due_turns(claim.scope, last_queue, claim.limit).await?;
     }
 
-    let mut turns = db.due_turns(claim.scope, last_queue, claim.limit).await?;
-    let mut has_more = turns.len() == claim.limit || last_queue == Queue::Live;
-    let depth = ahead.map_or(1, |ahead| ahead.depth(turns.len()));
+    let found_long_queue = turns.len() == claim.limit;
+    let mut has_more = found_long_queue || last_queue == Queue::Live;
+    let depth = plan.ahead.map_or(1, |ahead| ahead.depth(turns.len()));
     if depth > 1 && !turns.is_empty() {
         has_more |= deepen(db, &mut turns, depth, claim.limit).await?;
     }
     let mut leased = lease(db, claim, turns).await?;
     let mut waits = Vec::new();
-    if let Some(bursts) = bursts {
+    if let Some(bursts) = plan.bursts {
         waits = bursts.gather(db, claim.token, &mut leased).await?;
     }
     // A contact whose turn is empty has to have its next job chosen anew.
@@ -98,6 +117,7 @@ pub(super) async fn claim(
     let turns = leased.into_iter().map(|turn| turn.jobs);
     Ok(Some(Claimed {
         turns: turns.filter(|jobs| !jobs.is_empty()).collect(),
+        found_long_queue,
         has_more,
         waits,
     }))
