@@ -40,6 +40,7 @@ const REPLICAS: usize = 3;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// With no progress for this long, the soak fails.
 const STUCK: Duration = Duration::from_secs(180);
+const UNFINISHED: &str = "sent_webhook_inbox WHERE state IN ('pending', 'running')";
 
 /// A push, a claim, a result, a job's own completion, any commit, the ledger's upkeep, the raising of
 /// outcomes, and the end of a burst.
@@ -55,7 +56,6 @@ const STATEMENTS: [&str; 8] = [
 ];
 
 struct Soak {
-    events: usize,
     secret: Secret,
     url: String,
     relay: Option<Relay>,
@@ -201,7 +201,6 @@ async fn main() -> Result<ExitCode, BoxError> {
         database.pool = sqlx::AnyPool::connect_lazy(url)?;
     }
     let soak = Soak {
-        events,
         secret: Secret::generate()?,
         url: relay
             .as_ref()
@@ -226,9 +225,11 @@ async fn main() -> Result<ExitCode, BoxError> {
     let senders =
         stream::iter(0..contacts).for_each_concurrent(96, |contact| soak.converse(contact));
     let chaos = async {
-        let (mut rng, mut progress) = (fastrand::Rng::with_seed(seed), (0, Instant::now()));
-        let (mut standby, mut done) = (soak.relay.as_ref(), 0);
-        while done < soak.events {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut standby = soak.relay.as_ref();
+        let mut fewest_left = usize::MAX;
+        let mut last_progress = Instant::now();
+        while fewest_left > 0 {
             sleep(Duration::from_millis(rng.u64(2000..8000))).await;
             let fault = match standby.take_if(|_| soak.acknowledged.get() > events / 2) {
                 Some(relay) => {
@@ -238,23 +239,23 @@ async fn main() -> Result<ExitCode, BoxError> {
                 None => soak.fault(&mut rng, &mut replicas).await?,
             };
             *faults.entry(fault).or_default() += 1;
-            let unfinished = "sent_webhook_inbox WHERE state IN ('pending', 'running')";
-            // Counting is slow, so it waits until the senders have ended.
-            if soak.acknowledged.get() == events {
-                done = events - database.count(unfinished).await.min(events);
-                if done > progress.0 {
-                    progress = (done, Instant::now());
-                }
-                assert!(
-                    progress.0 == 0 || progress.1.elapsed() < STUCK,
-                    "jobs are stuck"
-                );
-            }
+            let acknowledged = soak.acknowledged.get();
             eprintln!(
-                "{:.0?}: {fault}; {} acknowledged, {done} done",
-                started.elapsed(),
-                soak.acknowledged.get()
+                "{:.0?}: {fault}; {acknowledged} acknowledged",
+                started.elapsed()
             );
+            // Counting is slow, so it waits until the senders have ended.
+            if acknowledged < events {
+                last_progress = Instant::now();
+                continue;
+            }
+            let left = database.count(UNFINISHED).await;
+            eprintln!("  {left} jobs are left");
+            if left < fewest_left {
+                fewest_left = left;
+                last_progress = Instant::now();
+            }
+            assert!(last_progress.elapsed() < STUCK, "jobs are stuck");
         }
         Ok::<_, BoxError>(())
     };
