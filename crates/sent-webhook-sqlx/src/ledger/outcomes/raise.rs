@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// On SQLite, a push waits for one such batch at most.
-const BATCH_SIZE: usize = 500;
+const BATCH_SIZE: usize = 1000;
 
 /// A tracked message that has no verdict yet.
 struct Undecided<'a> {
