@@ -5,7 +5,8 @@
 //! release, without touching them. Each claim has three steps:
 //!
 //! 1. Give each new job a place among its contact's jobs.
-//! 2. Choose the next job of each contact that has none running, and queue that contact.
+//! 2. Choose the next job of each contact that has none running, and queue that contact. While the
+//!    queue is long enough to fill them, most claims leave this to a later one.
 //! 3. Lease the next jobs of the contacts at the front of the queue. That is their turn.
 //!
 //! A worker with a handler for bursts then gathers the texts among them.
