@@ -55,6 +55,7 @@ mod inbox;
 mod ledger;
 mod metrics;
 mod mutex;
+mod place;
 mod pool;
 mod schema;
 mod scope;

@@ -1,7 +1,9 @@
 //! The inbox with `prefetch`, beside `graphile_worker` with its local queue, on PostgreSQL.
 //!
 //! Each side's jobs are stored first. The time runs from the worker's start until it has stopped
-//! with every result recorded, so ours includes giving each job its place.
+//! with every result recorded. `graphile_worker` puts each job in its queue as it stores it, and so
+//! does an inbox that has such a worker. Jobs that another process stored get their places from the
+//! worker, within its time.
 
 use std::{
     collections::HashMap,
@@ -93,7 +95,14 @@ impl Check {
     }
 }
 
-async fn ours(case: Case) -> Duration {
+/// Which process stores the jobs.
+#[derive(Clone, Copy)]
+enum Store {
+    WithTheWorker,
+    Elsewhere,
+}
+
+async fn ours(case: Case, store: Store) -> Duration {
     let database = Database::new(Engine::Postgres).await;
     let inbox = Inbox::connect(&database.url).await.unwrap();
     let check = Arc::new(Check::default());
@@ -112,9 +121,13 @@ async fn ours(case: Case) -> Duration {
     };
     // This creates its tables, as graphile_worker's `init` does.
     worker().drain().await.unwrap();
+    let receiver = match store {
+        Store::WithTheWorker => inbox.clone(),
+        Store::Elsewhere => Inbox::connect(&database.url).await.unwrap(),
+    };
     let deliveries: Vec<_> = samples(case).map(|sample| sample.delivery()).collect();
     for batch in deliveries.chunks(500) {
-        let pushes = batch.iter().map(|delivery| inbox.push(delivery));
+        let pushes = batch.iter().map(|delivery| receiver.push(delivery));
         futures_util::future::try_join_all(pushes).await.unwrap();
     }
 
@@ -213,14 +226,25 @@ pub(crate) fn compare(runtime: &Runtime) {
         if !wanted(&format!("graphile-{order}-{contacts}-{concurrency}.")) {
             continue;
         }
-        let contenders: Vec<Contender> = vec![
-            ("prefetch", Box::new(|| runtime.block_on(ours(case)))),
+        let mut contenders: Vec<Contender> = vec![
+            (
+                "prefetch",
+                Box::new(|| runtime.block_on(ours(case, Store::WithTheWorker))),
+            ),
             (
                 "graphile_worker",
                 Box::new(|| runtime.block_on(graphile(case))),
             ),
         ];
+        if is_ordered {
+            let run = || runtime.block_on(ours(case, Store::Elsewhere));
+            contenders.push(("stored elsewhere", Box::new(run)));
+        }
         let title = format!("A job of {contacts} contacts, {order}, {concurrency} at once");
-        race(&title, ROUNDS, contenders).ratio("graphile_worker", "prefetch");
+        let results = race(&title, ROUNDS, contenders);
+        results.ratio("graphile_worker", "prefetch");
+        if is_ordered {
+            results.ratio("graphile_worker", "stored elsewhere");
+        }
     }
 }

@@ -24,6 +24,16 @@ pub(crate) struct NewRow {
     pub(crate) body: Bytes,
     /// The body, if it is an event.
     pub(crate) event: Option<Event>,
+    /// PostgreSQL stores it with the row if it can. Otherwise a worker works it out from the body.
+    pub(crate) place: Option<NewPlace>,
+}
+
+/// A row's [`Place`](super::Place), before the row has an id.
+#[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+pub(crate) struct NewPlace {
+    pub(crate) contact: KeyBytes,
+    /// Its position, up to the id.
+    pub(crate) rank: Vec<u8>,
 }
 
 impl NewRow {
@@ -39,6 +49,7 @@ impl NewRow {
             signed_id: delivery.signed_id().to_owned(),
             body: delivery.body().clone(),
             event: delivery.event().ok().cloned(),
+            place: None,
         }
     }
 }

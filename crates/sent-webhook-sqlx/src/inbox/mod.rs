@@ -8,7 +8,13 @@ mod recover;
 mod replay;
 mod writer;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use sent_webhook::{BoxError, Delivery, Outcome, Receiver, receiver::Endpoint};
 use sent_webhook_tower::SentEndpoint;
@@ -28,7 +34,7 @@ use crate::{
     deadline,
     executor::{Executor, Operation},
     ledger::Keeper,
-    metrics, schema,
+    metrics, place, schema,
     scope::Scope,
     task::Task,
     time::CENTURY,
@@ -52,6 +58,9 @@ pub struct Inbox {
     push_timeout: Duration,
     /// Wakes this process's workers, which would otherwise wait for their next poll.
     pub(crate) arrivals: watch::Sender<()>,
+    /// Set by an ordered worker that claims ahead. A push that gives its rows their places holds
+    /// the order's lock until it commits, which would slow a worker that claims often.
+    pub(crate) pushes_give_places: Arc<AtomicBool>,
 }
 
 /// What the process is, by how it opened the inbox.
@@ -122,6 +131,7 @@ impl Inbox {
             purpose: Purpose::Service,
             push_timeout: Duration::from_secs(4),
             arrivals,
+            pushes_give_places: Arc::default(),
         }
     }
 
@@ -220,7 +230,10 @@ impl Inbox {
         })
     }
 
-    async fn push_row(&self, row: NewRow) -> Result<Pushed, Error> {
+    async fn push_row(&self, mut row: NewRow) -> Result<Pushed, Error> {
+        if self.pushes_give_places.load(Relaxed) {
+            row.place = place::of_push(&row);
+        }
         let pushed = metrics::measure_push(self.writer.push(row, self.push_timeout)).await;
         self.health.note(&pushed);
         pushed

@@ -50,6 +50,7 @@ impl LoggedEvent {
             signed_id,
             body: Bytes::copy_from_slice(self.event.json().as_bytes()),
             event: Some(self.event),
+            place: None,
         }
     }
 }

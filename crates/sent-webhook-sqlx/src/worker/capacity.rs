@@ -16,6 +16,9 @@ use crate::mutex::lock;
 /// A job that has been held for this long without starting goes back, for another worker to take.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
 
+/// Smaller batches would cost more in commits than overlapping them gains.
+const MIN_HALF: usize = 32;
+
 /// The right to run a handler.
 pub(super) type Slot = OwnedSemaphorePermit;
 
@@ -48,6 +51,11 @@ impl Capacity {
     /// How many jobs it may hold in all.
     pub(super) fn total(&self) -> usize {
         self.concurrency + self.ahead()
+    }
+
+    /// The size of a batch that leaves room for another one beside it.
+    pub(super) fn half(&self) -> usize {
+        (self.total() / 2).max(MIN_HALF)
     }
 
     pub(super) fn running(&self) -> usize {

@@ -1,11 +1,12 @@
 //! Leases jobs, and hands back any that were leased without its knowing.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use tokio::time::Instant;
 
 use super::{
     Ordering,
+    batch::{Batch, LeasedTurn, MAX_WAITING_BODY_BYTES},
     order::{self, Ahead, Plan},
     shared::Shared,
     token,
@@ -18,25 +19,10 @@ use crate::{
 };
 
 const MAX_BATCH_SIZE: usize = 1000;
-/// Smaller batches would cost more in commits than overlapping them gains.
-const MIN_HALF: usize = 32;
-/// A longer body is read when its job starts, so that the jobs which wait take little memory.
-const MAX_WAITING_BODY_BYTES: i64 = 16 * 1024;
 /// While many contacts wait, one ordered claim in this many queues those that have become free.
 const CLAIMS_FOR_EACH_CHOICE: usize = 16;
 /// The front of the queue of live jobs.
 const FRONT: i64 = 0;
-
-/// The jobs of one claim.
-pub(super) struct Batch {
-    /// The jobs of one turn run one after another. Without order, each turn has one.
-    pub(super) turns: Vec<Vec<ClaimedRow>>,
-    pub(super) token: i64,
-    /// A time before the leases began.
-    pub(super) asked_at: Instant,
-    /// Whether another claim may find more at once.
-    pub(super) has_more: bool,
-}
 
 /// A worker has one, so its claims take turns.
 pub(super) struct Claimer {
@@ -77,7 +63,7 @@ impl Claimer {
         // In halves, so that one half is being worked and recorded while the other is being
         // claimed. An ordered claim takes too many statements for that to pay on a few jobs.
         if is_ahead || !is_ordered {
-            limit = limit.min((shared.capacity.total() / 2).max(MIN_HALF));
+            limit = limit.min(shared.capacity.half());
         }
         let claim = Claim {
             scope: &shared.worker.inbox.scope,
@@ -128,7 +114,7 @@ impl Claimer {
         self.from = claimed.next_from;
         batch.has_more = claimed.rows.len() == claim.limit || from != FRONT;
         claimed.rows.sort_unstable_by_key(|row| row.id);
-        batch.turns = claimed.rows.into_iter().map(|row| vec![row]).collect();
+        batch.turns = claimed.rows.into_iter().map(LeasedTurn::of_one).collect();
         Ok(())
     }
 
@@ -138,6 +124,9 @@ impl Claimer {
             capacity: shared.capacity.total(),
             concurrency: shared.worker.concurrency,
             turns_held: shared.held.count().turns,
+            // Only a claim can gather a burst, and only the worker's own commit can lease a successor.
+            uses_successors: shared.worker.bursts.is_none()
+                && !shared.latest_job_committed.load(Relaxed),
         });
         let plan = Plan {
             ahead,
@@ -197,7 +186,7 @@ impl Claimer {
             contents: None,
         };
         Ok(Some(Batch {
-            turns: vec![vec![row]],
+            turns: vec![LeasedTurn::of_one(row)],
             token,
             asked_at,
             has_more: false,

@@ -13,7 +13,7 @@ use tokio::{
 
 use crate::{
     JobId,
-    backend::{Change, Lease, Queue, Transition},
+    backend::{Change, ClaimedRow, EntryRow, Lease, Queue, Transition},
     mutex::lock,
 };
 
@@ -23,6 +23,8 @@ pub(super) struct HeldJob {
     queue: Queue,
     /// The other texts of its burst, which end with it.
     followers: OnceLock<Vec<i64>>,
+    /// The job to lease with the commit that completes this one.
+    successor: OnceLock<JobId>,
     /// The earliest that the lease can expire, or `None` once the row is known to be another's.
     expires: watch::Sender<Option<Instant>>,
 }
@@ -34,6 +36,7 @@ impl HeldJob {
             lease,
             queue,
             followers: OnceLock::new(),
+            successor: OnceLock::new(),
             expires,
         }
     }
@@ -44,6 +47,14 @@ impl HeldJob {
 
     pub(super) fn followers(&self) -> &[i64] {
         self.followers.get().map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn precede(&self, successor: JobId) {
+        self.successor.set(successor).ok();
+    }
+
+    pub(super) fn successor(&self) -> Option<JobId> {
+        self.successor.get().copied()
     }
 
     pub(super) fn expires(&self) -> Option<Instant> {
@@ -144,6 +155,13 @@ impl HeldJobs {
     }
 }
 
+/// A job that is held, and has yet to start.
+pub(super) struct Ready {
+    pub(super) hold: Hold,
+    /// `None` if its row has yet to be read.
+    pub(super) contents: Option<EntryRow>,
+}
+
 /// Keeps a job among the held ones. Dropping it has the rest of its turn handed back.
 pub(super) struct Hold {
     all: Arc<HeldJobs>,
@@ -158,6 +176,17 @@ impl Hold {
     /// could run it again behind that one.
     pub(super) fn pass_on(mut self) {
         self.has_passed_on = self.next.take().is_some_and(|next| next.send(()).is_ok());
+    }
+
+    /// Holds the job's successor in its place.
+    pub(super) fn pass_to(mut self, successor: &ClaimedRow, expires: Instant) -> Self {
+        let lease = Lease {
+            id: successor.id,
+            token: self.job.lease.token,
+        };
+        self.has_passed_on = true;
+        self.all
+            .hold(HeldJob::new(lease, successor.queue, expires), None)
     }
 }
 

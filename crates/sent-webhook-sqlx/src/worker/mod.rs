@@ -11,6 +11,7 @@
 
 mod apply;
 mod attempt;
+mod batch;
 mod capacity;
 mod claim;
 mod error;
@@ -26,9 +27,10 @@ mod run;
 mod shared;
 mod start;
 mod supply;
+mod task;
 mod token;
 
-use std::{fmt, future::pending, pin::Pin, time::Duration};
+use std::{fmt, future::pending, pin::Pin, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use sent_webhook::BoxError;
 
@@ -178,6 +180,9 @@ impl Worker {
             schema::install(&self.inbox.executor, Extension::Order).await?;
             self.inbox.watch_triggers().await?;
             self.inbox.triggers.audit_order().await?;
+            if self.prefetch > 0 {
+                self.inbox.pushes_give_places.store(true, Relaxed);
+            }
         }
         Ok(())
     }

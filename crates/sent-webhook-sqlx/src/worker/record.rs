@@ -3,20 +3,22 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::mpsc,
+    sync::{Mutex, mpsc, oneshot},
+    task::{JoinSet, yield_now},
     time::{Instant, sleep, timeout},
 };
-use tracing::Span;
+use tracing::{Instrument, Span};
 
 use super::{
-    Worker,
+    Ordering, Worker,
     apply::{Applied, MAX_BATCH_SIZE, apply},
     attempt::Attempt,
-    held::Hold,
+    held::{Hold, Ready},
+    shared::Shared,
 };
 use crate::{
     Error, JobState,
-    backend::{Fault, Transition},
+    backend::{ClaimedRow, Fault, Transition},
     executor::Operation,
 };
 
@@ -42,16 +44,28 @@ struct Ended {
     /// `None` for a job that never started.
     ran: Option<Ran>,
     at: Instant,
+    successor: oneshot::Sender<Ready>,
 }
 
 impl Ended {
-    fn finish(self, worker: &Worker, is_recorded: bool) {
-        let recorded = is_recorded.then_some(&self.transition);
+    fn finish(self, worker: &Worker, successor: Option<ClaimedRow>) {
         if let Some(ran) = &self.ran {
-            ran.report(worker, recorded);
+            ran.report(worker, Some(&self.transition));
         }
-        if let Some(JobState::Done | JobState::Dead) = recorded.map(Transition::state) {
+        if let Some(row) = successor {
+            let ready = Ready {
+                hold: self.hold.pass_to(&row, self.at + worker.lease),
+                contents: row.contents,
+            };
+            self.successor.send(ready).ok();
+        } else if let JobState::Done | JobState::Dead = self.transition.state() {
             self.hold.pass_on();
+        }
+    }
+
+    fn give_up(self, worker: &Worker) {
+        if let Some(ran) = &self.ran {
+            ran.report(worker, None);
         }
     }
 }
@@ -60,33 +74,59 @@ impl Ended {
 #[derive(Clone)]
 pub(super) struct Recorder(mpsc::UnboundedSender<Ended>);
 
-pub(super) struct Results(mpsc::UnboundedReceiver<Ended>);
+pub(super) struct Results(Mutex<mpsc::UnboundedReceiver<Ended>>);
 
 /// The channel is bounded by how many jobs a worker may hold.
 pub(super) fn channel() -> (Recorder, Results) {
     let (sender, receiver) = mpsc::unbounded_channel();
-    (Recorder(sender), Results(receiver))
+    (Recorder(sender), Results(Mutex::new(receiver)))
 }
 
 impl Recorder {
-    pub(super) fn record(&self, hold: Hold, transition: Transition, ran: Option<Ran>) {
-        let at = Instant::now();
-        self.0
-            .send(Ended {
-                hold,
-                transition,
-                ran,
-                at,
-            })
-            .ok();
+    /// Once that is written, the receiver gets the job's successor if it has been leased.
+    pub(super) fn record(
+        &self,
+        hold: Hold,
+        transition: Transition,
+        ran: Option<Ran>,
+    ) -> oneshot::Receiver<Ready> {
+        let (successor, leased) = oneshot::channel();
+        let ended = Ended {
+            hold,
+            transition,
+            ran,
+            at: Instant::now(),
+            successor,
+        };
+        self.0.send(ended).ok();
+        leased
     }
 }
 
 impl Results {
     /// Ends when every recorder has gone and every result is written or given up.
-    pub(super) async fn write_all(mut self, worker: &Worker) {
+    pub(super) async fn write_all(self, shared: &Arc<Shared>) {
+        let worker = &shared.worker;
+        if worker.ordering != Ordering::ByContact || worker.prefetch == 0 {
+            return self.keep_writing(worker, MAX_BATCH_SIZE).await;
+        }
+        // These commits lease most of the jobs too, so two halves are written side by side.
+        let half = shared.capacity.half();
+        let results = Arc::new(self);
+        let mut writers = JoinSet::new();
+        for _ in 0..2 {
+            let results = Arc::clone(&results);
+            let shared = Arc::clone(shared);
+            let write = async move { results.keep_writing(&shared.worker, half).await };
+            writers.spawn(write.in_current_span());
+        }
+        writers.join_all().await;
+    }
+
+    /// It takes up to `limit` new results at a time.
+    async fn keep_writing(&self, worker: &Worker, limit: usize) {
         let mut waiting = Vec::new();
-        while self.receive(&mut waiting).await {
+        while self.receive(&mut waiting, limit).await {
             let mut batches = Vec::new();
             while !waiting.is_empty() {
                 batches.push(waiting.split_off(waiting.len().saturating_sub(MAX_BATCH_SIZE)));
@@ -108,18 +148,28 @@ impl Results {
     }
 
     /// Adds the new results to those that wait for another try. Returns whether there are any.
-    async fn receive(&mut self, waiting: &mut Vec<Ended>) -> bool {
+    async fn receive(&self, waiting: &mut Vec<Ended>, limit: usize) -> bool {
         if waiting.is_empty() {
-            self.0.recv_many(waiting, MAX_BATCH_SIZE).await;
-        } else if let Ok(0) = timeout(RETRY_PAUSE, self.0.recv_many(waiting, 1)).await {
+            self.take(waiting, limit).await;
+        } else if let Ok(0) = timeout(RETRY_PAUSE, self.take(waiting, limit)).await {
             sleep(RETRY_PAUSE).await;
         }
-        // Lets the handlers that are about to end join this batch.
-        tokio::task::yield_now().await;
-        while let Ok(ended) = self.0.try_recv() {
-            waiting.push(ended);
-        }
         !waiting.is_empty()
+    }
+
+    /// Returns how many it added, which is 0 only once every recorder has gone.
+    async fn take(&self, waiting: &mut Vec<Ended>, limit: usize) -> usize {
+        let mut receiver = self.0.lock().await;
+        let mut taken = receiver.recv_many(waiting, limit).await;
+        while taken < limit {
+            // Lets the handlers that are about to end join this batch.
+            yield_now().await;
+            if receiver.is_empty() {
+                break;
+            }
+            taken += receiver.recv_many(waiting, limit - taken).await;
+        }
+        taken
     }
 }
 
@@ -129,11 +179,11 @@ async fn write(worker: &Worker, batch: &mut Vec<Ended>) -> Result<(), Error> {
         .iter()
         .map(|ended| (&*ended.hold.job, &ended.transition))
         .collect();
-    let answers = apply(&worker.inbox.executor, Operation::JOBS, &changes).await?;
+    let answers = apply(worker, Operation::JOBS, &changes).await?;
     for (ended, applied) in std::mem::take(batch).into_iter().zip(answers) {
         match applied {
-            Applied::Yes => ended.finish(worker, true),
-            Applied::LeaseLost => ended.finish(worker, false),
+            Applied::Yes { successor } => ended.finish(worker, successor),
+            Applied::LeaseLost => ended.give_up(worker),
             Applied::Locked => batch.push(ended),
         }
     }
@@ -151,6 +201,6 @@ fn give_up_on_old(worker: &Worker, batch: &mut Vec<Ended>, error: Option<Error>)
             .as_ref()
             .map_or_else(Span::current, |ran| ran.attempt.span.clone());
         tracing::warn!(parent: &span, error, "the worker failed to record a result");
-        ended.finish(worker, false);
+        ended.give_up(worker);
     }
 }

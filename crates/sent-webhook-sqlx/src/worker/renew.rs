@@ -31,7 +31,7 @@ async fn renew(shared: &Shared) -> Duration {
     let mut pause = lease / 3;
     for jobs in jobs.chunks(MAX_BATCH_SIZE) {
         let changes: Vec<_> = jobs.iter().map(|job| (&**job, &renewal)).collect();
-        let answers = match apply(shared.executor(), Operation::renewal(lease), &changes).await {
+        let answers = match apply(&shared.worker, Operation::renewal(lease), &changes).await {
             Ok(answers) => answers,
             Err(error) => {
                 tracing::warn!(%error, "the worker failed to renew its leases");
@@ -41,7 +41,7 @@ async fn renew(shared: &Shared) -> Duration {
         };
         for (job, applied) in jobs.iter().zip(answers) {
             match applied {
-                Applied::Yes => job.extend(started + lease),
+                Applied::Yes { .. } => job.extend(started + lease),
                 Applied::Locked => pause = pause.min(lease / 12),
                 // The handler runs on, and its token fences it.
                 Applied::LeaseLost => job.lose(),

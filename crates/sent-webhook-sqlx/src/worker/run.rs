@@ -102,7 +102,7 @@ async fn work(shared: &Arc<Shared>, until: Until) -> Result<(), Error> {
         recovered.wait_for_all().await;
         claimed
     };
-    let claim_and_record = async { tokio::join!(results.write_all(&shared.worker), claim) };
+    let claim_and_record = async { tokio::join!(results.write_all(shared), claim) };
     tokio::select! {
         ((), claimed) = claim_and_record => claimed,
         never = keep_renewing(shared) => match never {},

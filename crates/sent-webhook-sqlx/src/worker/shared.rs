@@ -1,6 +1,9 @@
 //! What a running worker's loops and its jobs' tasks share.
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64},
+};
 
 use tokio::sync::{OnceCell, watch};
 
@@ -21,6 +24,9 @@ pub(super) struct Shared {
     pub(super) capacity: Capacity,
     pub(super) held: Arc<HeldJobs>,
     pub(super) attempts_started: AtomicU64,
+    /// Whether the last handler to end had called [`Job::commit`](crate::Job::commit). It stands
+    /// for what the next ones will do.
+    pub(super) latest_job_committed: AtomicBool,
     stage: watch::Sender<Stage>,
     installed: OnceCell<()>,
 }
@@ -32,6 +38,7 @@ impl Shared {
             worker,
             held: Arc::default(),
             attempts_started: AtomicU64::new(0),
+            latest_job_committed: AtomicBool::new(false),
             stage: watch::Sender::new(Stage::Working),
             installed: OnceCell::new(),
         }

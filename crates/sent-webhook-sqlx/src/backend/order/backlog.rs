@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::Contact;
+use super::{Contact, choose::read_turn};
 use crate::{
     JobId, JobState,
     backend::{
@@ -15,7 +15,8 @@ use crate::{
 pub(crate) struct UnplacedJob {
     pub(crate) id: JobId,
     pub(crate) queue: Queue,
-    pub(crate) is_running: bool,
+    /// The `due_at` that it would give its contact. A job that is running has none.
+    pub(crate) turn: Option<i64>,
     pub(crate) received_at: Timestamp,
     pub(crate) namespace: String,
     /// `None` if it is too long to come with the others.
@@ -25,9 +26,9 @@ pub(crate) struct UnplacedJob {
 impl UnplacedJob {
     /// Gives `None` if the job has finished meanwhile.
     fn read(row: &dyn Row, is_noted_as_replay: bool) -> Result<Option<Self>> {
-        let Some(state) = row.optional::<JobState>("state")? else {
+        if row.optional::<JobState>("state")?.is_none() {
             return Ok(None);
-        };
+        }
         // The first release replays a job without marking its row.
         let queue = if is_noted_as_replay {
             Queue::Replays
@@ -37,7 +38,7 @@ impl UnplacedJob {
         Ok(Some(Self {
             id: row.get("id")?,
             queue,
-            is_running: state == JobState::Running,
+            turn: read_turn(row)?,
             received_at: timestamp(row.get("received_at")?),
             namespace: row.utf8("namespace")?,
             body: row.optional("body")?,
@@ -90,7 +91,8 @@ pub(crate) struct NewJobs {
     /// One that is running, if any is, and otherwise the earliest.
     pub(crate) job: JobId,
     pub(crate) position: Vec<u8>,
-    pub(crate) is_running: bool,
+    /// That job's, so `None` if it is running.
+    pub(crate) turn: Option<i64>,
 }
 
 // `state || ''` keeps the planner on the primary key.
@@ -133,12 +135,12 @@ impl dyn Backend + '_ {
                     WHERE ctid = ANY (ARRAY(SELECT ctid FROM sent_webhook_order_backlog ORDER BY is_replay LIMIT $1))
                     RETURNING id, is_replay
                 )
-                SELECT * FROM taken LEFT JOIN LATERAL (
+                SELECT *, now_ms() AS now FROM taken LEFT JOIN LATERAL (
                     SELECT state, state_at, received_at, namespace, CASE WHEN length(body) <= $2 THEN body END AS body
                     FROM sent_webhook_inbox WHERE id = taken.id AND state || '' IN ('pending', 'running') OFFSET 0
                 ) AS job ON true",
             sqlite: "
-                SELECT taken.id, is_replay, state, state_at, received_at, namespace,
+                SELECT taken.id, is_replay, state, state_at, received_at, namespace, now_ms() AS now,
                     CASE WHEN length(body) <= $2 THEN body END AS body
                 FROM sent_webhook_order_backlog AS taken
                 LEFT JOIN sent_webhook_inbox AS job NOT INDEXED ON job.id = taken.id AND state IN ('pending', 'running')
@@ -198,15 +200,16 @@ impl dyn Backend + '_ {
             .await
     }
 
-    /// Has these contacts' next jobs chosen anew. A contact is left alone if that is about to happen
-    /// anyway, or if its chosen job still comes first: it then keeps its turn.
+    /// Queues those of the contacts that had no jobs, and has the others' next jobs chosen anew. A
+    /// contact is left alone if that is about to happen anyway, or if its chosen job still comes
+    /// first: it then keeps its turn.
     pub(crate) async fn note_new_jobs(&mut self, contacts: &[NewJobs]) -> Result<()> {
         const SQL: Sql = Sql {
             postgres: "
-                INSERT INTO sent_webhook_order_contacts AS known (contact, namespace, consumer, job)
-                SELECT contact, namespace, consumer, job
-                FROM unnest($1, $2, $3, $4, $5, $6) AS new (contact, namespace, consumer, job, position, is_running)
-                WHERE is_running OR (
+                INSERT INTO sent_webhook_order_contacts AS known
+                SELECT contact, namespace, consumer, job, turn
+                FROM unnest($1, $2, $3, $4, $5, $6) AS new (contact, namespace, consumer, job, position, turn)
+                WHERE turn IS NULL OR (
                     SELECT due_at IS NULL OR (
                         (SELECT position FROM sent_webhook_order WHERE id = chosen.job) < new.position
                         AND (SELECT state FROM sent_webhook_inbox WHERE id = chosen.job) = 'pending'
@@ -217,13 +220,13 @@ impl dyn Backend + '_ {
                     job = CASE (SELECT state FROM sent_webhook_inbox WHERE id = known.job)
                         WHEN 'running' THEN known.job ELSE excluded.job END",
             sqlite: "
-                WITH new (contact, namespace, consumer, job, position, is_running) AS (
+                WITH new (contact, namespace, consumer, job, position, turn) AS (
                     SELECT unhex(value ->> 0), unhex(value ->> 1), unhex(value ->> 2), value ->> 3, unhex(value ->> 4), value ->> 5
                     FROM json_each($1)
                 )
-                INSERT INTO sent_webhook_order_contacts AS known (contact, namespace, consumer, job)
-                SELECT contact, namespace, consumer, job FROM new
-                WHERE is_running OR (
+                INSERT INTO sent_webhook_order_contacts AS known
+                SELECT contact, namespace, consumer, job, turn FROM new
+                WHERE turn IS NULL OR (
                     SELECT due_at IS NULL OR (
                         (SELECT position FROM sent_webhook_order WHERE id = chosen.job) < new.position
                         AND (SELECT state FROM sent_webhook_inbox WHERE id = chosen.job) = 'pending'
@@ -242,7 +245,7 @@ impl dyn Backend + '_ {
                 consumer,
                 new.job.into(),
                 new.position[..].into(),
-                new.is_running.into(),
+                new.turn.into(),
             ]
         });
         statement(SQL).bind_rows(rows).execute(self).await.map(drop)

@@ -1,7 +1,7 @@
 //! Finds the contacts that need their next job chosen, and stores the choice.
 //!
 //! A contact's `due_at` is null from its claim until that choice. Meanwhile, its `job` is the last
-//! one that was claimed, so the contact is certainly busy while that job is running.
+//! one of its turn, and the contact is busy while that job or an earlier one is running.
 
 use super::Contact;
 use crate::{
@@ -12,13 +12,11 @@ use crate::{
     },
 };
 
-/// A contact that is not in the queue, and whose `job` is not running.
+/// A contact that is not in the queue, and not busy.
 pub(crate) struct FreeContact {
     pub(crate) contact: Contact,
     /// Its first unfinished job.
     pub(crate) first: Option<FirstJob>,
-    /// The last job that is still running, of those that were claimed with `job`.
-    pub(crate) running: Option<JobId>,
 }
 
 pub(crate) struct FirstJob {
@@ -34,15 +32,20 @@ impl FirstJob {
         let Some(id) = row.optional("id")? else {
             return Ok(None);
         };
-        let due_at: i64 = row.get("state_at")?;
-        let back_of_queue = row.get::<i64>("now")? + Queue::of_stored_time(due_at).time_shift();
-        let is_pending = row.get::<JobState>("state")? == JobState::Pending;
         Ok(Some(Self {
             id,
             position: row.get("position")?,
-            turn: is_pending.then_some(due_at.max(back_of_queue)),
+            turn: read_turn(row)?,
         }))
     }
+}
+
+/// Reads a job's [turn](FirstJob::turn) from the columns `state`, `state_at` and `now`.
+pub(super) fn read_turn(row: &dyn Row) -> Result<Option<i64>> {
+    let due_at: i64 = row.get("state_at")?;
+    let back_of_queue = row.get::<i64>("now")? + Queue::of_stored_time(due_at).time_shift();
+    let is_pending = row.get::<JobState>("state")? == JobState::Pending;
+    Ok(is_pending.then_some(due_at.max(back_of_queue)))
 }
 
 pub(crate) struct Choice {
@@ -59,33 +62,25 @@ impl dyn Backend + '_ {
     pub(crate) async fn free_contacts(&mut self, limit: usize) -> Result<Vec<FreeContact>> {
         const SQL: Sql = Sql {
             postgres: "
-                SELECT contact, namespace, first.*, now_ms() AS now, CASE WHEN first.id <> free.job THEN (
-                    SELECT id FROM sent_webhook_order AS place
-                    WHERE contact = free.contact AND position > first.position
-                      AND position < (SELECT position FROM sent_webhook_order WHERE id = free.job)
-                      AND (SELECT state FROM sent_webhook_inbox WHERE id = place.id) = 'running'
-                    ORDER BY position DESC LIMIT 1
-                ) END AS running
-                FROM (
-                    SELECT * FROM sent_webhook_order_contacts AS known
-                    WHERE due_at IS NULL AND (SELECT state FROM sent_webhook_inbox WHERE id = known.job) IS DISTINCT FROM 'running'
-                    ORDER BY due_at, job LIMIT $1
-                ) AS free
+                SELECT contact, namespace, first.*, now_ms() AS now
+                FROM sent_webhook_order_contacts AS free
                 LEFT JOIN LATERAL (
                     SELECT id, position, state, state_at FROM sent_webhook_order AS place, LATERAL (
                         SELECT state, state_at FROM sent_webhook_inbox
                         WHERE id = place.id AND state || '' IN ('pending', 'running') OFFSET 0
                     ) AS job
                     WHERE contact = free.contact ORDER BY position LIMIT 1
-                ) AS first ON true",
+                ) AS first ON true
+                WHERE due_at IS NULL AND (SELECT state FROM sent_webhook_inbox WHERE id = free.job) IS DISTINCT FROM 'running'
+                  AND (first.id IS NULL OR first.id = free.job OR NOT EXISTS (
+                      SELECT FROM sent_webhook_order AS place
+                      WHERE contact = free.contact AND position >= first.position
+                        AND position < (SELECT position FROM sent_webhook_order WHERE id = free.job)
+                        AND (SELECT state FROM sent_webhook_inbox WHERE id = place.id) = 'running'
+                  ))
+                ORDER BY due_at, free.job LIMIT $1",
             sqlite: "
-                SELECT free.contact, free.namespace, first.id, first.position, state, state_at, now_ms() AS now, (
-                    SELECT id FROM sent_webhook_order AS place INDEXED BY sent_webhook_order_by_contact
-                    WHERE contact = free.contact AND position > first.position
-                      AND position < (SELECT position FROM sent_webhook_order WHERE id = free.job)
-                      AND (SELECT state FROM sent_webhook_inbox WHERE id = place.id) = 'running'
-                    ORDER BY position DESC LIMIT 1
-                ) AS running
+                SELECT free.contact, free.namespace, first.id, first.position, state, state_at, now_ms() AS now
                 FROM sent_webhook_order_contacts AS free INDEXED BY sent_webhook_order_contacts_by_due
                 LEFT JOIN sent_webhook_order AS first ON first.id = (
                     SELECT id FROM sent_webhook_order AS place INDEXED BY sent_webhook_order_by_contact
@@ -95,13 +90,18 @@ impl dyn Backend + '_ {
                 )
                 LEFT JOIN sent_webhook_inbox AS inbox ON inbox.id = first.id
                 WHERE due_at IS NULL AND (SELECT state FROM sent_webhook_inbox WHERE id = free.job) IS NOT 'running'
+                  AND (first.id IS NULL OR first.id = free.job OR NOT EXISTS (
+                      SELECT 1 FROM sent_webhook_order AS place INDEXED BY sent_webhook_order_by_contact
+                      WHERE contact = free.contact AND position >= first.position
+                        AND position < (SELECT position FROM sent_webhook_order WHERE id = free.job)
+                        AND (SELECT state FROM sent_webhook_inbox WHERE id = place.id) = 'running'
+                  ))
                 ORDER BY due_at, job LIMIT $1",
         };
         let read = statement(SQL).bind(limit as i64).fetch(self, |row| {
             Ok(FreeContact {
                 contact: Contact::read(row)?,
                 first: FirstJob::read(row)?,
-                running: row.optional("running")?,
             })
         });
         read.await

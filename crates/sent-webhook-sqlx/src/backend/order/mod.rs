@@ -4,16 +4,18 @@
 
 mod backlog;
 mod choose;
+mod successors;
 mod turns;
 
 pub(crate) use self::{
     backlog::{NewJobs, Place, UnplacedJob},
     choose::{Choice, FreeContact},
+    successors::Completion,
     turns::Turn,
 };
 use super::{
     Backend, KeyBytes, Result,
-    statement::{Row, Sql, Value, statement},
+    statement::{NOTHING, Row, Sql, Value, statement},
 };
 use crate::scope::consumer;
 
@@ -51,32 +53,42 @@ pub(crate) struct OrderArrears {
 }
 
 impl dyn Backend + '_ {
-    /// Keeps other ordered claims on this inbox out, until this transaction ends.
-    pub(crate) async fn lock_order(&mut self) -> Result<OrderArrears> {
+    /// Keeps other ordered claims on this inbox out, until this transaction ends. Pushes then leave
+    /// their rows in the backlog.
+    pub(crate) async fn lock_order(&mut self) -> Result<()> {
         const SQL: Sql = Sql {
             // The numbers are "sent-ord" and "sent" in ASCII. Older releases take the first lock
             // exclusively, for every inbox in the database. The two settings end the session of a
             // process that freezes meanwhile, whether or not it has read its answer.
-            // `ORDER BY` keeps the planner on the smaller index of a table that is mostly deleted rows.
             postgres: "
-                SELECT (SELECT backfill_before FROM sent_webhook_extensions WHERE name = 'order') AS backfill_before,
-                    (SELECT is_replay FROM sent_webhook_order_backlog ORDER BY is_replay LIMIT 1) IS NOT NULL AS has_unplaced,
-                    set_config('idle_in_transaction_session_timeout', '2s', true),
+                SELECT set_config('idle_in_transaction_session_timeout', '2s', true),
                     set_config('tcp_user_timeout', '2s', true)
                 FROM pg_advisory_xact_lock_shared(8315173732267029092),
                     pg_advisory_xact_lock(1936027252, to_regclass('sent_webhook_inbox')::oid::int)",
             // The transaction already has the file's one lock.
+            sqlite: NOTHING,
+        };
+        statement(SQL).execute(self).await.map(drop)
+    }
+
+    /// In the lock's own statement, this would miss what was committed before the lock was granted.
+    pub(crate) async fn order_arrears(&mut self) -> Result<OrderArrears> {
+        const SQL: Sql = Sql {
+            // `ORDER BY` keeps the planner on the smaller index of a table that is mostly deleted rows.
+            postgres: "
+                SELECT (SELECT backfill_before FROM sent_webhook_extensions WHERE name = 'order') AS backfill_before,
+                    (SELECT is_replay FROM sent_webhook_order_backlog ORDER BY is_replay LIMIT 1) IS NOT NULL AS has_unplaced",
             sqlite: "
                 SELECT (SELECT backfill_before FROM sent_webhook_extensions WHERE name = 'order') AS backfill_before,
                     EXISTS (SELECT 1 FROM sent_webhook_order_backlog) AS has_unplaced",
         };
-        let lock = statement(SQL).fetch_one(self, |row| {
+        let read = statement(SQL).fetch_one(self, |row| {
             Ok(OrderArrears {
                 backfill_before: row.optional("backfill_before")?.unwrap_or(0),
                 has_unplaced: row.get("has_unplaced")?,
             })
         });
-        lock.await
+        read.await
     }
 
     /// Whether the order tables know nothing of a pending job, among `limit` at each end of the queue.

@@ -14,7 +14,10 @@ use crate::{
 /// Some of one contact's jobs, in their order.
 pub(crate) struct Turn {
     pub(crate) contact: Contact,
+    /// The claim leases these.
     pub(crate) jobs: Vec<JobId>,
+    /// Each of these is leased later, by the commit that completes the job before it.
+    pub(crate) successors: Vec<JobId>,
 }
 
 const OF_EVERY_NAMESPACE: Sql = Sql::both(
@@ -84,6 +87,7 @@ impl dyn Backend + '_ {
             Ok(Turn {
                 contact: Contact::read(row)?,
                 jobs: vec![row.get("job")?],
+                successors: Vec::new(),
             })
         });
         read.await
@@ -162,7 +166,8 @@ impl dyn Backend + '_ {
             .collect();
         let contacts = turns.iter().map(|turn| {
             let [contact, namespace, consumer] = turn.contact.columns();
-            let last_job = turn.jobs.last().map_or(0, |id| id.0);
+            let last_job = turn.successors.last().or(turn.jobs.last());
+            let last_job = last_job.map_or(0, |id| id.0);
             [contact, namespace, consumer, last_job.into()]
         });
         let lease = statement(SQL)

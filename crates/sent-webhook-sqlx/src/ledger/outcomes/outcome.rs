@@ -71,6 +71,7 @@ impl SendOutcome {
             signed_id: SIGNED_ID.to_owned(),
             body: facts::to_json(&[self]).into(),
             event: None,
+            place: None,
         }
     }
 

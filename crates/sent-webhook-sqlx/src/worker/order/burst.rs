@@ -9,9 +9,10 @@ use std::{collections::HashMap, time::Duration};
 use jiff::Timestamp;
 use sent_webhook::Event;
 
+use super::turn::Leased;
 use crate::{
     Error, JobId, JobState,
-    backend::{Backend, Change, ClaimedRow, EntryRow, KeyBytes, Lease, Place, Queue, Transition},
+    backend::{Backend, Change, ClaimedRow, EntryRow, Lease, Place, Queue, Transition},
     time::timestamp,
 };
 
@@ -27,12 +28,6 @@ pub(crate) struct Bursts {
     pub(crate) quiet: Duration,
     /// Whether an event goes to the handler of bursts.
     pub(crate) takes: Box<dyn Fn(&Event) -> bool + Send + Sync>,
-}
-
-/// The jobs of one contact that a claim has leased, in their order.
-pub(super) struct Leased {
-    pub(super) contact: KeyBytes,
-    pub(super) jobs: Vec<ClaimedRow>,
 }
 
 /// A text that could be in a burst.
@@ -63,14 +58,19 @@ impl Bursts {
         let texts = self.texts_among_leased(db, turns).await?;
         let mut handed_back = Vec::new();
         let mut led_by_texts = Vec::new();
-        for turn in turns {
-            let Some(index) = turn.jobs.iter().position(|job| texts.contains_key(&job.id)) else {
+        for leased in turns {
+            let Some(index) = leased
+                .turn
+                .jobs
+                .iter()
+                .position(|job| texts.contains_key(&job.id))
+            else {
                 continue;
             };
-            let rest = turn.jobs.drain(index.max(1)..);
+            let rest = leased.turn.jobs.drain(index.max(1)..);
             handed_back.extend(rest.map(|row| change(row, Transition::Release)));
             if index == 0 {
-                led_by_texts.push(turn);
+                led_by_texts.push(leased);
             }
         }
         db.apply(&handed_back).await?;
@@ -78,7 +78,7 @@ impl Bursts {
             return Ok(Vec::new());
         }
 
-        let contacts: Vec<_> = led_by_texts.iter().map(|turn| turn.contact).collect();
+        let contacts: Vec<_> = led_by_texts.iter().map(|leased| leased.contact).collect();
         let places = db
             .first_places(&contacts, MAX_JOBS, contacts.len() * MAX_JOBS)
             .await?;
@@ -97,14 +97,16 @@ impl Bursts {
         let mut fixed = Vec::new();
         let mut waiting = Vec::new();
         let mut waits = Vec::new();
-        for turn in led_by_texts {
-            let first = &turn.jobs[0];
-            let places = by_contact.get(&turn.contact).copied().unwrap_or_default();
+        for leased in led_by_texts {
+            let first = &leased.turn.jobs[0];
+            let places = by_contact.get(&leased.contact).copied().unwrap_or_default();
             let received_at = |id| texts.get(&id).or(more_texts.get(&id)).copied();
             let burst = self.burst(first, places, received_at);
             if let Some(wait) = self.wait(&burst, now) {
                 waiting.extend(
-                    turn.jobs
+                    leased
+                        .turn
+                        .jobs
                         .drain(..)
                         .map(|row| change(row, Transition::Wait(wait))),
                 );
@@ -128,7 +130,7 @@ impl Bursts {
         db: &mut (dyn Backend + '_),
         turns: &[Leased],
     ) -> Result<HashMap<JobId, Timestamp>, Error> {
-        let jobs = turns.iter().flat_map(|turn| &turn.jobs);
+        let jobs = turns.iter().flat_map(|leased| &leased.turn.jobs);
         let unread = jobs.clone().filter(|job| job.contents.is_none());
         let mut texts = self
             .read_texts(db, unread.map(|job| job.id.0).collect())

@@ -1,13 +1,11 @@
-//! Gives each new job a place among its contact's jobs. The keys and positions are a stored format.
+//! Gives each job in the backlog a place among its contact's jobs.
 
 use std::collections::{HashMap, hash_map::Entry};
 
-use jiff::Timestamp;
-use sent_webhook::{Event, Payload, dedupe::Key, event::Agent, ledger::PhoneNumber};
-
 use crate::{
-    Error, SendOutcome,
-    backend::{Backend, Contact, KeyBytes, NewJobs, OrderArrears, Place, UnplacedJob},
+    Error,
+    backend::{Backend, Contact, KeyBytes, NewJobs, Place, UnplacedJob},
+    place,
 };
 
 const BACKFILL_BATCH_SIZE: i64 = 2000;
@@ -25,9 +23,9 @@ pub(super) enum Placed {
 /// Does one batch.
 pub(super) async fn place_new_jobs(
     db: &mut (dyn Backend + '_),
-    arrears: &OrderArrears,
     batch_size: usize,
 ) -> Result<Placed, Error> {
+    let arrears = db.order_arrears().await?;
     if arrears.backfill_before > 0 {
         db.backfill_order(arrears.backfill_before, BACKFILL_BATCH_SIZE)
             .await?;
@@ -75,12 +73,7 @@ struct Placing {
 
 impl Placing {
     fn add(&mut self, job: &UnplacedJob, body: &[u8]) {
-        let event = Event::from_slice(body).ok();
-        let place = Place {
-            id: job.id,
-            contact: contact_key(job, event.as_ref(), body),
-            position: position(job, event.as_ref()),
-        };
+        let place = place::of_job(job, body);
         let new = NewJobs {
             contact: Contact {
                 key: place.contact,
@@ -88,7 +81,7 @@ impl Placing {
             },
             job: job.id,
             position: place.position.clone(),
-            is_running: job.is_running,
+            turn: job.turn,
         };
         match self.contacts.entry(place.contact) {
             Entry::Occupied(known) if !outranks(&new, known.get()) => {}
@@ -102,53 +95,12 @@ impl Placing {
 
 /// A contact's row names its last running job, or else its earliest.
 fn outranks(new: &NewJobs, known: &NewJobs) -> bool {
-    if new.is_running != known.is_running {
-        new.is_running
-    } else if new.is_running {
+    let is_running = new.turn.is_none();
+    if is_running != known.turn.is_none() {
+        is_running
+    } else if is_running {
         new.position > known.position
     } else {
         new.position < known.position
     }
-}
-
-fn agent(event: Option<&Event>) -> Option<&Agent> {
-    match event?.payload() {
-        Payload::Agent(agent) => Some(agent),
-        _ => None,
-    }
-}
-
-/// A job with no contact has a key of its own.
-fn contact_key(job: &UnplacedJob, event: Option<&Event>, body: &[u8]) -> KeyBytes {
-    if event.is_none()
-        && let Some(outcome) = SendOutcome::of_body(body)
-        && let Some(recipient) = outcome.recipient()
-    {
-        return *Key::of_event_key(&job.namespace, recipient.as_str()).as_bytes();
-    }
-    let conversation =
-        agent(event).and_then(|agent| agent.instance_id.as_deref().or(agent.agent_id.as_deref()));
-    let Some(contact) = event.and_then(Event::contact).or(conversation) else {
-        return *Key::of_event_id("order", &job.id.to_string()).as_bytes();
-    };
-    let number = PhoneNumber::from_payload(contact);
-    let contact = number.as_ref().map_or(contact, PhoneNumber::as_str);
-    *Key::of_event_key(&job.namespace, contact).as_bytes()
-}
-
-/// Bytes that sort by the job's queue, then by the event's time, and then by the job's id.
-fn position(job: &UnplacedJob, event: Option<&Event>) -> Vec<u8> {
-    let time: Timestamp = event
-        .and_then(Event::occurred_at)
-        .unwrap_or(job.received_at);
-    // A sequence cannot be compared with a time, so such events follow the contact's others.
-    let (class, rank) = match agent(event).and_then(|agent| agent.sequence) {
-        Some(sequence) => (1, sequence.into()),
-        None => (0, time.as_nanosecond()),
-    };
-    let mut position = vec![job.queue.rank(), class];
-    // With the sign bit flipped, big-endian bytes sort as the numbers do.
-    position.extend((rank ^ i128::MIN).to_be_bytes());
-    position.extend(job.id.0.to_be_bytes());
-    position
 }
