@@ -89,15 +89,35 @@ pub async fn create_effects(database: &Database) {
 
 type State = (Pool, Ledger);
 
+/// How the worker takes a contact's texts.
+#[derive(Clone, Copy, Debug)]
+pub enum Texts {
+    /// In bursts with this quiet period. The worker then leases each turn whole.
+    InBursts(Duration),
+    /// One by one. The worker holds few jobs, so that many are leased as successors.
+    Single,
+}
+
 /// Each text and each outcome has an effect, through `job.commit`. The first status has the
 /// contact's messages tracked. The others have nothing to do, so the worker records them.
-pub fn worker(inbox: &Inbox, ledger: Ledger, quiet: Duration) -> Worker {
+pub fn worker(inbox: &Inbox, ledger: Ledger, texts: Texts) -> Worker {
     let handlers = Handlers::with_state((inbox.pool().clone(), ledger))
         .on("message.sent", track)
-        .on_outcome(record_outcome)
-        .on_burst(quiet, answer);
+        .on_outcome(record_outcome);
+    let worker = match texts {
+        Texts::InBursts(quiet) => inbox
+            .worker_with(handlers.on_burst(quiet, answer))
+            .prefetch(200),
+        Texts::Single => {
+            let answer_one = |text, job, state| answer(vec![text], job, state);
+            let handlers = handlers.on("message.received", answer_one);
+            inbox
+                .worker_with(handlers)
+                .ordered_by_contact()
+                .prefetch(32)
+        }
+    };
     let moment = Duration::from_millis(10);
-    let worker = inbox.worker_with(handlers).prefetch(200);
     worker.backoff(moment, 100 * moment).max_attempts(100)
 }
 

@@ -4,14 +4,19 @@ use std::{env, time::Duration};
 
 use sent_webhook::{BoxError, Receiver, Shutdown};
 use sent_webhook_sqlx::Inbox;
-use sent_webhook_tests::conversations;
+use sent_webhook_tests::conversations::{self, Texts};
 use tokio::net::TcpListener;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     tracing_subscriber::fmt().init();
     let inbox = Inbox::connect(&env::var("DATABASE_URL")?).await?;
-    let worker = conversations::worker(&inbox, inbox.ledger().await?, Duration::from_millis(100));
+    let texts = if env::args().any(|argument| argument == "--no-bursts") {
+        Texts::Single
+    } else {
+        Texts::InBursts(Duration::from_millis(100))
+    };
+    let worker = conversations::worker(&inbox, inbox.ledger().await?, texts);
     let worker = worker.lease(Duration::from_secs(5));
     let app =
         axum::Router::new().route_service("/webhooks/sent", inbox.endpoint(Receiver::from_env()?));

@@ -1,5 +1,6 @@
 //! Three replicas under kills, freezes, restarts, stalls and a failover. Each has the ledger, and an
-//! ordered worker that claims ahead, tracks messages and answers bursts.
+//! ordered worker that claims ahead, tracks messages and answers bursts. With `--no-bursts` it
+//! answers each text, and leases successors.
 //!
 //! ```sh
 //! cargo build --release -p sent-webhook-tests --bins
@@ -34,7 +35,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-const USAGE: &str = "usage: soak sqlite|postgres EVENTS SEED";
+const USAGE: &str = "usage: soak sqlite|postgres EVENTS SEED [--no-bursts]";
 const REPLICAS: usize = 3;
 /// Sent's shortest timeout.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -58,6 +59,8 @@ const STATEMENTS: [&str; 8] = [
 struct Soak {
     secret: Secret,
     url: String,
+    /// For the replicas.
+    flags: Vec<String>,
     relay: Option<Relay>,
     addresses: RefCell<Vec<SocketAddr>>,
     acknowledged: Cell<usize>,
@@ -70,7 +73,7 @@ impl Soak {
     async fn start_replica(&self, index: usize) -> Result<Process, BoxError> {
         let path = env::current_exe()?.with_file_name("soak-replica");
         let mut command = program(&path.to_string_lossy());
-        command.env("DATABASE_URL", &self.url);
+        command.args(&self.flags).env("DATABASE_URL", &self.url);
         let mut process =
             Process::start(command.env("SENT_DM_WEBHOOK_SECRET", self.secret.reveal()));
         let address = process.address().await;
@@ -182,9 +185,12 @@ async fn postgres(action: &str) -> Result<String, BoxError> {
 #[tokio::main]
 async fn main() -> Result<ExitCode, BoxError> {
     let arguments: Vec<_> = env::args().skip(1).collect();
-    let [engine, events, seed] = &arguments[..] else {
+    let [engine, events, seed, flags @ ..] = &arguments[..] else {
         return Err(USAGE.into());
     };
+    if flags.iter().any(|flag| flag != "--no-bursts") {
+        return Err(USAGE.into());
+    }
     let engine = match engine.as_str() {
         "sqlite" => Engine::Sqlite,
         "postgres" => Engine::Postgres,
@@ -206,6 +212,7 @@ async fn main() -> Result<ExitCode, BoxError> {
             .as_ref()
             .map_or(&database.url, |relay| &relay.url)
             .clone(),
+        flags: flags.to_vec(),
         relay,
         addresses: RefCell::new(vec![([127, 0, 0, 1], 0).into(); REPLICAS]),
         acknowledged: Cell::new(0),

@@ -171,7 +171,7 @@ async fn a_done_job_that_runs_again_goes_last(database: Database) {
 }
 
 /// Has each contact's next job chosen, and runs none of them.
-async fn choose(inbox: &Inbox) {
+pub(crate) async fn choose(inbox: &Inbox) {
     let elsewhere = inbox.worker(succeed).namespace("other");
     assert_eq!(elsewhere.ordered_by_contact().drain().await.unwrap(), 0);
 }

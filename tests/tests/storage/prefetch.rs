@@ -36,9 +36,9 @@ sent_webhook_tests::on_both_databases! {
 
 sent_webhook_tests::behind_poolers!(workers_keep_each_contacts_order);
 
-const UNTRIED: &str = "sent_webhook_inbox WHERE state = 'pending' AND attempts = 0";
+pub(crate) const UNTRIED: &str = "sent_webhook_inbox WHERE state = 'pending' AND attempts = 0";
 
-fn ahead(worker: Worker) -> Worker {
+pub(crate) fn ahead(worker: Worker) -> Worker {
     worker
         .ordered_by_contact()
         .prefetch(200)
@@ -46,7 +46,7 @@ fn ahead(worker: Worker) -> Worker {
 }
 
 /// Drains, and returns the time and the number of each attempt.
-async fn drain(
+pub(crate) async fn drain(
     inbox: &Inbox,
     set_up: impl Fn(Worker) -> Worker,
     handler: fn(i64) -> Result<(), BoxError>,
@@ -64,7 +64,7 @@ async fn drain(
     seen.lock().unwrap().clone()
 }
 
-fn first_attempts<const N: usize>(times: [i64; N]) -> [(i64, u32); N] {
+pub(crate) fn first_attempts<const N: usize>(times: [i64; N]) -> [(i64, u32); N] {
     times.map(|time| (time, 1))
 }
 

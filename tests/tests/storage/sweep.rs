@@ -5,7 +5,7 @@ use std::{ops::Range, time::Duration};
 use sent_webhook::{Receiver, Secret, Signer};
 use sent_webhook_sqlx::{Inbox, Ledger};
 use sent_webhook_tests::{
-    conversations::{self, Findings, STEPS, STOP_STEP},
+    conversations::{self, Findings, STEPS, STOP_STEP, Texts},
     database::Database,
     eventually,
     relay::{Fault, Relay},
@@ -53,7 +53,11 @@ impl<'a> Scenario<'a> {
     }
 
     async fn drain(&self) -> bool {
-        let worker = conversations::worker(&self.inbox, self.ledger.clone(), Duration::ZERO);
+        let worker = conversations::worker(
+            &self.inbox,
+            self.ledger.clone(),
+            Texts::InBursts(Duration::ZERO),
+        );
         worker.lease(Duration::from_secs(2)).drain().await.is_ok()
     }
 

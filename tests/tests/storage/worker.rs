@@ -63,7 +63,7 @@ pub(crate) async fn commit_effect(pool: Pool, job: Job) -> Result<(), Error> {
     }
 }
 
-type Started = mpsc::UnboundedReceiver<(Job, oneshot::Sender<Result<(), &'static str>>)>;
+pub(crate) type Started = mpsc::UnboundedReceiver<(Job, oneshot::Sender<Result<(), &'static str>>)>;
 
 /// A worker that hands each job to the test, and waits to be told its result.
 pub(crate) fn steered(inbox: &Inbox) -> (Worker, Started) {
