@@ -18,7 +18,7 @@ pub(crate) fn of_job(job: &UnplacedJob, body: &[u8]) -> Place {
     // A job with no contact has a key of its own.
     let own_key = || *Key::of_event_id("order", &job.id.to_string()).as_bytes();
     let time = event.as_ref().and_then(Event::occurred_at);
-    let mut position = rank(job.queue, event.as_ref(), time.unwrap_or(job.received_at));
+    let mut position = position_prefix(job.queue, event.as_ref(), time.unwrap_or(job.received_at));
     position.extend(job.id.0.to_be_bytes());
     Place {
         id: job.id,
@@ -32,7 +32,7 @@ pub(crate) fn of_push(row: &NewRow) -> Option<NewPlace> {
     let event = row.event.as_ref()?;
     Some(NewPlace {
         contact: contact_key(&row.namespace, event)?,
-        rank: rank(Queue::Live, Some(event), event.occurred_at()?),
+        position_prefix: position_prefix(Queue::Live, Some(event), event.occurred_at()?),
     })
 }
 
@@ -59,14 +59,14 @@ fn recipient_key(namespace: &str, body: &[u8]) -> Option<KeyBytes> {
 }
 
 /// Bytes that sort by the job's queue, and then by its time. In a position, the job's id follows them.
-fn rank(queue: Queue, event: Option<&Event>, time: Timestamp) -> Vec<u8> {
+fn position_prefix(queue: Queue, event: Option<&Event>, time: Timestamp) -> Vec<u8> {
     // A sequence cannot be compared with a time, so such events follow the contact's others.
     let (class, number) = match event.and_then(agent).and_then(|agent| agent.sequence) {
         Some(sequence) => (1, sequence.into()),
         None => (0, time.as_nanosecond()),
     };
-    let mut rank = vec![queue.rank(), class];
+    let mut prefix = vec![queue.rank(), class];
     // With the sign bit flipped, big-endian bytes sort as the numbers do.
-    rank.extend((number ^ i128::MIN).to_be_bytes());
-    rank
+    prefix.extend((number ^ i128::MIN).to_be_bytes());
+    prefix
 }

@@ -23,6 +23,7 @@ sent_webhook_tests::on_postgres! {
     a_push_with_facts_gives_them_too,
     only_a_worker_that_claims_ahead_turns_it_on,
     a_push_that_cannot_have_the_lock_does_not_wait,
+    a_claim_waits_for_a_slow_push_and_sees_what_came_meanwhile,
     a_push_leaves_it_to_a_claim_to_choose_anew,
     a_push_that_freezes_loses_the_lock_as_a_claim_does,
     order_holds_while_pushes_and_claims_share_the_lock,
@@ -31,6 +32,8 @@ sent_webhook_tests::on_postgres! {
 sent_webhook_tests::behind_poolers!(a_push_gives_the_places_that_a_worker_would);
 
 const BACKLOG: &str = "sent_webhook_order_backlog";
+const LOCK: &str =
+    "BEGIN; SELECT pg_advisory_xact_lock(1936027252, 'sent_webhook_inbox'::regclass::oid::int)";
 
 async fn placing_inbox(database: &Database) -> Inbox {
     let inbox = inbox_of(0, database).await;
@@ -93,7 +96,7 @@ async fn only_a_worker_that_claims_ahead_turns_it_on(database: Database) {
 async fn a_push_that_cannot_have_the_lock_does_not_wait(database: Database) {
     let inbox = placing_inbox(&database).await;
     let locks = [
-        "BEGIN; SELECT pg_advisory_xact_lock(1936027252, 'sent_webhook_inbox'::regclass::oid::int)",
+        LOCK,
         // That of the release `443decd`.
         "BEGIN; SELECT pg_advisory_xact_lock(8315173732267029092)",
     ];
@@ -106,6 +109,25 @@ async fn a_push_that_cannot_have_the_lock_does_not_wait(database: Database) {
     assert_eq!(database.count(BACKLOG).await, 2);
     let attempts = drain(&inbox, ahead, |_| Ok(())).await;
     assert_eq!(attempts, first_attempts([1, 2, 3]));
+}
+
+async fn a_claim_waits_for_a_slow_push_and_sees_what_came_meanwhile(database: Database) {
+    let inbox = placing_inbox(&database).await;
+    push(&inbox, &[(A, 2)]).await;
+    let lock = database.pool.begin_with(LOCK).await.unwrap();
+    let meanwhile = async {
+        let waiting =
+            "pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()
+            AND query_start < now() - interval '100 ms'";
+        eventually("the claim waits", async || {
+            database.count(waiting).await > 0
+        })
+        .await;
+        push(&inbox, &[(A, 1)]).await;
+        lock.rollback().await.unwrap();
+    };
+    let (attempts, ()) = tokio::join!(drain(&inbox, ahead, |_| Ok(())), meanwhile);
+    assert_eq!(attempts, first_attempts([1, 2]));
 }
 
 async fn a_push_leaves_it_to_a_claim_to_choose_anew(database: Database) {

@@ -27,6 +27,9 @@ sent_webhook_tests::on_both_databases! {
     a_retry_holds_the_successors_back_and_a_dead_job_does_not,
     a_successor_that_is_not_due_is_left,
     a_result_that_does_not_count_leases_nothing,
+    a_successor_that_is_placed_again_keeps_its_contact_busy,
+    a_successor_that_has_become_a_replay_is_left,
+    replays_have_successors_too,
     a_stop_leases_no_successor,
     a_slow_turn_ends_and_lets_another_contact_in,
     after_a_crash_a_successor_keeps_its_attempt_and_its_place,
@@ -40,7 +43,9 @@ sent_webhook_tests::on_postgres! {
 }
 
 const FIVE: [(&str, i64); 5] = [(A, 1), (A, 2), (A, 3), (A, 4), (A, 5)];
-const RUNNING: &str = "sent_webhook_inbox WHERE state = 'running'";
+/// The jobs of one claim share a token.
+const TOKENS: &str =
+    "SELECT DISTINCT CAST(token AS TEXT) FROM sent_webhook_inbox WHERE state = 'running'";
 
 /// It holds two jobs, so the third of a lone contact is the first successor.
 fn narrow(worker: Worker) -> Worker {
@@ -68,9 +73,8 @@ async fn one_claim_serves_more_jobs_than_the_worker_may_hold(database: Database)
     let inbox = five_jobs(&database).await;
     let (worker, mut started) = steered(&inbox);
     let drained = tokio::spawn(narrow(worker).drain());
-    let tokens = format!("SELECT DISTINCT CAST(token AS TEXT) FROM {RUNNING}");
     let first = started.recv().await;
-    let first_token = database.texts(&tokens).await;
+    let first_token = database.texts(TOKENS).await;
     drop(first);
 
     for time in 2..=5 {
@@ -78,7 +82,7 @@ async fn one_claim_serves_more_jobs_than_the_worker_may_hold(database: Database)
         assert_eq!((time_of(&job), job.attempts()), (time, 1));
         let time = time as u64;
         assert_eq!(counts(&inbox).await, [5 - time, 1, time - 1, 0]);
-        assert_eq!(database.texts(&tokens).await, first_token);
+        assert_eq!(database.texts(TOKENS).await, first_token);
     }
     assert_eq!(drained.await.unwrap().unwrap(), 5);
 }
@@ -143,6 +147,56 @@ async fn a_result_that_does_not_count_leases_nothing(database: Database) {
     assert_eq!(counts(&inbox).await, [2, 1, 2, 0]);
 }
 
+async fn a_successor_that_is_placed_again_keeps_its_contact_busy(database: Database) {
+    let inbox = five_jobs(&database).await;
+    let (worker, mut started) = steered(&inbox);
+    let running = tokio::spawn(narrow(worker).run(pending::<()>()));
+    let third = run_up_to(3, &mut started).await;
+    // As when the inbox is gone through again after a restore.
+    database
+        .execute("INSERT INTO sent_webhook_order_backlog (id) VALUES (3)")
+        .await;
+    push(&inbox, &[(A, 0)]).await;
+    assert_eq!(drain(&inbox, narrow, |_| Ok(())).await, []);
+    drop(third);
+    let next = started.recv().await;
+    assert_eq!(drain(&inbox, narrow, |_| Ok(())).await, []);
+    assert!(started.is_empty());
+    running.abort();
+    drop(next);
+}
+
+async fn a_successor_that_has_become_a_replay_is_left(database: Database) {
+    let inbox = five_jobs(&database).await;
+    let (worker, mut started) = steered(&inbox);
+    let drained = tokio::spawn(narrow(worker).drain());
+    let third = run_up_to(3, &mut started).await;
+    database
+        .execute("UPDATE sent_webhook_inbox SET state = 'done' WHERE id = 4")
+        .await;
+    inbox.retry(4.into()).await.unwrap();
+    drop(third);
+    for time in [5, 4] {
+        assert_eq!(time_of(&started.recv().await.unwrap().0), time);
+    }
+    drained.await.unwrap().unwrap();
+}
+
+async fn replays_have_successors_too(database: Database) {
+    let inbox = five_jobs(&database).await;
+    drain(&inbox, narrow, |_| Err(JobError::permanent("never").into())).await;
+    assert_eq!(inbox.retry_dead().await.unwrap(), 5);
+    let (worker, mut started) = steered(&inbox);
+    let running = tokio::spawn(narrow(worker).run(pending::<()>()));
+    let second = run_up_to(2, &mut started).await;
+    let token = database.texts(TOKENS).await;
+    drop(second);
+    let (third, _result) = started.recv().await.unwrap();
+    assert!(time_of(&third) == 3 && third.is_replay());
+    assert_eq!(database.texts(TOKENS).await, token);
+    running.abort();
+}
+
 async fn a_stop_leases_no_successor(database: Database) {
     let inbox = five_jobs(&database).await;
     let (worker, mut started) = steered(&inbox);
@@ -150,7 +204,7 @@ async fn a_stop_leases_no_successor(database: Database) {
     let running = tokio::spawn(narrow(worker).run(stopped));
     let third = run_up_to(3, &mut started).await;
     drop(stop);
-    assert_eq!(database.count(RUNNING).await, 1);
+    assert_eq!(counts(&inbox).await, [2, 1, 2, 0]);
     drop(third);
     running.await.unwrap();
     assert_eq!(counts(&inbox).await, [2, 0, 3, 0]);

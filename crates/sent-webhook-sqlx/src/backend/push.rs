@@ -33,7 +33,7 @@ pub(crate) struct NewRow {
 pub(crate) struct NewPlace {
     pub(crate) contact: KeyBytes,
     /// Its position, up to the id.
-    pub(crate) rank: Vec<u8>,
+    pub(crate) position_prefix: Vec<u8>,
 }
 
 impl NewRow {

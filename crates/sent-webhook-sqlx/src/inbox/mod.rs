@@ -58,7 +58,7 @@ pub struct Inbox {
     push_timeout: Duration,
     /// Wakes this process's workers, which would otherwise wait for their next poll.
     pub(crate) arrivals: watch::Sender<()>,
-    /// Set by an ordered worker that claims ahead. A push that gives its rows their places holds
+    /// Set once an ordered worker that claims ahead has started. A push that gives its rows their places holds
     /// the order's lock until it commits, which would slow a worker that claims often.
     pub(crate) pushes_give_places: Arc<AtomicBool>,
 }

@@ -111,6 +111,7 @@ impl<'a> Writes<'a> {
             if has_successors && state == JobState::Done {
                 writes.completions.push(Completion {
                     lease: job.lease,
+                    queue: job.queue,
                     successor: job.successor(),
                 });
             } else {

@@ -20,7 +20,7 @@ use crate::{
 /// One job's lease, as far as this worker knows.
 pub(super) struct HeldJob {
     pub(super) lease: Lease,
-    queue: Queue,
+    pub(super) queue: Queue,
     /// The other texts of its burst, which end with it.
     followers: OnceLock<Vec<i64>>,
     /// The job to lease with the commit that completes this one.

@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{
-    sync::{Mutex, mpsc, oneshot},
+    sync::{Mutex, MutexGuard, mpsc, oneshot},
     task::{JoinSet, yield_now},
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep_until, timeout_at},
 };
 use tracing::{Instrument, Span};
 
@@ -23,6 +23,8 @@ use crate::{
 };
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// Smaller batches cost more in commits than writing them side by side gains.
+const MIN_SIDE_BY_SIDE: usize = 64;
 
 /// An attempt whose handler has ended.
 pub(super) struct Ran {
@@ -44,7 +46,8 @@ struct Ended {
     /// `None` for a job that never started.
     ran: Option<Ran>,
     at: Instant,
-    successor: oneshot::Sender<Ready>,
+    /// Takes the successor back to the job's task.
+    reply: oneshot::Sender<Ready>,
 }
 
 impl Ended {
@@ -57,7 +60,7 @@ impl Ended {
                 hold: self.hold.pass_to(&row, self.at + worker.lease),
                 contents: row.contents,
             };
-            self.successor.send(ready).ok();
+            self.reply.send(ready).ok();
         } else if let JobState::Done | JobState::Dead = self.transition.state() {
             self.hold.pass_on();
         }
@@ -76,6 +79,9 @@ pub(super) struct Recorder(mpsc::UnboundedSender<Ended>);
 
 pub(super) struct Results(Mutex<mpsc::UnboundedReceiver<Ended>>);
 
+/// The sole right to take results.
+type Receiver<'a> = MutexGuard<'a, mpsc::UnboundedReceiver<Ended>>;
+
 /// The channel is bounded by how many jobs a worker may hold.
 pub(super) fn channel() -> (Recorder, Results) {
     let (sender, receiver) = mpsc::unbounded_channel();
@@ -90,16 +96,16 @@ impl Recorder {
         transition: Transition,
         ran: Option<Ran>,
     ) -> oneshot::Receiver<Ready> {
-        let (successor, leased) = oneshot::channel();
+        let (reply, successor) = oneshot::channel();
         let ended = Ended {
             hold,
             transition,
             ran,
             at: Instant::now(),
-            successor,
+            reply,
         };
         self.0.send(ended).ok();
-        leased
+        successor
     }
 }
 
@@ -126,7 +132,13 @@ impl Results {
     /// It takes up to `limit` new results at a time.
     async fn keep_writing(&self, worker: &Worker, limit: usize) {
         let mut waiting = Vec::new();
-        while self.receive(&mut waiting, limit).await {
+        loop {
+            let receiver = self.receive(&mut waiting, limit).await;
+            if waiting.is_empty() {
+                return;
+            }
+            // While a few results are written, the next ones gather for one commit.
+            let _receiver = receiver.filter(|_| waiting.len() < MIN_SIDE_BY_SIDE.min(limit));
             let mut batches = Vec::new();
             while !waiting.is_empty() {
                 batches.push(waiting.split_off(waiting.len().saturating_sub(MAX_BATCH_SIZE)));
@@ -147,20 +159,26 @@ impl Results {
         }
     }
 
-    /// Adds the new results to those that wait for another try. Returns whether there are any.
-    async fn receive(&self, waiting: &mut Vec<Ended>, limit: usize) -> bool {
+    /// Adds the new results to those that wait for another try. It gives the receiver if it has taken any.
+    async fn receive(&self, waiting: &mut Vec<Ended>, limit: usize) -> Option<Receiver<'_>> {
         if waiting.is_empty() {
-            self.take(waiting, limit).await;
-        } else if let Ok(0) = timeout(RETRY_PAUSE, self.take(waiting, limit)).await {
-            sleep(RETRY_PAUSE).await;
+            return self.take(waiting, limit).await;
         }
-        !waiting.is_empty()
+        let retry_at = Instant::now() + RETRY_PAUSE;
+        let receiver = timeout_at(retry_at, self.take(waiting, limit)).await.ok()?;
+        if receiver.is_none() {
+            sleep_until(retry_at).await;
+        }
+        receiver
     }
 
-    /// Returns how many it added, which is 0 only once every recorder has gone.
-    async fn take(&self, waiting: &mut Vec<Ended>, limit: usize) -> usize {
+    /// Gives `None` once every recorder has gone.
+    async fn take(&self, waiting: &mut Vec<Ended>, limit: usize) -> Option<Receiver<'_>> {
         let mut receiver = self.0.lock().await;
         let mut taken = receiver.recv_many(waiting, limit).await;
+        if taken == 0 {
+            return None;
+        }
         while taken < limit {
             // Lets the handlers that are about to end join this batch.
             yield_now().await;
@@ -169,7 +187,7 @@ impl Results {
             }
             taken += receiver.recv_many(waiting, limit - taken).await;
         }
-        taken
+        Some(receiver)
     }
 }
 

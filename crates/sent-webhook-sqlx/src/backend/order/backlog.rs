@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Contact, choose::read_turn};
+use super::{Contact, choose::read_due_at};
 use crate::{
     JobId, JobState,
     backend::{
@@ -15,8 +15,8 @@ use crate::{
 pub(crate) struct UnplacedJob {
     pub(crate) id: JobId,
     pub(crate) queue: Queue,
-    /// The `due_at` that it would give its contact. A job that is running has none.
-    pub(crate) turn: Option<i64>,
+    /// What its contact's would be, if it came first. A job that is running has none.
+    pub(crate) due_at: Option<i64>,
     pub(crate) received_at: Timestamp,
     pub(crate) namespace: String,
     /// `None` if it is too long to come with the others.
@@ -38,7 +38,7 @@ impl UnplacedJob {
         Ok(Some(Self {
             id: row.get("id")?,
             queue,
-            turn: read_turn(row)?,
+            due_at: read_due_at(row)?,
             received_at: timestamp(row.get("received_at")?),
             namespace: row.utf8("namespace")?,
             body: row.optional("body")?,
@@ -91,8 +91,14 @@ pub(crate) struct NewJobs {
     /// One that is running, if any is, and otherwise the earliest.
     pub(crate) job: JobId,
     pub(crate) position: Vec<u8>,
-    /// That job's, so `None` if it is running.
-    pub(crate) turn: Option<i64>,
+    /// That job's.
+    pub(crate) due_at: Option<i64>,
+}
+
+impl NewJobs {
+    pub(crate) fn is_running(&self) -> bool {
+        self.due_at.is_none()
+    }
 }
 
 // `state || ''` keeps the planner on the primary key.
@@ -202,40 +208,44 @@ impl dyn Backend + '_ {
 
     /// Queues those of the contacts that had no jobs, and has the others' next jobs chosen anew. A
     /// contact is left alone if that is about to happen anyway, or if its chosen job still comes
-    /// first: it then keeps its turn.
+    /// first: it then keeps its turn. A contact that is in a turn keeps the last job of that.
     pub(crate) async fn note_new_jobs(&mut self, contacts: &[NewJobs]) -> Result<()> {
         const SQL: Sql = Sql {
             postgres: "
                 INSERT INTO sent_webhook_order_contacts AS known
-                SELECT contact, namespace, consumer, job, turn
-                FROM unnest($1, $2, $3, $4, $5, $6) AS new (contact, namespace, consumer, job, position, turn)
-                WHERE turn IS NULL OR (
-                    SELECT due_at IS NULL OR (
+                SELECT contact, namespace, consumer, job, due_at
+                FROM unnest($1, $2, $3, $4, $5, $6) AS new (contact, namespace, consumer, job, position, due_at)
+                WHERE new.due_at IS NULL OR (
+                    SELECT chosen.due_at IS NULL OR (
                         (SELECT position FROM sent_webhook_order WHERE id = chosen.job) < new.position
                         AND (SELECT state FROM sent_webhook_inbox WHERE id = chosen.job) = 'pending'
                     )
                     FROM sent_webhook_order_contacts AS chosen WHERE contact = new.contact
                 ) IS NOT TRUE
                 ON CONFLICT (contact) DO UPDATE SET due_at = NULL,
-                    job = CASE (SELECT state FROM sent_webhook_inbox WHERE id = known.job)
-                        WHEN 'running' THEN known.job ELSE excluded.job END",
+                    job = CASE WHEN (SELECT state FROM sent_webhook_inbox WHERE id = known.job) = 'running' OR (
+                        known.due_at IS NULL AND (SELECT position FROM sent_webhook_order WHERE id = known.job)
+                            > (SELECT position FROM sent_webhook_order WHERE id = excluded.job)
+                    ) THEN known.job ELSE excluded.job END",
             sqlite: "
-                WITH new (contact, namespace, consumer, job, position, turn) AS (
+                WITH new (contact, namespace, consumer, job, position, due_at) AS (
                     SELECT unhex(value ->> 0), unhex(value ->> 1), unhex(value ->> 2), value ->> 3, unhex(value ->> 4), value ->> 5
                     FROM json_each($1)
                 )
                 INSERT INTO sent_webhook_order_contacts AS known
-                SELECT contact, namespace, consumer, job, turn FROM new
-                WHERE turn IS NULL OR (
-                    SELECT due_at IS NULL OR (
+                SELECT contact, namespace, consumer, job, due_at FROM new
+                WHERE new.due_at IS NULL OR (
+                    SELECT chosen.due_at IS NULL OR (
                         (SELECT position FROM sent_webhook_order WHERE id = chosen.job) < new.position
                         AND (SELECT state FROM sent_webhook_inbox WHERE id = chosen.job) = 'pending'
                     )
                     FROM sent_webhook_order_contacts AS chosen WHERE contact = new.contact
                 ) IS NOT TRUE
                 ON CONFLICT (contact) DO UPDATE SET due_at = NULL,
-                    job = CASE (SELECT state FROM sent_webhook_inbox WHERE id = known.job)
-                        WHEN 'running' THEN known.job ELSE excluded.job END",
+                    job = CASE WHEN (SELECT state FROM sent_webhook_inbox WHERE id = known.job) = 'running' OR (
+                        known.due_at IS NULL AND (SELECT position FROM sent_webhook_order WHERE id = known.job)
+                            > (SELECT position FROM sent_webhook_order WHERE id = excluded.job)
+                    ) THEN known.job ELSE excluded.job END",
         };
         let rows = contacts.iter().map(|new| {
             let [contact, namespace, consumer] = new.contact.columns();
@@ -245,7 +255,7 @@ impl dyn Backend + '_ {
                 consumer,
                 new.job.into(),
                 new.position[..].into(),
-                new.turn.into(),
+                new.due_at.into(),
             ]
         });
         statement(SQL).bind_rows(rows).execute(self).await.map(drop)

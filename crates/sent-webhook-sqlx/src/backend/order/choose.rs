@@ -22,9 +22,8 @@ pub(crate) struct FreeContact {
 pub(crate) struct FirstJob {
     pub(crate) id: JobId,
     pub(crate) position: Vec<u8>,
-    /// The `due_at` for the back of its queue, or for when it is due if that is later. A job that is
-    /// running has none.
-    pub(crate) turn: Option<i64>,
+    /// For its contact. A job that is running has none.
+    pub(crate) due_at: Option<i64>,
 }
 
 impl FirstJob {
@@ -35,13 +34,14 @@ impl FirstJob {
         Ok(Some(Self {
             id,
             position: row.get("position")?,
-            turn: read_turn(row)?,
+            due_at: read_due_at(row)?,
         }))
     }
 }
 
-/// Reads a job's [turn](FirstJob::turn) from the columns `state`, `state_at` and `now`.
-pub(super) fn read_turn(row: &dyn Row) -> Result<Option<i64>> {
+/// The time for the back of a job's queue, or for when it is due if that is later. It reads the
+/// columns `state`, `state_at` and `now`.
+pub(super) fn read_due_at(row: &dyn Row) -> Result<Option<i64>> {
     let due_at: i64 = row.get("state_at")?;
     let back_of_queue = row.get::<i64>("now")? + Queue::of_stored_time(due_at).time_shift();
     let is_pending = row.get::<JobState>("state")? == JobState::Pending;

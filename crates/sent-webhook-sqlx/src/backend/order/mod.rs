@@ -1,6 +1,7 @@
 //! The order tables, which decide which job runs next. They never hold a job's state.
 //!
-//! Whatever changes them needs a transaction that began with `lock_order`.
+//! Whatever changes them needs a transaction that began with `lock_order`. On PostgreSQL a push
+//! adds to them too, if its trigger can have the same lock: see `postgres/functions_1.sql`.
 
 mod backlog;
 mod choose;
@@ -58,13 +59,17 @@ impl dyn Backend + '_ {
     pub(crate) async fn lock_order(&mut self) -> Result<()> {
         const SQL: Sql = Sql {
             // The numbers are "sent-ord" and "sent" in ASCII. Older releases take the first lock
-            // exclusively, for every inbox in the database. The two settings end the session of a
-            // process that freezes meanwhile, whether or not it has read its answer.
+            // exclusively, for every inbox in the database. A push may have the second until it has
+            // committed, so that is waited for longer than usual. The other two settings end the
+            // session of a process that freezes meanwhile, whether or not it has read its answer.
             postgres: "
-                SELECT set_config('idle_in_transaction_session_timeout', '2s', true),
+                SELECT set_config('lock_timeout', '20ms', true),
+                    set_config('idle_in_transaction_session_timeout', '2s', true),
                     set_config('tcp_user_timeout', '2s', true)
                 FROM pg_advisory_xact_lock_shared(8315173732267029092),
-                    pg_advisory_xact_lock(1936027252, to_regclass('sent_webhook_inbox')::oid::int)",
+                    pg_advisory_xact_lock(1936027252, (
+                        SELECT to_regclass('sent_webhook_inbox')::oid::int FROM set_config('lock_timeout', '500ms', true)
+                    ))",
             // The transaction already has the file's one lock.
             sqlite: NOTHING,
         };

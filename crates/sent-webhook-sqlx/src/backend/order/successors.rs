@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::{
     JobId,
     backend::{
-        Backend, ClaimedRow, Lease, Result,
+        Backend, ClaimedRow, Lease, Queue, Result,
         statement::{Sql, statement},
     },
     time::millis,
@@ -15,6 +15,7 @@ use crate::{
 
 pub(crate) struct Completion {
     pub(crate) lease: Lease,
+    pub(crate) queue: Queue,
     /// It gets a lease with the same token.
     pub(crate) successor: Option<JobId>,
 }
@@ -28,7 +29,8 @@ pub(crate) struct Completed {
 
 impl dyn Backend + '_ {
     /// Completes each job whose lease is still on its row, and leases its successor if that is
-    /// pending and due. It passes over locked rows. It needs [`Access::Atomic`](crate::backend::Access).
+    /// pending and due, and has not become a replay. It passes over locked rows.
+    /// It needs [`Access::Atomic`](crate::backend::Access).
     pub(crate) async fn complete_and_lease(
         &mut self,
         completions: &[Completion],
@@ -51,7 +53,8 @@ impl dyn Backend + '_ {
                     SET state = 'running', token = $4[array_position($5, id)], state_at = now_ms() + $1, attempts = attempts + 1
                     WHERE ctid = ANY (ARRAY(
                         SELECT ctid FROM sent_webhook_inbox
-                        WHERE id = ANY (ARRAY(SELECT successor FROM completed)) AND state || '' = 'pending' AND state_at + 0 <= now_ms()
+                        WHERE id = ANY (ARRAY(SELECT successor FROM completed)) AND state || '' = 'pending'
+                          AND state_at + 0 BETWEEN $6[array_position($5, id)] AND now_ms()
                         FOR UPDATE SKIP LOCKED
                     ))
                     RETURNING id, state, state_at, attempts, last_error, received_at, namespace, event_id, signed_id, event_key,
@@ -62,7 +65,7 @@ impl dyn Backend + '_ {
                 UPDATE sent_webhook_inbox AS job NOT INDEXED
                 SET state = 'running', token = completion.value ->> 1, state_at = now_ms() + $1, attempts = attempts + 1
                 FROM json_each($3) AS completion
-                WHERE job.id = completion.value ->> 2 AND state = 'pending' AND state_at <= now_ms()
+                WHERE job.id = completion.value ->> 2 AND state = 'pending' AND state_at BETWEEN completion.value ->> 3 AND now_ms()
                   AND (SELECT token FROM sent_webhook_inbox WHERE id = completion.value ->> 0) = completion.value ->> 1
                 RETURNING NULL AS completed, id, state, state_at, attempts, last_error, received_at, namespace, event_id,
                     signed_id, event_key, CASE WHEN length(body) <= $2 THEN body END AS body;
@@ -76,6 +79,7 @@ impl dyn Backend + '_ {
                 completion.lease.id.into(),
                 completion.lease.token.into(),
                 completion.successor.map(i64::from).into(),
+                completion.queue.time_shift().into(),
             ]
         });
         let mut completed = Completed::default();

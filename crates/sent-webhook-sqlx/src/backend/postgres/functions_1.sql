@@ -28,30 +28,29 @@ IF to_regclass('sent_webhook_order_backlog') IS NOT NULL THEN
         END IF;
         IF has_lock THEN
             PERFORM set_config('idle_in_transaction_session_timeout', '2s', true);
-            -- `keeps_turn` is null for a new contact. A job that would change a contact's row goes to the backlog.
-            WITH job AS MATERIALIZED (
-                SELECT id, namespace, consumer, state_at, contact, position, (
-                    SELECT due_at IS NULL OR (
-                        due_at BETWEEN 0 AND added.state_at
-                        AND (SELECT position FROM sent_webhook_order WHERE id = chosen.job) < place.position
-                    ) IS TRUE
-                    FROM sent_webhook_order_contacts AS chosen WHERE contact = place.contact
-                ) AS keeps_turn
+            -- A push changes no row of a contact. If its next job may have to be chosen anew, that is left to a claim.
+            WITH pushed AS MATERIALIZED (
+                SELECT id, namespace, consumer, state_at, contact, position, coalesce((
+                    SELECT CASE WHEN due_at IS NULL THEN 'nothing'
+                        WHEN due_at BETWEEN 0 AND added.state_at
+                            AND (SELECT position FROM sent_webhook_order WHERE id = known.job) < place.position THEN 'nothing'
+                        ELSE 'a claim' END
+                    FROM sent_webhook_order_contacts AS known WHERE contact = place.contact
+                ), CASE WHEN contact IS NULL THEN 'a claim' ELSE 'a contact' END) AS needs
                 FROM added LEFT JOIN LATERAL (
                     SELECT substr(bytes, 1, 16) AS contact, substr(bytes, 17) || int8send(id) AS position
                     FROM decode(places ->> encode(signed_key, 'hex'), 'hex') AS bytes WHERE length(bytes) = 16 + 18
                 ) AS place ON true
             ), placed AS (
-                INSERT INTO sent_webhook_order SELECT id, contact, position FROM job WHERE contact IS NOT NULL
+                INSERT INTO sent_webhook_order SELECT id, contact, position FROM pushed WHERE contact IS NOT NULL
                 ON CONFLICT (id) DO UPDATE SET contact = excluded.contact, position = excluded.position
             ), queued AS (
+                -- Of a new contact's jobs, the earliest is inserted, and the others conflict with it.
                 INSERT INTO sent_webhook_order_contacts
-                SELECT contact, namespace, consumer, id, state_at FROM job
-                WHERE contact IS NOT NULL AND keeps_turn IS NULL ORDER BY position
+                SELECT contact, namespace, consumer, id, state_at FROM pushed WHERE needs = 'a contact' ORDER BY position
                 ON CONFLICT DO NOTHING
             )
-            INSERT INTO sent_webhook_order_backlog SELECT id FROM job WHERE contact IS NULL OR NOT keeps_turn
-            ON CONFLICT DO NOTHING;
+            INSERT INTO sent_webhook_order_backlog SELECT id FROM pushed WHERE needs = 'a claim' ON CONFLICT DO NOTHING;
         ELSIF TG_OP = 'INSERT' THEN
             INSERT INTO sent_webhook_order_backlog SELECT id FROM added ON CONFLICT DO NOTHING;
         ELSIF TG_OP = 'UPDATE' THEN

@@ -84,12 +84,12 @@ fn with_rows(sql: &'static str, rows: &[&NewRow]) -> Query<'static, Postgres, Pg
         .bind(places(rows))
 }
 
-/// A JSON object from each row's signed key to its contact and rank, all in hex.
+/// A JSON object from each row's signed key to its contact and position prefix, all in hex.
 fn places(rows: &[&NewRow]) -> String {
     let mut places = serde_json::Map::new();
     for row in rows {
         if let Some(place) = &row.place {
-            let bytes = [&place.contact[..], &place.rank].concat();
+            let bytes = [&place.contact[..], &place.position_prefix].concat();
             places.insert(hex::encode(row.keys.signed), hex::encode(bytes).into());
         }
     }

@@ -118,6 +118,6 @@ fn choose(free: FreeContact) -> Choice {
         contact,
         first_position: first.position,
         job: Some(first.id),
-        due_at: first.turn,
+        due_at: first.due_at,
     }
 }

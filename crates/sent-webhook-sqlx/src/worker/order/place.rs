@@ -81,7 +81,7 @@ impl Placing {
             },
             job: job.id,
             position: place.position.clone(),
-            turn: job.turn,
+            due_at: job.due_at,
         };
         match self.contacts.entry(place.contact) {
             Entry::Occupied(known) if !outranks(&new, known.get()) => {}
@@ -95,10 +95,9 @@ impl Placing {
 
 /// A contact's row names its last running job, or else its earliest.
 fn outranks(new: &NewJobs, known: &NewJobs) -> bool {
-    let is_running = new.turn.is_none();
-    if is_running != known.turn.is_none() {
-        is_running
-    } else if is_running {
+    if new.is_running() != known.is_running() {
+        new.is_running()
+    } else if new.is_running() {
         new.position > known.position
     } else {
         new.position < known.position
