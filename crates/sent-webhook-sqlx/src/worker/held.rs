@@ -106,11 +106,7 @@ pub(super) struct Count {
 impl HeldJobs {
     /// `next` starts the following job of the same turn.
     pub(super) fn hold(self: &Arc<Self>, job: HeldJob, next: Option<oneshot::Sender<()>>) -> Hold {
-        let job = Arc::new(job);
-        // Someone has made the job due again while we held it.
-        if let Some(earlier) = lock(&self.by_id).insert(job.lease.id, Arc::clone(&job)) {
-            earlier.lose();
-        }
+        let job = self.remember(job);
         let is_last = next.is_none();
         self.count.send_modify(|count| {
             count.jobs += 1;
@@ -122,6 +118,25 @@ impl HeldJobs {
             next,
             is_last,
             has_passed_on: false,
+        }
+    }
+
+    fn remember(&self, job: HeldJob) -> Arc<HeldJob> {
+        let job = Arc::new(job);
+        // Someone has made the job due again while we held it.
+        if let Some(earlier) = lock(&self.by_id).insert(job.lease.id, Arc::clone(&job)) {
+            earlier.lose();
+        }
+        job
+    }
+
+    fn forget(&self, lease: Lease) {
+        let mut by_id = lock(&self.by_id);
+        if by_id
+            .get(&lease.id)
+            .is_some_and(|latest| latest.lease == lease)
+        {
+            by_id.remove(&lease.id);
         }
     }
 
@@ -184,23 +199,17 @@ impl Hold {
             id: successor.id,
             token: self.job.lease.token,
         };
-        self.has_passed_on = true;
-        self.all
-            .hold(HeldJob::new(lease, successor.queue, expires), None)
+        self.all.forget(self.job.lease);
+        self.job = self
+            .all
+            .remember(HeldJob::new(lease, successor.queue, expires));
+        self
     }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let lease = self.job.lease;
-        let mut by_id = lock(&self.all.by_id);
-        if by_id
-            .get(&lease.id)
-            .is_some_and(|latest| latest.lease == lease)
-        {
-            by_id.remove(&lease.id);
-        }
-        drop(by_id);
+        self.all.forget(self.job.lease);
         self.all.count.send_modify(|count| {
             count.jobs -= 1;
             count.turns -= usize::from(self.is_last);

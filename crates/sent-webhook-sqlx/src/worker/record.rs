@@ -10,7 +10,7 @@ use tokio::{
 use tracing::{Instrument, Span};
 
 use super::{
-    Ordering, Worker,
+    Worker,
     apply::{Applied, MAX_BATCH_SIZE, apply},
     attempt::Attempt,
     held::{Hold, Ready},
@@ -113,10 +113,10 @@ impl Results {
     /// Ends when every recorder has gone and every result is written or given up.
     pub(super) async fn write_all(self, shared: &Arc<Shared>) {
         let worker = &shared.worker;
-        if worker.ordering != Ordering::ByContact || worker.prefetch == 0 {
+        if worker.prefetch == 0 {
             return self.keep_writing(worker, MAX_BATCH_SIZE).await;
         }
-        // These commits lease most of the jobs too, so two halves are written side by side.
+        // In order, these commits lease most of the jobs too, so two halves are written side by side.
         let half = shared.capacity.half();
         let results = Arc::new(self);
         let mut writers = JoinSet::new();
