@@ -27,7 +27,7 @@ use crate::{
 
 const JOBS: usize = 6000;
 const HELD: usize = 200;
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 25;
 
 #[derive(Clone, Copy)]
 struct Case {
@@ -102,7 +102,13 @@ enum Store {
     Elsewhere,
 }
 
-async fn ours(case: Case, store: Store) -> Duration {
+/// What one job took.
+struct Times {
+    store: Duration,
+    work: Duration,
+}
+
+async fn ours(case: Case, store: Store) -> Times {
     let database = Database::new(Engine::Postgres).await;
     let inbox = Inbox::connect(&database.url).await.unwrap();
     let check = Arc::new(Check::default());
@@ -126,6 +132,7 @@ async fn ours(case: Case, store: Store) -> Duration {
         Store::Elsewhere => Inbox::connect(&database.url).await.unwrap(),
     };
     let deliveries: Vec<_> = samples(case).map(|sample| sample.delivery()).collect();
+    let storing = Instant::now();
     for batch in deliveries.chunks(500) {
         let pushes = batch.iter().map(|delivery| receiver.push(delivery));
         futures_util::future::try_join_all(pushes).await.unwrap();
@@ -143,7 +150,10 @@ async fn ours(case: Case, store: Store) -> Duration {
             .await,
         JOBS
     );
-    took / JOBS as u32
+    Times {
+        store: (started - storing) / JOBS as u32,
+        work: took / JOBS as u32,
+    }
 }
 
 #[derive(Clone, Deserialize, Serialize)]
@@ -160,7 +170,7 @@ impl TaskHandler for SentEvent {
     }
 }
 
-async fn graphile(case: Case) -> Duration {
+async fn graphile(case: Case) -> Times {
     let database = Database::new(Engine::Postgres).await;
     let check = Arc::new(Check::default());
     let worker = WorkerOptions::default()
@@ -189,6 +199,7 @@ async fn graphile(case: Case) -> Duration {
         let body = event.json().to_owned();
         jobs.push((SentEvent { body }, spec));
     }
+    let storing = Instant::now();
     for batch in jobs.chunks(500) {
         let batch: Vec<_> = batch
             .iter()
@@ -206,7 +217,10 @@ async fn graphile(case: Case) -> Duration {
     let took = started.elapsed();
     check.verify(case);
     assert_eq!(database.count("graphile_worker._private_jobs").await, 0);
-    took / JOBS as u32
+    Times {
+        store: (started - storing) / JOBS as u32,
+        work: took / JOBS as u32,
+    }
 }
 
 pub(crate) fn compare(runtime: &Runtime) {
@@ -226,25 +240,35 @@ pub(crate) fn compare(runtime: &Runtime) {
         if !wanted(&format!("graphile-{order}-{contacts}-{concurrency}.")) {
             continue;
         }
-        let mut contenders: Vec<Contender> = vec![
-            (
-                "prefetch",
-                Box::new(|| runtime.block_on(ours(case, Store::WithTheWorker))),
-            ),
-            (
-                "graphile_worker",
-                Box::new(|| runtime.block_on(graphile(case))),
-            ),
-        ];
-        if is_ordered {
-            let run = || runtime.block_on(ours(case, Store::Elsewhere));
-            contenders.push(("stored elsewhere", Box::new(run)));
-        }
         let title = format!("A job of {contacts} contacts, {order}, {concurrency} at once");
-        let results = race(&title, ROUNDS, contenders);
-        results.ratio("graphile_worker", "prefetch");
-        if is_ordered {
-            results.ratio("graphile_worker", "stored elsewhere");
-        }
+        run(runtime, &title, case, |times| times.work);
+    }
+    if wanted("graphile-store.") {
+        let case = Case {
+            contacts: 1000,
+            concurrency: 4,
+            is_ordered: true,
+        };
+        run(runtime, "Storing a job in order", case, |times| times.store);
+    }
+}
+
+fn run(runtime: &Runtime, title: &str, case: Case, time: fn(Times) -> Duration) {
+    let inbox = |store| time(runtime.block_on(ours(case, store)));
+    let mut contenders: Vec<Contender> = vec![
+        ("prefetch", Box::new(|| inbox(Store::WithTheWorker))),
+        (
+            "graphile_worker",
+            Box::new(|| time(runtime.block_on(graphile(case)))),
+        ),
+    ];
+    if case.is_ordered {
+        contenders.push(("stored elsewhere", Box::new(|| inbox(Store::Elsewhere))));
+    }
+    let results = race(title, ROUNDS, contenders);
+    results.ratio("graphile_worker", "prefetch");
+    if case.is_ordered {
+        results.ratio("graphile_worker", "stored elsewhere");
+        results.ratio("stored elsewhere", "prefetch");
     }
 }

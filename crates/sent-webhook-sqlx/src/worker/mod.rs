@@ -198,7 +198,8 @@ impl Worker {
     ///
     /// Quick jobs then share their claims and commits, which makes them many times faster. An
     /// ordered worker claims a contact's next several jobs together, and starts each once the one
-    /// before it is recorded. An event that arrives late then runs after those.
+    /// before it is recorded. An event that arrives late then runs after those. On PostgreSQL, this
+    /// inbox's pushes also take over part of the work of ordering.
     ///
     /// A job that has not started goes back with its attempt: after a second, at a stop, and when
     /// an earlier job of its contact has to wait. The worker holds fewer while its jobs are slow.
