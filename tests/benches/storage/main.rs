@@ -4,8 +4,9 @@
 //! .ci/with-postgres cargo bench -p sent-webhook-tests --bench storage [-- SECTION]
 //! ```
 //!
-//! The sections are push, latency, facts, burst, lookups, lists, order, growth, outcomes, waiting, flood and passes.
-//! Two of them compare with a release, and need `TEST_RELEASED=$(.ci/released --release)`.
+//! The sections are push, latency, facts, burst, lookups, lists, order, prefetch, lone, growth, outcomes,
+//! waiting, flood and passes. Some compare with a release, and need
+//! `TEST_RELEASED=$(.ci/released --release)`.
 
 mod growth;
 mod latency;
@@ -145,6 +146,7 @@ fn main() {
             ("lists", ledger::lists),
             ("order", order::run),
             ("prefetch", order::prefetch),
+            ("lone", order::lone),
             ("growth", growth::run),
             ("outcomes", |(runtime, engine)| {
                 runtime.block_on(outcomes::latency(engine));

@@ -1,11 +1,12 @@
 //! What ordering costs a worker.
 
 use std::{
+    future::pending,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use sent_webhook::{BoxError, testing::Sample};
@@ -15,9 +16,13 @@ use sent_webhook_tests::{
     race::{Contender, race},
 };
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::{
+    sync::{Notify, mpsc},
+    task::JoinSet,
+    time::sleep,
+};
 
-use crate::{On, empty, ledger::RELEASE, number, store};
+use crate::{On, empty, ledger::RELEASE, number, push, store};
 
 const HOT: &str = "+15559999999";
 
@@ -106,6 +111,40 @@ pub(crate) fn prefetch((runtime, engine): On) {
     );
     results.ratio(RELEASE, "prefetch(200)");
     results.ratio(RELEASE, "no prefetch");
+}
+
+/// Times one event from the start of its push until an idle worker starts its job.
+fn idle_worker<'a>(name: &'static str, (runtime, engine): On<'a>, ahead: usize) -> Contender<'a> {
+    let (database, inbox) = runtime.block_on(empty(engine));
+    let (sender, mut starts) = mpsc::unbounded_channel();
+    let worker = inbox.worker(move |_: Job| {
+        sender.send(Instant::now()).unwrap();
+        async { Ok::<_, BoxError>(()) }
+    });
+    let worker = worker.ordered_by_contact().prefetch(ahead);
+    let mut running = JoinSet::new();
+    running.spawn(worker.run(pending::<()>()));
+    let mut run = async move || {
+        // These own the worker and the files.
+        let _ = (&running, &database);
+        let delivery = Sample::new("message.received").unwrap().delivery();
+        let pushed = Instant::now();
+        push(inbox.clone(), delivery).await;
+        let took = starts.recv().await.unwrap() - pushed;
+        // The worker records the result, and is idle again.
+        sleep(Duration::from_millis(20)).await;
+        took
+    };
+    (name, Box::new(move || runtime.block_on(run())))
+}
+
+pub(crate) fn lone(on: On) {
+    let contenders = vec![
+        idle_worker("prefetch(200)", on, 200),
+        idle_worker("no prefetch", on, 0),
+    ];
+    let title = format!("A lone event in {:?}, until its job starts", on.1);
+    race(&title, 200, contenders).ratio("prefetch(200)", "no prefetch");
 }
 
 pub(crate) fn run(on: On) {
