@@ -41,6 +41,7 @@ const REPLICAS: usize = 3;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// With no progress for this long, the soak fails.
 const STUCK: Duration = Duration::from_secs(180);
+const DONE: &str = "sent_webhook_inbox WHERE state = 'done'";
 const UNFINISHED: &str = "sent_webhook_inbox WHERE state IN ('pending', 'running')";
 
 /// A push, a claim, a result, a job's own completion, any commit, the ledger's upkeep, the raising of
@@ -234,9 +235,9 @@ async fn main() -> Result<ExitCode, BoxError> {
     let chaos = async {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut standby = soak.relay.as_ref();
-        let mut fewest_left = usize::MAX;
+        let mut most_done = 0;
         let mut last_progress = Instant::now();
-        while fewest_left > 0 {
+        loop {
             sleep(Duration::from_millis(rng.u64(2000..8000))).await;
             let fault = match standby.take_if(|_| soak.acknowledged.get() > events / 2) {
                 Some(relay) => {
@@ -258,13 +259,17 @@ async fn main() -> Result<ExitCode, BoxError> {
             }
             let left = database.count(UNFINISHED).await;
             eprintln!("  {left} jobs are left");
-            if left < fewest_left {
-                fewest_left = left;
+            if left == 0 {
+                return Ok::<_, BoxError>(());
+            }
+            // The number that is left can rise meanwhile, since each outcome is a new job.
+            let done = database.count(DONE).await;
+            if done > most_done {
+                most_done = done;
                 last_progress = Instant::now();
             }
             assert!(last_progress.elapsed() < STUCK, "jobs are stuck");
         }
-        Ok::<_, BoxError>(())
     };
     tokio::try_join!(
         async {
