@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use sent_webhook_sqlx::{Inbox, Job, JobError, JobOutcome, Worker};
+use futures_util::future::try_join_all;
+use sent_webhook::Payload;
+use sent_webhook_sqlx::{Inbox, Job, JobError, JobOutcome, JobState, ListFilter, Worker};
 use sent_webhook_tests::{
     database::Database,
     eventually,
@@ -17,7 +19,7 @@ use tokio::{sync::oneshot, time::sleep};
 use crate::{
     HOUR, connect, counts, inbox_of,
     order::{A, B, push, reply, time_of},
-    prefetch::{UNTRIED, drain, first_attempts},
+    prefetch::{UNTRIED, ahead, drain, first_attempts},
     worker::{Started, steered},
 };
 
@@ -34,6 +36,7 @@ sent_webhook_tests::on_both_databases! {
     a_slow_turn_ends_and_lets_another_contact_in,
     after_a_crash_a_successor_keeps_its_attempt_and_its_place,
     a_successors_long_body_is_read_when_it_starts,
+    each_row_of_a_shared_commit_gets_its_own_result,
 }
 
 sent_webhook_tests::behind_poolers!(one_claim_serves_more_jobs_than_the_worker_may_hold);
@@ -121,6 +124,42 @@ async fn a_retry_holds_the_successors_back_and_a_dead_job_does_not(database: Dat
     });
     assert_eq!(attempts.await, first_attempts([1, 2, 3, 4, 5, 6]));
     assert_eq!(database.count(UNTRIED).await, 2);
+}
+
+/// The results come in another order than their ids, and their successors' ids in a third.
+async fn each_row_of_a_shared_commit_gets_its_own_result(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    let mut replies: Vec<_> = (0..1500)
+        .map(|time| reply(&format!("+15555550{:03}", time % 300), time).delivery())
+        .collect();
+    fastrand::Rng::with_seed(5).shuffle(&mut replies);
+    try_join_all(replies.iter().map(|reply| inbox.push(reply)))
+        .await
+        .unwrap();
+
+    let attempts = drain(&inbox, ahead, |time| match time % 7 {
+        0 => Err(JobError::permanent(format!("at {time}")).into()),
+        _ => Ok(()),
+    });
+    assert_eq!(attempts.await.len(), 1500);
+
+    let entries = inbox.list(&ListFilter::default().limit(1500)).await.unwrap();
+    assert_eq!(entries.len(), 1500);
+    for entry in entries {
+        let Payload::Inbound(text) = entry.event().unwrap().payload() else {
+            panic!("{entry:?} is not a text");
+        };
+        let time: i64 = text.text.as_ref().unwrap().parse().unwrap();
+        let error = format!("at {time}");
+        let expected = match time % 7 {
+            0 => (JobState::Dead, Some(error.as_str()), 1),
+            _ => (JobState::Done, None, 1),
+        };
+        assert_eq!(
+            (entry.state(), entry.last_error(), entry.attempts()),
+            expected
+        );
+    }
 }
 
 async fn a_successor_that_is_not_due_is_left(database: Database) {

@@ -100,15 +100,15 @@ impl dyn Backend + '_ {
     /// over a row that another transaction has locked. No id may appear twice.
     pub(crate) async fn apply(&mut self, changes: &[Change]) -> Result<Vec<JobId>> {
         const SQL: Sql = Sql {
-            // Each row finds its values by its place in `$1`.
+            // Each row finds its values by its place among the sorted ids in `$1`.
             postgres: "
                 UPDATE sent_webhook_inbox SET (state, state_at, attempts, token, last_error) = (
                     SELECT $3[n], coalesce(now_ms() + $4[n], received_at) + $5[n], attempts - $6[n],
                         CASE $3[n] WHEN 'running' THEN token END, coalesce($7[n], last_error)
-                    FROM array_position($1, id) AS n
+                    FROM width_bucket(id, $1) AS n
                 )
                 WHERE id = ANY (ARRAY(
-                    SELECT id FROM sent_webhook_inbox WHERE id = ANY ($1) AND token = $2[array_position($1, id)]
+                    SELECT id FROM sent_webhook_inbox WHERE id = ANY ($1) AND token = $2[width_bucket(id, $1)]
                     FOR UPDATE SKIP LOCKED
                 ))
                 RETURNING id",
@@ -123,7 +123,9 @@ impl dyn Backend + '_ {
                 WHERE job.id = change.value ->> 0 AND job.token = change.value ->> 1
                 RETURNING id",
         };
-        let errors: Vec<_> = changes.iter().map(Change::stored_error).collect();
+        let mut changes: Vec<_> = changes.iter().collect();
+        changes.sort_unstable_by_key(|change| change.lease.id);
+        let errors: Vec<_> = changes.iter().map(|change| change.stored_error()).collect();
         let rows = changes.iter().zip(&errors).map(|(change, error)| {
             [
                 change.lease.id.into(),

@@ -110,7 +110,8 @@ impl<'a> Statement<'a> {
         self.bind(namespace).bind(from).bind(to)
     }
 
-    /// These have to be the last parameters. With no rows, the statement is not run.
+    /// One parameter on SQLite, and `WIDTH` of them on PostgreSQL. A statement is not run if its last
+    /// parameter is these rows, and there are none.
     pub(super) fn bind_rows<const WIDTH: usize>(
         self,
         rows: impl IntoIterator<Item = [Value<'a>; WIDTH]>,
