@@ -143,7 +143,10 @@ async fn each_row_of_a_shared_commit_gets_its_own_result(database: Database) {
     });
     assert_eq!(attempts.await.len(), 1500);
 
-    let entries = inbox.list(&ListFilter::default().limit(1500)).await.unwrap();
+    let entries = inbox
+        .list(&ListFilter::default().limit(1500))
+        .await
+        .unwrap();
     assert_eq!(entries.len(), 1500);
     for entry in entries {
         let Payload::Inbound(text) = entry.event().unwrap().payload() else {

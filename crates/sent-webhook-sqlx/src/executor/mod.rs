@@ -22,7 +22,7 @@ use crate::{
     Error, ErrorKind, Pool,
     backend::{Backend, Dialect, IfMissing, Result},
     deadline,
-    time::share_the_lock,
+    time::{share_the_lock, share_the_lock_briefly},
 };
 
 /// An operation's statements. `'a` is the lifetime of what they borrow besides the connection.
@@ -116,6 +116,13 @@ impl Executor {
     pub(crate) async fn give_way(&self, batch_started: Instant) {
         if self.dialect() == Dialect::Sqlite {
             share_the_lock(batch_started).await;
+        }
+    }
+
+    /// The same, for a task that every job waits for.
+    pub(crate) async fn give_way_briefly(&self, batch_started: Instant) {
+        if self.dialect() == Dialect::Sqlite {
+            share_the_lock_briefly(batch_started).await;
         }
     }
 

@@ -138,7 +138,7 @@ impl Claimer {
             Box::pin(order::claim(db, claim, plan))
         });
         let Some(claimed) = self.confirmed(claim.token, request).await? else {
-            shared.executor().give_way(batch.asked_at).await;
+            shared.executor().give_way_briefly(batch.asked_at).await;
             return Ok(());
         };
         self.long_queues = if claimed.found_long_queue {
