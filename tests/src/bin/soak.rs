@@ -49,7 +49,7 @@ const UNFINISHED: &str = "sent_webhook_inbox WHERE state IN ('pending', 'running
 const STATEMENTS: [&str; 8] = [
     "INSERT INTO sent_webhook_inbox",
     "WITH busy AS",
-    "array_position",
+    "width_bucket",
     "SET state = 'done'",
     "COMMIT",
     "INSERT INTO sent_webhook_messages",

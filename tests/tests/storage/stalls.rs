@@ -33,7 +33,7 @@ sent_webhook_tests::on_postgres! {
 
 const INSERT: &str = "INSERT INTO sent_webhook_inbox";
 const CLAIM: &str = "WITH live AS";
-const APPLY: &str = "array_position";
+const APPLY: &str = "width_bucket";
 const FAULTS: [Fault; 3] = [Fault::StallRequest, Fault::StallAnswer, Fault::CutAnswer];
 
 async fn relayed(database: &Database) -> (Relay, Inbox) {
