@@ -1,5 +1,6 @@
 //! What the suites share: a client that controls every byte, empty databases, and the workspace's own programs.
 
+pub mod answers;
 pub mod client;
 pub mod conversations;
 pub mod database;

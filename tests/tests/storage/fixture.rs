@@ -73,7 +73,11 @@ async fn delivery(event_id: &str, namespace: &str, body: &'static [u8]) -> Deliv
 async fn format_version_1_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("inbox.db");
-    fs::write(&file, include_bytes!("../../fixtures/inbox-format-1.db")).unwrap();
+    fs::write(
+        &file,
+        include_bytes!("../../fixtures/format-1/inbox-format-1.db"),
+    )
+    .unwrap();
     let url = format!("sqlite:{}", file.display());
     let inbox = Inbox::connect(&url).await.unwrap();
 
@@ -118,7 +122,7 @@ async fn the_tables_beside_format_1_open_whole() {
     let file = folder.path().join("inbox.db");
     fs::write(
         &file,
-        include_bytes!("../../fixtures/inbox-extensions-1.db"),
+        include_bytes!("../../fixtures/format-1/inbox-extensions-1.db"),
     )
     .unwrap();
     let inbox = Inbox::connect(&format!("sqlite:{}", file.display()))
@@ -186,8 +190,8 @@ async fn the_tables_beside_format_1_open_whole() {
 #[tokio::test]
 async fn a_ledger_from_before_and_after_the_reports_migration_opens_whole() {
     for fixture in [
-        &include_bytes!("../../fixtures/inbox-443decd.db")[..],
-        include_bytes!("../../fixtures/inbox-reports-1.db"),
+        &include_bytes!("../../fixtures/format-1/inbox-443decd.db")[..],
+        include_bytes!("../../fixtures/format-1/inbox-reports-1.db"),
     ] {
         let database = Database::new(Engine::Sqlite).await;
         fs::write(database.url.trim_start_matches("sqlite:"), fixture).unwrap();
@@ -231,7 +235,7 @@ async fn a_ledger_from_before_and_after_the_reports_migration_opens_whole() {
 async fn outcomes_and_bursts_open_whole() {
     const WAITING: &str = "e6c33d53-cf88-4f6b-88ae-5bbde56995dd";
     let database = Database::new(Engine::Sqlite).await;
-    let fixture = include_bytes!("../../fixtures/inbox-outcomes-1.db");
+    let fixture = include_bytes!("../../fixtures/format-1/inbox-outcomes-1.db");
     fs::write(database.url.trim_start_matches("sqlite:"), fixture).unwrap();
     let migrated = Inbox::connect(&database.url).await.unwrap();
     migrated.close().await.unwrap();

@@ -1,0 +1,246 @@
+//! Fills an empty database with one of everything that this build can store, and prints its answers.
+//!
+//! `write-fixture <DATABASE URL> with-ledger|without-ledger`
+
+use std::{
+    env,
+    future::pending,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use sent_webhook::{
+    BoxError,
+    ledger::{ConsentEvent, ConsentStatus},
+    testing::Sample,
+};
+use sent_webhook_sqlx::{Handlers, Inbox, Job, JobError, Ledger, LoggedEvent, Tracking};
+use sent_webhook_tests::answers::{answers, attempt, contact};
+use serde_json::json;
+use tokio::sync::mpsc;
+
+const NORTH: &str = "app/north";
+const SOUTH: &str = "app/south";
+/// Longer than anyone will run the tests.
+const AGES: Duration = Duration::from_secs(80 * 365 * 24 * 3600);
+
+fn minute(minute: i64) -> Timestamp {
+    Timestamp::from_second(1_790_000_000 + minute * 60).unwrap()
+}
+
+fn sample(name: &str, namespace: &str, who: usize, at: i64) -> Sample {
+    let sample = Sample::new(name).unwrap().namespace(namespace);
+    sample.contact(&contact(who)).at(minute(at))
+}
+
+fn text(namespace: &str, who: usize, text: &str, at: i64) -> Sample {
+    sample("message.received", namespace, who, at).text(text)
+}
+
+fn status(name: &str, namespace: &str, who: usize, id: &str, at: i64) -> Sample {
+    sample(&format!("message.{name}"), namespace, who, at).message_id(id)
+}
+
+fn opt_out_of_contact(who: usize, id: &str, at: i64) -> Sample {
+    sample("contact.opt_out", NORTH, who, at).with("contact_id", id)
+}
+
+async fn push(inbox: &Inbox, samples: impl IntoIterator<Item = Sample>) {
+    for sample in samples {
+        inbox.push(&sample.delivery()).await.unwrap();
+    }
+}
+
+async fn work_off(inbox: &Inbox) {
+    let worker = inbox.worker(async |_: Job| Ok::<_, BoxError>(()));
+    worker.ordered_by_contact().drain().await.unwrap();
+}
+
+/// Only the ledger will remember these.
+async fn pruned_events(inbox: &Inbox, ledger: &Ledger) {
+    ledger.set_retention(AGES).await.unwrap();
+    let north = ledger.in_namespace(NORTH);
+    let keyword = north.set_keyword("Arrêt", ConsentStatus::OptedOut);
+    keyword.await.unwrap();
+    let keyword = ledger.set_keyword("oui", ConsentStatus::OptedIn);
+    keyword.await.unwrap();
+    let refused = status("filtered", SOUTH, 4, "m-4", 5).with("reason_code", "BUSINESS_004");
+    let samples = [
+        text(NORTH, 1, "STOP", 1),
+        text(NORTH, 2, "STOP", 1),
+        text(NORTH, 2, "STOP", 2),
+        text(NORTH, 2, "START", 3),
+        text(NORTH, 3, "arrêt", 1),
+        refused,
+        status("sent", NORTH, 5, "m-1", 1),
+        status("delivered", NORTH, 5, "m-1", 2),
+        status("failed", NORTH, 5, "m-2", 3),
+        text(SOUTH, 1, "STOP", 1).contact("+5215555550142"),
+    ];
+    push(inbox, samples).await;
+    work_off(inbox).await;
+    inbox.prune(Duration::ZERO).await.unwrap();
+}
+
+async fn consent(inbox: &Inbox) {
+    let samples = [
+        sample("contact.opt_in", NORTH, 6, 1).with("contact_id", "c-6"),
+        opt_out_of_contact(6, "c-6", 2).with("from", json!(null)),
+        text(NORTH, 7, "START", 20),
+        text(SOUTH, 8, "STOP", 1).account_id("second"),
+        text(SOUTH, 8, "START", 2),
+        text(NORTH, 9, "STOP", 1),
+        status("delivered", NORTH, 9, "m-9", 0),
+        text(NORTH, 10, &format!("call {} for me", contact(9)), 1),
+    ];
+    push(inbox, samples).await;
+    inbox.erase(&contact(9).parse().unwrap()).await.unwrap();
+}
+
+async fn messages(inbox: &Inbox, ledger: &Ledger) {
+    let imported = ConsentEvent::opt_out(contact(7).parse().unwrap(), "import");
+    ledger.record([imported.at(minute(10))]).await.unwrap();
+
+    let north = ledger.in_namespace(NORTH);
+    for (id, reference) in [("m-5", "visit-5"), ("m-6", "visit-6"), ("m-7", "visit-7")] {
+        let tracking = Tracking::new(id, contact(11).parse().unwrap());
+        let tracking = tracking.reference(reference).timeout(AGES).settle(AGES);
+        north.track(tracking).await.unwrap();
+    }
+    let samples = [
+        status("delivered", NORTH, 5, "m-3", 4).with("parent_message_id", "m-2"),
+        status("delivered", NORTH, 11, "m-5", 1),
+        status("blocked", NORTH, 11, "m-6", 2),
+        status("failed", NORTH, 11, "m-7", 3),
+        status("sent", NORTH, 12, "m-8", 1),
+        status("read", SOUTH, 12, "m-8", 2),
+        status("scheduled", SOUTH, 12, "m-10", 3),
+    ];
+    push(inbox, samples).await;
+}
+
+/// Leaves a job in each state, and returns the attempts that will be made again.
+async fn jobs(inbox: &Inbox) -> Vec<String> {
+    work_off(inbox).await;
+    let attempts = Arc::new(Mutex::new(Vec::new()));
+    let handlers = Handlers::with_state(Arc::clone(&attempts))
+        .on_burst(Duration::ZERO, async |texts, job, attempts| {
+            attempts.lock().unwrap().push(attempt(&job, texts.len()));
+            Err("the CRM is down".into())
+        })
+        .fallback(async |_, _, _| Err(JobError::permanent("bad\0luck").into()));
+    let samples = [
+        text(NORTH, 13, "second", 2),
+        text(NORTH, 13, "first", 1),
+        status("sent", NORTH, 13, "m-11", 3),
+        text(NORTH, 13, "third", 4),
+        status("failed", SOUTH, 14, "m-12", 1),
+        sample("contact.help", SOUTH, 14, 2),
+    ];
+    push(inbox, samples).await;
+    let worker = inbox.worker_with(handlers).backoff(AGES, AGES);
+    worker.drain().await.unwrap();
+    // It came after the burst was fixed.
+    push(inbox, [text(NORTH, 13, "fourth", 5)]).await;
+
+    push(inbox, [text(SOUTH, 15, "running", 1)]).await;
+    crash(inbox, 0, AGES).await;
+    let held = [text(SOUTH, 16, "held", 1), text(SOUTH, 16, "held too", 2)];
+    push(inbox, held).await;
+    crash(inbox, 200, Duration::from_secs(3)).await;
+
+    let dead = Default::default();
+    let dead = inbox.list(&dead).await.unwrap();
+    let dead = dead.iter().find(|entry| entry.state().as_str() == "dead");
+    inbox.retry(dead.unwrap().id()).await.unwrap();
+    let missed = text(SOUTH, 17, "STOP", 1).event();
+    let missed = LoggedEvent::new("log-1", minute(1), missed);
+    let south = inbox.in_namespace(SOUTH);
+    south.recover(vec![missed]).await.unwrap();
+    attempts.lock().unwrap().clone()
+}
+
+/// Leaves the jobs that a worker has claimed running, as a process that is killed does.
+async fn crash(inbox: &Inbox, prefetch: usize, lease: Duration) {
+    let (sender, mut started) = mpsc::unbounded_channel();
+    let worker = inbox.worker(move |_: Job| {
+        sender.send(()).unwrap();
+        pending::<Result<(), BoxError>>()
+    });
+    let worker = worker.ordered_by_contact().prefetch(prefetch).lease(lease);
+    let running = tokio::spawn(worker.run(pending::<()>()));
+    started.recv().await;
+    running.abort();
+    running.await.unwrap_err();
+}
+
+/// Stores a row as a release with no ledger does, and has the tables for SQL fall behind.
+async fn leave_a_backlog(url: &str) {
+    sqlx::any::install_default_drivers();
+    let pool = sqlx::AnyPool::connect(url).await.unwrap();
+    for sample in [text(NORTH, 18, "STOP", 1), text(NORTH, 1, "oui", 9)] {
+        let insert = sqlx::query(
+            "INSERT INTO sent_webhook_inbox (state, state_at, received_at,
+                 event_key, signed_key, namespace, consumer, event_id, signed_id, body)
+             VALUES ('pending', $1, $1, $2, $3, $4, $5, $6, $6, $7)",
+        );
+        let keys = sample.delivery().keys();
+        let insert = insert
+            .bind(Timestamp::now().as_millisecond())
+            .bind(keys.event().as_bytes().to_vec())
+            .bind(keys.signed().as_bytes().to_vec())
+            .bind(NORTH.as_bytes())
+            .bind(&b"app"[..])
+            .bind(sample.event_id())
+            .bind(sample.body().to_vec());
+        insert.execute(&pool).await.unwrap();
+    }
+    let stale = "UPDATE sent_webhook_messages SET status = 'SENT' WHERE message_id = 'm-1'";
+    sqlx::query(stale).execute(&pool).await.unwrap();
+    pool.close().await;
+}
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let [url, what] = &arguments[..] else {
+        return Err("usage: write-fixture <URL> with-ledger|without-ledger|answers".into());
+    };
+    let inbox = Inbox::connect(url).await?;
+    let mut printed = json!({});
+    match what.as_str() {
+        "with-ledger" => {
+            let ledger = inbox.ledger().await?;
+            pruned_events(&inbox, &ledger).await;
+            consent(&inbox).await;
+            messages(&inbox, &ledger).await;
+            printed = json!(jobs(&inbox).await);
+            ledger.catch_up().await?;
+            inbox.close().await?;
+            leave_a_backlog(url).await;
+        }
+        "without-ledger" => {
+            consent(&inbox).await;
+            printed = json!(jobs(&inbox).await);
+        }
+        "migrations" => {
+            for dialect in [
+                sent_webhook_sqlx::Dialect::Postgres,
+                sent_webhook_sqlx::Dialect::Sqlite,
+            ] {
+                let scripts: Vec<_> = dialect.migrations().collect();
+                printed[format!("{dialect:?}").to_lowercase()] = json!(scripts);
+            }
+        }
+        _ => {
+            let pruned_until = inbox.pruned_until().await?;
+            inbox.ledger().await?.rebuild().await?;
+            printed = answers(&inbox).await;
+            printed["pruned_until"] = json!(pruned_until);
+        }
+    }
+    inbox.close().await?;
+    println!("{printed}");
+    Ok(())
+}
