@@ -98,12 +98,6 @@ groups:
         annotations:
           summary: Tracked messages are due, and no process raises their outcomes.
 
-      - alert: SentWebhookTriggersMissing
-        expr: max(sent_webhook_triggers_missing) > 0
-        labels: { severity: page }
-        annotations:
-          summary: The inbox has lost triggers, as after a restore. The log has the SQL to run.
-
       - alert: SentWebhookVoiceFallbacks
         expr: sum(increase(sent_webhook_voice_questions_total{outcome="failed"}[10m])) > 0
         labels: { severity: page }

@@ -35,14 +35,6 @@ tests:
         exp_samples: [{ value: 1 }]
   - interval: 1m
     input_series:
-      - { series: 'sent_webhook_triggers_missing', values: 0x30 1x30 }
-    promql_expr_test:
-      - { expr: 'count(ALERTS{alertname="SentWebhookTriggersMissing"})', eval_time: 30m, exp_samples: [] }
-      - expr: count(ALERTS{alertname="SentWebhookTriggersMissing", alertstate="firing"})
-        eval_time: 35m
-        exp_samples: [{ value: 1 }]
-  - interval: 1m
-    input_series:
       - { series: 'sent_webhook_voice_questions_total{outcome="failed"}', values: 0x30 1x30 }
     promql_expr_test:
       - { expr: 'count(ALERTS{alertname="SentWebhookVoiceFallbacks"})', eval_time: 30m, exp_samples: [] }

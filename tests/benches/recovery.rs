@@ -47,7 +47,7 @@ async fn filled(engine: Engine, rows: usize) -> (Database, Inbox) {
         format!("CAST({body} AS BLOB)"),
         format!("convert_to({body}, 'UTF8')"),
     );
-    database.execute(&format!("DELETE FROM sent_webhook_inbox WHERE id % 100 = 0; UPDATE sent_webhook_inbox SET body = {body}")).await;
+    database.execute(&format!("DELETE FROM sent_webhook_jobs WHERE id % 100 = 0; DELETE FROM sent_webhook_events WHERE id % 100 = 0; UPDATE sent_webhook_events SET body = {body}")).await;
     database
         .execute(database.either("ANALYZE", "VACUUM ANALYZE"))
         .await;
@@ -77,7 +77,7 @@ async fn stand_in(rows: usize) -> String {
 /// It first takes out what an earlier run has recovered.
 async fn reconcile(command: &Path, database: &Database, rows: usize) -> Duration {
     database
-        .execute("DELETE FROM sent_webhook_inbox WHERE signed_id LIKE 'recovered:%'")
+        .execute("DELETE FROM sent_webhook_jobs WHERE state = 'pending'; DELETE FROM sent_webhook_events WHERE origin = 'log'")
         .await;
     let mut command = program(command.to_str().unwrap());
     command
@@ -159,7 +159,7 @@ async fn erase(database: &Database, inbox: &Inbox) {
     #[cfg(feature = "metrics")]
     {
         database
-            .execute("UPDATE sent_webhook_inbox SET state = 'pending' WHERE id % 2 = 0")
+            .execute("UPDATE sent_webhook_jobs SET state = 'pending' WHERE id % 2 = 0")
             .await;
         let started = Instant::now();
         inbox.counts().await.unwrap();

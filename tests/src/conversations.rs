@@ -214,9 +214,10 @@ async fn commit(
 
 /// Whether any job, outcome or row of the ledger's tables is still to come.
 pub async fn has_work_left(database: &Database) -> bool {
-    let work = "(SELECT 1 AS one) AS once WHERE EXISTS (SELECT 1 FROM sent_webhook_ledger_changes)
-        OR EXISTS (SELECT 1 FROM sent_webhook_ledger_due)
-        OR EXISTS (SELECT 1 FROM sent_webhook_inbox WHERE state IN ('pending', 'running'))";
+    let work = "(SELECT 1 AS one) AS once WHERE EXISTS (SELECT 1 FROM sent_webhook_message_updates)
+        OR EXISTS (SELECT 1 FROM sent_webhook_consent_events WHERE standing = 'new')
+        OR EXISTS (SELECT 1 FROM sent_webhook_messages WHERE ledger_due_at IS NOT NULL)
+        OR EXISTS (SELECT 1 FROM sent_webhook_jobs WHERE state IN ('pending', 'running'))";
     database.count(work).await > 0
 }
 
@@ -267,7 +268,7 @@ pub async fn check(database: &Database, contacts: Range<usize>) -> Findings {
     let mut findings = Findings::default();
     let effects = "SELECT event_id || ' ' || effect FROM effects ORDER BY id";
     let mut effects = steps(database, effects, &contacts).await;
-    let jobs = "SELECT event_id || ' ' || state_at FROM sent_webhook_inbox
+    let jobs = "SELECT event_id || ' ' || state_at FROM sent_webhook_jobs JOIN sent_webhook_events USING (id)
         WHERE state = 'done' AND event_id IS NOT NULL ORDER BY id";
     let mut jobs = steps(database, jobs, &contacts).await;
     let outcomes = "SELECT reference || ' ' || verdict FROM outcomes";

@@ -2,7 +2,6 @@
 
 use std::{env, time::SystemTime};
 
-use sent_webhook::testing::Sample;
 use sqlx::{AnyPool, AssertSqlSafe, Row, any::AnyPoolOptions};
 use tempfile::TempDir;
 
@@ -63,6 +62,11 @@ impl Database {
         Self { url, ..self }
     }
 
+    /// Its file, on SQLite.
+    pub fn file(&self) -> &str {
+        self.url.trim_start_matches("sqlite:")
+    }
+
     /// Its name on the server.
     pub fn name(&self) -> &str {
         self.url.rsplit('/').next().unwrap()
@@ -84,36 +88,41 @@ impl Database {
         self.url.replace("//postgres@", &format!("//{role}@"))
     }
 
-    /// Inserts rows straight into the inbox, a second old and with a body of 450 bytes.
+    /// Inserts jobs straight into the inbox, a second old, each with a body of 450 bytes and no contact.
     pub async fn fill(&self, rows: usize, state: &str) {
         let key = self.either("randomblob(16)", "uuid_send(gen_random_uuid())");
         let (none, body) = self.either(("x''", "zeroblob(450)"), ("''", "repeat('x', 450)::bytea"));
         let at = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() - 1000;
+        let last = "SELECT CAST(coalesce(max(id), 0) AS TEXT) FROM sent_webhook_events";
+        let last = self.texts(last).await.remove(0);
         self.execute(&format!(
-            "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {rows})
-             INSERT INTO sent_webhook_inbox
-                 (state, state_at, received_at, event_key, signed_key, namespace, consumer, signed_id, body)
-             SELECT '{state}', {at}, {at}, {key}, {key}, {none}, {none}, '', {body} FROM numbers"
+            "{begin};
+             WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {rows})
+             INSERT INTO sent_webhook_events (received_at, origin, event_key, signed_key, namespace, signed_id, body)
+             SELECT {at}, 'delivery', {key}, {key}, {none}, '', {body} FROM numbers;
+             INSERT INTO sent_webhook_jobs (id, received_at, state_at, queue, bytes, state, lane, position, namespace, consumer)
+             SELECT id, {at}, {at}, 0, 450, '{state}', event_key, {none}, {none}, {none}
+             FROM sent_webhook_events WHERE id > {last} AND signed_id = '';
+             INSERT INTO sent_webhook_lanes (lane, queue, ready_at, job, namespace, consumer)
+             SELECT event_key, 0, {at}, id, {none}, {none}
+             FROM sent_webhook_events WHERE id > {last} AND signed_id = '' AND '{state}' IN ('pending', 'running');
+             COMMIT",
+            begin = self.either("BEGIN IMMEDIATE", "BEGIN"),
         ))
         .await;
     }
 
-    /// Stores an event as a build that knows of no ledger does.
-    pub async fn store_without_facts(&self, namespace: &str, sample: &Sample) {
-        let insert = sqlx::query(
-            "INSERT INTO sent_webhook_inbox (state, state_at, received_at,
-                 event_key, signed_key, namespace, consumer, event_id, signed_id, body)
-             VALUES ('pending', $1, $1, $2, $2, $3, $4, $5, $5, $6)",
-        );
-        let consumer = namespace.split('/').next().unwrap();
-        let insert = insert
-            .bind(jiff::Timestamp::now().as_millisecond())
-            .bind(&sample.event_id().as_bytes()[..16])
-            .bind(namespace.as_bytes())
-            .bind(consumer.as_bytes())
-            .bind(sample.event_id())
-            .bind(sample.body().to_vec());
-        insert.execute(&self.pool).await.unwrap();
+    /// Changes jobs behind the library's back, as after `SET`, and has every lane ring.
+    pub async fn set_jobs(&self, change: &str) {
+        self.execute(&format!("UPDATE sent_webhook_jobs SET {change}"))
+            .await;
+        self.execute("UPDATE sent_webhook_lanes SET ready_at = 0")
+            .await;
+    }
+
+    /// Makes every lease expire, as if its worker had died long ago.
+    pub async fn expire_leases(&self) {
+        self.set_jobs("state_at = 0 WHERE state = 'running'").await;
     }
 
     /// Picks this engine's spelling.

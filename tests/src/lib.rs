@@ -4,7 +4,6 @@ pub mod answers;
 pub mod client;
 pub mod conversations;
 pub mod database;
-pub mod driver;
 pub mod log;
 pub mod program;
 pub mod race;

@@ -72,14 +72,9 @@ fn build_all(is_release: bool) {
 }
 
 /// One of the workspace's programs, with an empty environment, set to listen on a free port.
-///
-/// A name such as `443decd/example-app` is that program as it was released.
 pub fn program(name: &str) -> Command {
     let mut command = Command::new(if Path::new(name).is_absolute() {
         name.into()
-    } else if name.contains('/') {
-        let folder = env::var_os("TEST_RELEASED").expect("set TEST_RELEASED=$(.ci/released)");
-        Path::new(&folder).join(name)
     } else {
         built(name)
     });

@@ -30,7 +30,7 @@ pub async fn deliver(sample: &Sample, secret: &Secret, address: impl Fn() -> Soc
 
 /// Waits for `example-inbox` to finish, and checks that each sample had its effect exactly once.
 pub async fn all_worked_once(database: &Database, samples: &[Sample]) {
-    let unfinished = "sent_webhook_inbox WHERE state <> 'done'";
+    let unfinished = "sent_webhook_jobs WHERE state <> 'done'";
     eventually("every job is done", async || {
         database.count(unfinished).await == 0
     })

@@ -90,18 +90,25 @@ async fn gauges(exporter: &Exporter, database: Database) {
         assert_eq!(exporter.value(name), Some(0.0), "{name}");
     }
 
-    // Nobody keeps the ledger. First a row waits to be folded in, and then only the tables do.
+    // Nobody keeps the ledger.
     let lag = async || {
         inbox.update_gauges().await.unwrap();
         exporter.value("ledger_lag_seconds").unwrap()
     };
-    let sample = Sample::new("message.sent").unwrap();
-    database.store_without_facts("", &sample).await;
+    let ledger = Inbox::open(&database.url)
+        .await
+        .unwrap()
+        .ledger()
+        .await
+        .unwrap();
+    inbox
+        .push(&Sample::new("message.sent").unwrap().delivery())
+        .await
+        .unwrap();
     database
-        .execute("UPDATE sent_webhook_inbox SET received_at = received_at - 100000")
+        .execute("UPDATE sent_webhook_message_updates SET received_at = received_at - 100000")
         .await;
     assert!(lag().await >= 100.0);
-    let ledger = inbox.ledger().await.unwrap();
     ledger.catch_up().await.unwrap();
     assert_eq!(lag().await, 0.0);
 
@@ -111,18 +118,10 @@ async fn gauges(exporter: &Exporter, database: Database) {
     running.abort();
     running.await.unwrap_err();
     assert_eq!(exporter.value("workers"), Some(0.0));
-    inbox.close().await.unwrap();
-
-    let inbox = Inbox::connect(&database.url).await.unwrap();
-    database
-        .execute("UPDATE sent_webhook_ledger SET fact = fact WHERE kind = 'message'")
-        .await;
-    inbox.update_gauges().await.unwrap();
-    assert!(exporter.value("ledger_lag_seconds").unwrap() >= 100.0);
 
     let failures = exporter.value("gauge_failures_total").unwrap();
     database
-        .execute("ALTER TABLE sent_webhook_inbox RENAME TO away")
+        .execute("ALTER TABLE sent_webhook_jobs RENAME TO away")
         .await;
     inbox.update_gauges().await.unwrap_err();
     assert_eq!(exporter.value("gauge_failures_total"), Some(failures + 1.0));

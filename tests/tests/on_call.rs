@@ -88,7 +88,7 @@ async fn the_app_reports_what_happens_to_it(database: Database) {
     }
 
     database
-        .execute("ALTER TABLE sent_webhook_inbox RENAME TO away")
+        .execute("ALTER TABLE sent_webhook_events RENAME TO away")
         .await;
     assert_eq!(
         (
@@ -98,7 +98,7 @@ async fn the_app_reports_what_happens_to_it(database: Database) {
         (503, 200)
     );
     database
-        .execute("ALTER TABLE away RENAME TO sent_webhook_inbox")
+        .execute("ALTER TABLE away RENAME TO sent_webhook_events")
         .await;
     eventually("it is ready", async || {
         get(address, "/ready").await.status == 200

@@ -3,7 +3,7 @@
 use std::{env, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use sent_webhook_sqlx::Inbox;
+use sent_webhook_sqlx::{ErrorKind, Inbox};
 
 use crate::output;
 
@@ -15,11 +15,26 @@ pub(crate) struct DatabaseArgs {
 }
 
 impl DatabaseArgs {
-    pub(crate) async fn open(&self) -> Result<Inbox> {
+    fn url(&self) -> String {
         let from_env = || env::var("DATABASE_URL").ok().filter(|url| !url.is_empty());
         let url = self.database_url.clone().or_else(from_env);
-        let inbox = Inbox::open(url.as_deref().unwrap_or("sqlite:inbox.db")).await;
-        inbox.context("cannot open the inbox (set DATABASE_URL or --database-url)")
+        url.unwrap_or_else(|| "sqlite:inbox.db".to_owned())
+    }
+
+    pub(crate) async fn open(&self) -> Result<Inbox> {
+        match Inbox::open(&self.url()).await {
+            Err(error) if error.kind() == ErrorKind::OlderFormat => Err(error.into()),
+            opened => opened.context("cannot open the inbox (set DATABASE_URL or --database-url)"),
+        }
+    }
+
+    /// Returns how many rows that took.
+    pub(crate) async fn upgrade(&self) -> Result<u64> {
+        let progress = output::progress("upgrading the database", None);
+        let bar = progress.clone();
+        let upgraded = Inbox::upgrade(&self.url(), move |rows| bar.inc(rows)).await;
+        upgraded.context("cannot upgrade the inbox, and it is safe to run this again")?;
+        Ok(progress.position())
     }
 }
 

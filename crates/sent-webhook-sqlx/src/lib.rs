@@ -45,25 +45,27 @@
 #[cfg(not(any(feature = "sqlite", feature = "postgres")))]
 compile_error!("sent-webhook-sqlx needs its `sqlite` or its `postgres` feature");
 
-mod backend;
-mod deadline;
+mod database;
 mod erasure;
 mod error;
-mod executor;
+mod facts;
+mod gate;
 mod handlers;
 mod inbox;
 mod ledger;
 mod metrics;
+mod model;
 mod mutex;
-mod place;
-mod pool;
+mod push;
 mod schema;
 mod scope;
 mod serve;
 mod store;
+mod sweeper;
+mod tables;
 mod task;
 mod time;
-mod triggers;
+mod upgrade;
 mod worker;
 
 #[doc(no_inline)]
@@ -71,16 +73,14 @@ pub use sent_webhook::ledger::Verdict;
 pub use sqlx;
 
 pub use self::{
-    backend::Dialect,
+    database::{Dialect, JobTransaction, Pool},
     erasure::{Erased, Export},
     error::{Error, ErrorKind},
     handlers::{FromEvent, Handlers, WithState},
-    inbox::{Counts, Entry, Inbox, JobId, JobState, ListFilter, LoggedEvent, Pushed, ReplayFilter},
-    ledger::{
-        Ledger, LedgerReader, SendOutcome, StatusCount, TrackedMessage, Tracking, Unfinished,
-        UnfinishedFilter,
-    },
-    pool::Pool,
+    inbox::{Counts, Inbox, ListFilter, LoggedEvent, ReplayFilter},
+    ledger::{Ledger, LedgerReader, StatusCount, Tracking, Unfinished, UnfinishedFilter},
+    model::{Entry, JobId, JobState, SendOutcome, TrackedMessage},
+    push::Pushed,
     store::SqlStore,
-    worker::{Job, JobError, JobOutcome, JobResult, JobTransaction, Worker},
+    worker::{Job, JobError, JobOutcome, JobResult, Worker},
 };

@@ -1,7 +1,7 @@
 use sent_webhook::{BoxError, Shutdown};
 use tokio::task::JoinSet;
 
-use crate::{Inbox, Worker};
+use crate::{inbox::Inbox, worker::Worker};
 
 impl Inbox {
     /// Runs a server and workers until `shutdown`, and then stops them cleanly.
@@ -32,7 +32,7 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// A worker could not create its tables or has panicked, the server failed, or the database could
+    /// A worker has panicked, the server failed, or the database could
     /// not be closed. A panic in a handler only fails its job.
     pub async fn serve<E: Into<BoxError>>(
         &self,
@@ -40,10 +40,6 @@ impl Inbox {
         workers: impl IntoIterator<Item = Worker>,
         shutdown: &Shutdown,
     ) -> Result<(), BoxError> {
-        let workers: Vec<_> = workers.into_iter().collect();
-        for worker in &workers {
-            worker.install().await?;
-        }
         // As tasks, so that neither a server's accept loop nor a worker holds up the other.
         let mut tasks = JoinSet::new();
         for worker in workers {

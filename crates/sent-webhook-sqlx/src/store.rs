@@ -7,15 +7,13 @@ use sent_webhook::{
 use tokio::{runtime::Handle, sync::oneshot, time::Instant};
 
 use crate::{
-    Error, Pool,
-    backend::{Access, IfMissing},
-    executor::{Executor, Operation},
+    database::{Access, Database, IfMissing, Operation, Pool},
+    error::Error,
     mutex::lock,
-    schema,
-    time::{PRUNE_INTERVAL, share_the_lock},
+    schema::{self, Purpose},
+    tables::{BATCH_SIZE, dedupe},
+    time::PRUNE_INTERVAL,
 };
-
-const PRUNE_BATCH_SIZE: i64 = 1000;
 
 /// A dedupe store that replicas share, and that outlasts a restart.
 ///
@@ -32,7 +30,7 @@ const PRUNE_BATCH_SIZE: i64 = 1000;
 /// ```
 #[derive(Clone, Debug)]
 pub struct SqlStore {
-    executor: Executor,
+    database: Database,
     runtime: Handle,
     next_prune: Arc<Mutex<Instant>>,
 }
@@ -44,7 +42,7 @@ impl SqlStore {
     ///
     /// The URL is wrong, the database cannot be reached, or a later release has written to it.
     pub async fn connect(url: &str) -> Result<Self, Error> {
-        Ok(Self::new(schema::connect(url, IfMissing::Create).await?))
+        Self::new(Database::connect(url, IfMissing::Create).await?).await
     }
 
     /// Uses the application's pool, and creates the tables if they are missing.
@@ -53,23 +51,24 @@ impl SqlStore {
     ///
     /// The database cannot be reached, or a later release has written to it.
     pub async fn from_pool(pool: impl Into<Pool>) -> Result<Self, Error> {
-        Ok(Self::new(schema::adopt(pool.into()).await?))
+        Self::new(Database::adopt(pool.into()).await?).await
     }
 
-    fn new(executor: Executor) -> Self {
-        Self {
-            executor,
+    async fn new(database: Database) -> Result<Self, Error> {
+        schema::prepare(&database, Purpose::DedupeStore).await?;
+        Ok(Self {
+            database,
             runtime: Handle::current(),
             next_prune: Arc::new(Mutex::new(Instant::now())),
-        }
+        })
     }
 
     /// What holds a claim back, if anything does. It takes no lock.
     async fn conflict(&self, claim: &Claim) -> Result<Option<ClaimStatus>, Error> {
         let read = Operation::DEDUPE.access(Access::Read);
         let completed = self
-            .executor
-            .run(read, |db| Box::pin(db.keys_completed(claim)))
+            .database
+            .run(read, |db| Box::pin(dedupe::is_completed(db, claim)))
             .await?;
         Ok(match completed {
             Some(true) => Some(ClaimStatus::Duplicate),
@@ -80,11 +79,11 @@ impl SqlStore {
 
     async fn take(&self, claim: &Claim) -> Result<ClaimStatus, Error> {
         let transaction = Operation::DEDUPE.access(Access::Transaction);
-        let taken = self.executor.run(transaction, |db| {
+        let taken = self.database.run(transaction, |db| {
             Box::pin(async move {
-                let taken = db.take_keys(claim).await?;
+                let taken = dedupe::take(db, claim).await?;
                 if taken == 1 {
-                    db.release_keys(claim).await?;
+                    dedupe::release(db, claim).await?;
                 }
                 Ok(taken == 2)
             })
@@ -99,9 +98,9 @@ impl SqlStore {
     }
 
     async fn end(&self, claim: &Claim, settlement: Settlement) -> Result<(), Error> {
-        let ended = self.executor.run(Operation::DEDUPE, |db| match settlement {
-            Settlement::Complete => Box::pin(db.complete_keys(claim)),
-            Settlement::Release => Box::pin(db.release_keys(claim)),
+        let ended = self.database.run(Operation::DEDUPE, |db| match settlement {
+            Settlement::Complete => Box::pin(dedupe::complete(db, claim)),
+            Settlement::Release => Box::pin(dedupe::release(db, claim)),
         });
         ended.await?;
         if settlement == Settlement::Complete {
@@ -126,13 +125,13 @@ impl SqlStore {
     async fn prune(&self) -> Result<(), Error> {
         loop {
             let started = Instant::now();
-            let pruned = self.executor.run(Operation::WRITE, |db| {
-                Box::pin(db.prune_keys(PRUNE_BATCH_SIZE))
+            let pruned = self.database.run(Operation::WRITE, |db| {
+                Box::pin(dedupe::prune(db, BATCH_SIZE))
             });
-            if pruned.await? < PRUNE_BATCH_SIZE.unsigned_abs() {
+            if pruned.await? < BATCH_SIZE as u64 {
                 return Ok(());
             }
-            share_the_lock(started).await;
+            self.database.give_way(started).await;
         }
     }
 }
@@ -171,8 +170,8 @@ impl DedupeStore for SqlStore {
 
     async fn forget(&self, key: Key) -> Result<bool, BoxError> {
         Ok(self
-            .executor
-            .run(Operation::DEDUPE, |db| Box::pin(db.forget_key(key)))
+            .database
+            .run(Operation::DEDUPE, |db| Box::pin(dedupe::forget(db, key)))
             .await?)
     }
 }

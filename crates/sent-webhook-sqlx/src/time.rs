@@ -16,16 +16,3 @@ pub(crate) fn millis(duration: Duration) -> i64 {
 pub(crate) fn timestamp(millis: i64) -> Timestamp {
     Timestamp::from_millisecond(millis).unwrap_or(Timestamp::MAX)
 }
-
-const MAX_PAUSE: Duration = Duration::from_millis(100);
-
-/// Pauses between two batches. Other processes poll for SQLite's lock, so it has to be free for
-/// about half of the time.
-pub(crate) async fn share_the_lock(batch_started: tokio::time::Instant) {
-    tokio::time::sleep(batch_started.elapsed().min(MAX_PAUSE)).await;
-}
-
-/// The same for batches that every job waits for. They leave the lock free for a quarter of the time.
-pub(crate) async fn share_the_lock_briefly(batch_started: tokio::time::Instant) {
-    tokio::time::sleep((batch_started.elapsed() / 3).min(MAX_PAUSE)).await;
-}

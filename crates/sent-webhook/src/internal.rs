@@ -11,7 +11,7 @@ pub use crate::{
     json::value::json_value,
     ledger::{
         consent::latest_of_each_kind,
-        consent_event::REFUSAL_CODE,
+        consent_event::{ERASED, REFUSAL_CODE, anonymous, with_subject},
         message::with_recipient,
         outcome::{Forecast, Heard, Terms, forecast},
     },

@@ -9,26 +9,20 @@ use sent_webhook_axum::{
 };
 use sent_webhook_sqlx::{
     Job, Pool,
-    sqlx::{self, query, query_as, query_scalar},
+    sqlx::{self, query, query_scalar},
 };
 
 const TABLES: &str = "
-    CREATE TABLE IF NOT EXISTS message_status
-        (message_id TEXT PRIMARY KEY, status TEXT NOT NULL, order_key BIGINT NOT NULL);
-    CREATE TABLE IF NOT EXISTS message_states (message_id TEXT PRIMARY KEY, state TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS message_status (message_id TEXT PRIMARY KEY, status TEXT NOT NULL, state TEXT);
     CREATE TABLE IF NOT EXISTS opt_outs
         (contact TEXT PRIMARY KEY, consent TEXT NOT NULL, order_key BIGINT NOT NULL);
     CREATE TABLE IF NOT EXISTS event_log (event_id TEXT, name TEXT NOT NULL);";
 
 // Makes the row or reads it, and locks it against the message's other events.
-const LOCK_STATUS: &str = "
-    INSERT INTO message_status AS known VALUES ($1, '', 0) ON CONFLICT (message_id)
-    DO UPDATE SET status = known.status RETURNING status, order_key";
-const GET_STATE: &str = "SELECT state FROM message_states WHERE message_id = $1";
-const SET_STATE: &str = "
-    INSERT INTO message_states VALUES ($1, $2) ON CONFLICT (message_id) DO UPDATE SET state = $2";
-const SET_STATUS: &str =
-    "UPDATE message_status SET status = $2, order_key = $3 WHERE message_id = $1";
+const LOCK_STATE: &str = "
+    INSERT INTO message_status AS known VALUES ($1, '', NULL) ON CONFLICT (message_id)
+    DO UPDATE SET status = known.status RETURNING state";
+const SET_STATE: &str = "UPDATE message_status SET status = $2, state = $3 WHERE message_id = $1";
 const SET_CONSENT: &str = "
     INSERT INTO opt_outs AS known VALUES ($1, $2, $3) ON CONFLICT (contact)
     DO UPDATE SET consent = $2, order_key = $3 WHERE known.order_key < $3";
@@ -38,14 +32,11 @@ const LOG: &str = "INSERT INTO event_log VALUES ($1, $2)";
 #[derive(Clone)]
 pub struct Tables {
     pool: Pool,
-    /// Without `message_states`, a reroute within one second can read as a failure.
-    has_states: bool,
 }
 
 impl Tables {
     /// A real application has migrations of its own, which the inbox leaves alone.
     pub async fn create(pool: Pool) -> Result<Self, BoxError> {
-        let mut has_states = true;
         if let Pool::Sqlite(pool) = &pool {
             sqlx::raw_sql(TABLES).execute(pool).await?;
         } else if let Pool::Postgres(pool) = &pool {
@@ -56,11 +47,9 @@ impl Tables {
             if query_scalar(needed).fetch_one(&mut *transaction).await? {
                 sqlx::raw_sql(TABLES).execute(&mut *transaction).await?;
             }
-            let usable = "SELECT coalesce(has_table_privilege(to_regclass('message_states'), 'INSERT'), false)";
-            has_states = query_scalar(usable).fetch_one(&mut *transaction).await?;
             transaction.commit().await?;
         }
-        Ok(Self { pool, has_states })
+        Ok(Self { pool })
     }
 
     /// Writes what the job's event says, and completes the job, in one transaction.
@@ -70,32 +59,18 @@ impl Tables {
             ($transaction:expr) => {{
                 let mut transaction = $transaction;
                 let db = &mut *transaction;
-                if let Some(state) = MessageState::from_event(event) {
+                if let Some(mut state) = MessageState::from_event(event) {
                     let id = key(state.message_id());
-                    let row = query_as(LOCK_STATUS).bind(&id).fetch_one(&mut *db).await?;
-                    let mut known = None;
-                    if self.has_states {
-                        known = query_scalar(GET_STATE)
-                            .bind(&id)
-                            .fetch_optional(&mut *db)
-                            .await?;
+                    let lock = query_scalar(LOCK_STATE).bind(&id);
+                    let known: Option<String> = lock.fetch_one(&mut *db).await?;
+                    // The newest event is not always the truth.
+                    if let Some(known) = known {
+                        state.merge(serde_json::from_str(&known)?);
                     }
-                    let state = merge(state, known, row)?;
-                    if self.has_states {
-                        let json = serde_json::to_string(&state)?;
-                        query(SET_STATE)
-                            .bind(&id)
-                            .bind(json)
-                            .execute(&mut *db)
-                            .await?;
-                    }
-                    let update = query(SET_STATUS)
-                        .bind(&id)
-                        .bind(key(state.status().as_str()));
-                    update
-                        .bind(order_key(state.current().at))
-                        .execute(&mut *db)
-                        .await?;
+                    let update = query(SET_STATE).bind(&id);
+                    let update = update.bind(key(state.status().as_str()));
+                    let json = serde_json::to_string(&state)?;
+                    update.bind(json).execute(&mut *db).await?;
                 }
                 for (contact, status, order_key) in consent_rows(&job)? {
                     let update = query(SET_CONSENT).bind(contact).bind(status.as_str());
@@ -119,30 +94,6 @@ impl Tables {
             _ => Err("this example knows only SQLite and PostgreSQL".into()),
         }
     }
-}
-
-/// Merges an event's state with the stored one. The newest event is not always the truth.
-fn merge(
-    mut state: MessageState,
-    known: Option<String>,
-    (status, order_key): (String, i64),
-) -> Result<MessageState, BoxError> {
-    let known: Option<MessageState> = known.as_deref().map(serde_json::from_str).transpose()?;
-    // A program that keeps no states has written this status.
-    if !status.is_empty()
-        && known
-            .as_ref()
-            .is_none_or(|known| key(known.status().as_str()) != status)
-    {
-        let at = Timestamp::from_second(order_key >> 20).ok();
-        state.merge(MessageState::new(
-            state.message_id(),
-            status.as_str().into(),
-            at,
-        ));
-    }
-    known.into_iter().for_each(|known| state.merge(known));
-    Ok(state)
 }
 
 /// A row for the contact's id and one for the number, since an inbound STOP has only the number.

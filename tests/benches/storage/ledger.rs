@@ -8,14 +8,11 @@ use sent_webhook::{Delivery, ledger::ConsentEvent, testing::Sample};
 use sent_webhook_sqlx::{Inbox, Ledger, UnfinishedFilter};
 use sent_webhook_tests::{
     database::{Database, Engine},
-    driver::Driver,
     race::{Contender, race},
 };
-use serde_json::json;
 
 use crate::{On, empty, number, push, store};
 
-pub(crate) const RELEASE: &str = "443decd";
 const PUSHERS: usize = 64;
 
 fn sample(name: &str, contact: usize) -> Sample {
@@ -88,7 +85,8 @@ pub(crate) fn burst((runtime, engine): On) {
         inbox.ledger().await.unwrap();
         let burst = push_at_full_speed(&inbox, deliveries).await;
         let ended = Instant::now();
-        let notes = "(SELECT 1 FROM sent_webhook_ledger_changes ORDER BY id DESC LIMIT 1) AS last";
+        let notes =
+            "(SELECT 1 FROM sent_webhook_message_updates ORDER BY key DESC LIMIT 1) AS last";
         while database.count(notes).await > 0 {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
@@ -153,19 +151,14 @@ pub(crate) fn lookups((runtime, engine): On) {
         };
         (name, Box::new(run))
     };
-    for (case, people) in [
-        ("an import", 0..PEOPLE),
-        ("an import and a START", PEOPLE..2 * PEOPLE),
-        ("a contact event", 2 * PEOPLE..3 * PEOPLE),
-    ] {
-        let mut driver = Driver::start(RELEASE, &database.url);
-        let released = || {
-            let seconds = driver.ask_ledger(json!({ "time_consents": numbers(&people) }));
-            Duration::from_secs_f64(seconds.as_f64().unwrap()) / 100
-        };
-        let contenders = vec![ours("now", people.clone()), (RELEASE, Box::new(released))];
-        race(&format!("Consent by {case}, in {engine:?}"), 30, contenders).ratio("now", RELEASE);
-    }
+    let contenders = vec![
+        ours("an import", 0..PEOPLE),
+        ours("an import and a START", PEOPLE..2 * PEOPLE),
+        ours("a contact event", 2 * PEOPLE..3 * PEOPLE),
+    ];
+    let results = race(&format!("Consent in {engine:?}, by"), 30, contenders);
+    results.ratio("an import and a START", "an import");
+    results.ratio("a contact event", "an import");
     let contenders = vec![
         ours("one fact", 0..1),
         ours("20,000 facts", 3 * PEOPLE..3 * PEOPLE + 1),
@@ -208,7 +201,7 @@ async fn ledger_of(messages: usize, engine: Engine) -> (Database, Ledger) {
 pub(crate) fn lists((runtime, engine): On) {
     const MANY: usize = 1_000_000;
     let (_small, small) = runtime.block_on(ledger_of(1000, engine));
-    let (database, large) = runtime.block_on(ledger_of(MANY, engine));
+    let (_large, large) = runtime.block_on(ledger_of(MANY, engine));
     fn timed<'a>(
         name: &'static str,
         (runtime, _): On<'a>,
@@ -252,20 +245,21 @@ pub(crate) fn lists((runtime, engine): On) {
     )
     .ratio("a million", "a thousand");
 
-    let summary = timed("now", (runtime, engine), async || {
+    let summary = timed("the summary", (runtime, engine), async || {
         let groups = large.summary(None).await.unwrap();
         assert_eq!(
             groups.iter().map(|group| group.count).sum::<u64>(),
             MANY as u64
         );
     });
-    let mut driver = Driver::start(RELEASE, &database.url);
-    let scan = || Duration::from_secs_f64(driver.ask_ledger(json!("time_scan")).as_f64().unwrap());
-    let contenders = vec![summary, (RELEASE, Box::new(scan))];
+    let scan = timed("reading each", (runtime, engine), async || {
+        large.for_each_message(|_, _| {}).await.unwrap();
+    });
+    let contenders = vec![summary, scan];
     race(
         &format!("A summary of a million messages in {engine:?}"),
         5,
         contenders,
     )
-    .ratio(RELEASE, "now");
+    .ratio("reading each", "the summary");
 }

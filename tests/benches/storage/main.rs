@@ -5,8 +5,7 @@
 //! ```
 //!
 //! The sections are push, latency, facts, burst, lookups, lists, order, prefetch, lone, growth, outcomes,
-//! waiting, flood and passes. Some compare with a release, and need
-//! `TEST_RELEASED=$(.ci/released --release)`.
+//! waiting, flood and passes.
 
 mod growth;
 mod latency;
@@ -30,8 +29,8 @@ use tokio::runtime::Runtime;
 
 type On<'a> = (&'a Runtime, Engine);
 
-const COLUMNS: &str = "sent_webhook_inbox
-    (state, state_at, received_at, event_key, signed_key, namespace, consumer, signed_id, body)";
+const COLUMNS: &str =
+    "sent_webhook_events (received_at, origin, event_key, signed_key, namespace, signed_id, body)";
 
 fn deliveries(count: usize) -> Vec<Delivery> {
     (0..count)
@@ -59,10 +58,10 @@ async fn store(inbox: &Inbox, samples: impl Iterator<Item = Sample>) {
         .await;
 }
 
-/// The same row, by the same pool and settings, in a commit of its own.
+/// The event alone, by the same pool and settings, in a commit of its own.
 async fn insert(inbox: Inbox, delivery: Delivery) {
     let sql = format!(
-        "INSERT INTO {COLUMNS} VALUES ('pending', 0, 0, $1, $2, '', '', $3, $4) ON CONFLICT DO NOTHING"
+        "INSERT INTO {COLUMNS} VALUES (0, 'delivery', $1, $2, '', $3, $4) ON CONFLICT DO NOTHING"
     );
     let keys = delivery.keys();
     macro_rules! insert {

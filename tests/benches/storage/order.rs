@@ -11,22 +11,18 @@ use std::{
 
 use sent_webhook::{BoxError, testing::Sample};
 use sent_webhook_sqlx::Job;
-use sent_webhook_tests::{
-    driver::Driver,
-    race::{Contender, race},
-};
-use serde_json::json;
+use sent_webhook_tests::race::{Contender, race};
 use tokio::{
     sync::{Notify, mpsc},
     task::JoinSet,
     time::sleep,
 };
 
-use crate::{On, empty, ledger::RELEASE, number, push, store};
+use crate::{On, empty, number, push, store};
 
 const HOT: &str = "+15559999999";
 
-/// Times 3,000 jobs of 1,000 contacts, from the worker's start, so with the time to place them.
+/// Times 3,000 jobs of 1,000 contacts, from the worker's start.
 fn worker<'a>(
     name: &'static str,
     on: On<'a>,
@@ -67,13 +63,11 @@ fn worker<'a>(
     (name, Box::new(move || on.0.block_on(run())))
 }
 
-/// Times `drain` on 6,000 jobs of 1,000 contacts: with `prefetch(200)`, without, and in the release.
+/// Times `drain` on 6,000 jobs of 1,000 contacts: with `prefetch(200)` and without.
 pub(crate) fn prefetch((runtime, engine): On) {
     const JOBS: usize = 6000;
     let backlog = async || {
         let (database, inbox) = empty(engine).await;
-        let worker = inbox.worker(async |_: Job| Ok::<_, BoxError>(()));
-        worker.ordered_by_contact().drain().await.unwrap();
         let reply = |n| {
             Sample::new("message.received")
                 .unwrap()
@@ -90,27 +84,16 @@ pub(crate) fn prefetch((runtime, engine): On) {
         assert_eq!(runtime.block_on(drain).unwrap(), JOBS as u64);
         started.elapsed() / JOBS as u32
     };
-    let released = || {
-        let (database, _inbox) = runtime.block_on(backlog());
-        let mut driver = Driver::start(RELEASE, &database.url);
-        // This waits until it has connected.
-        driver.ask(json!("ready"));
-        let started = Instant::now();
-        assert_eq!(driver.ask(json!("work_in_order")), JOBS);
-        started.elapsed() / JOBS as u32
-    };
     let contenders: Vec<Contender> = vec![
         ("prefetch(200)", Box::new(|| ours(200))),
         ("no prefetch", Box::new(|| ours(0))),
-        (RELEASE, Box::new(released)),
     ];
     let results = race(
         &format!("An ordered job in {engine:?}, 4 at once"),
         5,
         contenders,
     );
-    results.ratio(RELEASE, "prefetch(200)");
-    results.ratio(RELEASE, "no prefetch");
+    results.ratio("no prefetch", "prefetch(200)");
 }
 
 /// Times one event from the start of its push until an idle worker starts its job.

@@ -167,7 +167,12 @@ impl Waiting {
                 .unwrap();
         }
         ledger.catch_up().await.unwrap();
-        assert_eq!(database.count("sent_webhook_ledger_due").await, messages);
+        assert_eq!(
+            database
+                .count("sent_webhook_messages WHERE ledger_due_at IS NOT NULL")
+                .await,
+            messages
+        );
         settle(&database).await;
         Self {
             _database: database,
@@ -232,12 +237,16 @@ pub(crate) async fn flood(engine: Engine) {
             .await
             > 0
     };
-    while !is_raised("sent_webhook_inbox").await {
+    while !is_raised("sent_webhook_events").await {
         sleep(Duration::from_millis(5)).await;
     }
     let started = Instant::now();
     let mut pushes = Vec::new();
-    while is_raised("sent_webhook_ledger_due ORDER BY due_at DESC").await {
+    while is_raised(
+        "sent_webhook_messages WHERE ledger_due_at IS NOT NULL ORDER BY ledger_due_at DESC",
+    )
+    .await
+    {
         let pushed = Instant::now();
         push(inbox.clone(), delivered(&fresh_id())).await;
         pushes.push(pushed.elapsed());
@@ -246,7 +255,7 @@ pub(crate) async fn flood(engine: Engine) {
     let each = started.elapsed() / MESSAGES as u32;
     assert_eq!(
         database
-            .count("sent_webhook_inbox WHERE event_id IS NULL")
+            .count("sent_webhook_events WHERE event_id IS NULL")
             .await,
         MESSAGES
     );

@@ -146,7 +146,7 @@ async fn ours(case: Case, store: Store) -> Times {
     check.verify(case);
     assert_eq!(
         database
-            .count("sent_webhook_inbox WHERE state = 'done'")
+            .count("sent_webhook_jobs WHERE state = 'done'")
             .await,
         JOBS
     );

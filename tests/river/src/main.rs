@@ -171,7 +171,7 @@ async fn ours_works(engine: Engine, work: Work, connections: Connections) -> Dur
     let took = started.elapsed();
     assert_eq!(
         database
-            .count("sent_webhook_inbox WHERE state = 'done'")
+            .count("sent_webhook_jobs WHERE state = 'done'")
             .await,
         work.jobs
     );

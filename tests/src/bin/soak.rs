@@ -41,20 +41,21 @@ const REPLICAS: usize = 3;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// With no progress for this long, the soak fails.
 const STUCK: Duration = Duration::from_secs(180);
-const DONE: &str = "sent_webhook_inbox WHERE state = 'done'";
-const UNFINISHED: &str = "sent_webhook_inbox WHERE state IN ('pending', 'running')";
+const DONE: &str = "sent_webhook_jobs WHERE state = 'done'";
+const UNFINISHED: &str = "sent_webhook_jobs WHERE state IN ('pending', 'running')";
 
-/// A push, a claim, a result, a job's own completion, any commit, the ledger's upkeep, the raising of
-/// outcomes, and the end of a burst.
-const STATEMENTS: [&str; 8] = [
-    "INSERT INTO sent_webhook_inbox",
-    "WITH busy AS",
-    "width_bucket",
-    "SET state = 'done'",
+/// A push, the three steps of a claim, a result, any commit, the sweeper's merge, the raising of
+/// outcomes, and the fixing of a burst.
+const STATEMENTS: [&str; 9] = [
+    "INSERT INTO sent_webhook_events",
+    "AS is_due",
+    "AS jobs",
+    "state = 'running', state_at",
+    "token = NULL",
     "COMMIT",
     "INSERT INTO sent_webhook_messages",
-    "DELETE FROM sent_webhook_ledger_due",
-    "SET (state, state_at, attempts, last_error)",
+    "SET LOCAL idle_in_transaction_session_timeout",
+    "SET burst",
 ];
 
 struct Soak {
@@ -292,7 +293,7 @@ async fn main() -> Result<ExitCode, BoxError> {
     println!("faults: {faults:?}");
     println!("{findings:?}");
     let recovered = database
-        .count("sent_webhook_inbox WHERE last_error IS NOT NULL")
+        .count("sent_webhook_jobs WHERE last_error IS NOT NULL")
         .await;
     println!("jobs that failed or lost their worker, and ran again: {recovered}");
     println!(

@@ -175,32 +175,6 @@ async fn crash(inbox: &Inbox, prefetch: usize, lease: Duration) {
     running.await.unwrap_err();
 }
 
-/// Stores a row as a release with no ledger does, and has the tables for SQL fall behind.
-async fn leave_a_backlog(url: &str) {
-    sqlx::any::install_default_drivers();
-    let pool = sqlx::AnyPool::connect(url).await.unwrap();
-    for sample in [text(NORTH, 18, "STOP", 1), text(NORTH, 1, "oui", 9)] {
-        let insert = sqlx::query(
-            "INSERT INTO sent_webhook_inbox (state, state_at, received_at,
-                 event_key, signed_key, namespace, consumer, event_id, signed_id, body)
-             VALUES ('pending', $1, $1, $2, $3, $4, $5, $6, $6, $7)",
-        );
-        let keys = sample.delivery().keys();
-        let insert = insert
-            .bind(Timestamp::now().as_millisecond())
-            .bind(keys.event().as_bytes().to_vec())
-            .bind(keys.signed().as_bytes().to_vec())
-            .bind(NORTH.as_bytes())
-            .bind(&b"app"[..])
-            .bind(sample.event_id())
-            .bind(sample.body().to_vec());
-        insert.execute(&pool).await.unwrap();
-    }
-    let stale = "UPDATE sent_webhook_messages SET status = 'SENT' WHERE message_id = 'm-1'";
-    sqlx::query(stale).execute(&pool).await.unwrap();
-    pool.close().await;
-}
-
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -217,25 +191,13 @@ async fn main() -> Result<(), BoxError> {
             messages(&inbox, &ledger).await;
             printed = json!(jobs(&inbox).await);
             ledger.catch_up().await?;
-            inbox.close().await?;
-            leave_a_backlog(url).await;
         }
         "without-ledger" => {
             consent(&inbox).await;
             printed = json!(jobs(&inbox).await);
         }
-        "migrations" => {
-            for dialect in [
-                sent_webhook_sqlx::Dialect::Postgres,
-                sent_webhook_sqlx::Dialect::Sqlite,
-            ] {
-                let scripts: Vec<_> = dialect.migrations().collect();
-                printed[format!("{dialect:?}").to_lowercase()] = json!(scripts);
-            }
-        }
         _ => {
             let pruned_until = inbox.pruned_until().await?;
-            inbox.ledger().await?.rebuild().await?;
             printed = answers(&inbox).await;
             printed["pruned_until"] = json!(pruned_until);
         }

@@ -154,7 +154,7 @@ async fn a_list_with_a_bad_line_changes_nothing_and_names_each() {
             .await
             .fails(3, error);
     }
-    assert_eq!(database.count("sent_webhook_ledger").await, 0);
+    assert_eq!(database.count("sent_webhook_consent_events").await, 0);
 }
 
 #[tokio::test]

@@ -98,7 +98,16 @@ async fn after_an_outage_and_a_restore_each_event_is_worked_once(database: Datab
             .step_by(3)
             .collect::<Vec<_>>()
     });
-    let tables = ["sent_webhook_inbox", "sent_webhook_ledger"];
+    let tables = [
+        "events",
+        "jobs",
+        "lanes",
+        "message_updates",
+        "messages",
+        "consent_events",
+        "consent",
+    ]
+    .map(|name| format!("sent_webhook_{name}"));
 
     let mut receiver = Process::start(program("example-app").envs(shell.variables.clone()));
     let address = receiver.address().await;
@@ -357,14 +366,14 @@ async fn an_error_is_never_taken_for_nothing_missing(database: Database) {
         .says("7 events missing");
 
     database
-        .execute("ALTER TABLE sent_webhook_inbox RENAME TO gone")
+        .execute("ALTER TABLE sent_webhook_events RENAME TO gone")
         .await;
     assert_eq!(
         shell
             .run("reconcile w1")
             .await
             .exits(3)
-            .says("sent_webhook_inbox")
+            .says("sent_webhook_events")
             .stdout,
         ""
     );
@@ -401,7 +410,7 @@ async fn with_every_it_outlives_an_outage(database: Database) {
     assert!(sent.account().calls.len() <= 5);
 
     database
-        .execute("ALTER TABLE sent_webhook_inbox RENAME TO gone")
+        .execute("ALTER TABLE sent_webhook_events RENAME TO gone")
         .await;
     sent.account()
         .log
@@ -409,7 +418,7 @@ async fn with_every_it_outlives_an_outage(database: Database) {
     running.printed("cannot read the inbox").await;
     // It comes back from an older backup.
     database
-        .execute("DELETE FROM gone WHERE id > 10; ALTER TABLE gone RENAME TO sent_webhook_inbox")
+        .execute("DELETE FROM gone WHERE id > 10; DELETE FROM sent_webhook_jobs WHERE id > 10; ALTER TABLE gone RENAME TO sent_webhook_events")
         .await;
     holds(31).await;
 }

@@ -281,7 +281,7 @@ impl Game {
     async fn restore(&self, rows_kept: usize) {
         self.database
             .execute(&format!(
-                "DELETE FROM sent_webhook_inbox WHERE id > {rows_kept}"
+                "DELETE FROM sent_webhook_jobs WHERE id > {rows_kept}; DELETE FROM sent_webhook_events WHERE id > {rows_kept}"
             ))
             .await;
     }

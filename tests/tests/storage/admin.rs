@@ -64,7 +64,7 @@ async fn only_done_rows_are_pruned_unasked(database: Database) {
     inbox.worker(fail).max_attempts(1).drain().await.unwrap();
     inbox.push(&old).await.unwrap();
     inbox.worker(succeed).drain().await.unwrap();
-    let eight_days_ago = "UPDATE sent_webhook_inbox SET state_at = state_at - 8 * 86400000";
+    let eight_days_ago = "UPDATE sent_webhook_jobs SET state_at = state_at - 8 * 86400000";
     database.execute(eight_days_ago).await;
     assert_eq!(inbox.push(&old).await.unwrap(), Pushed::Duplicate);
     assert_eq!(inbox.prune(Duration::MAX).await.unwrap(), 0);
@@ -89,11 +89,11 @@ async fn pruning_and_retrying_go_past_one_batch(database: Database) {
     join_all(deliveries.iter().map(|delivery| inbox.push(delivery))).await;
     assert_eq!(inbox.prune(Duration::ZERO).await.unwrap(), 0);
     database
-        .execute("UPDATE sent_webhook_inbox SET state = 'dead'")
+        .execute("UPDATE sent_webhook_jobs SET state = 'dead'")
         .await;
     assert_eq!(inbox.retry_dead().await.unwrap(), 2100);
     database
-        .execute("UPDATE sent_webhook_inbox SET state = 'done'")
+        .execute("UPDATE sent_webhook_jobs SET state = 'done'")
         .await;
     assert_eq!(inbox.prune(Duration::ZERO).await.unwrap(), 2100);
 }

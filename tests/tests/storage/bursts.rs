@@ -136,7 +136,7 @@ async fn waiting_costs_nothing_and_survives_a_restart(database: Database) {
     assert_eq!(worker.drain().await.unwrap(), 1);
     assert_eq!(
         database
-            .count("sent_webhook_inbox WHERE attempts = 0 AND last_error IS NULL")
+            .count("sent_webhook_jobs WHERE attempts = 0 AND last_error IS NULL")
             .await,
         3
     );
@@ -152,8 +152,8 @@ async fn waiting_costs_nothing_and_survives_a_restart(database: Database) {
 async fn pass_time(database: &Database, time: Duration) {
     let millis = time.as_millis();
     database.execute(&format!(
-        "UPDATE sent_webhook_inbox SET received_at = received_at - {millis}, state_at = state_at - {millis};
-         UPDATE sent_webhook_order_contacts SET due_at = due_at - {millis}"
+        "UPDATE sent_webhook_jobs SET received_at = received_at - {millis}, state_at = state_at - {millis};
+         UPDATE sent_webhook_lanes SET ready_at = ready_at - {millis}"
     )).await;
 }
 

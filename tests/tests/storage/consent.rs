@@ -7,11 +7,8 @@ use sent_webhook::{
     ledger::{ConsentEvent, ConsentStatus},
     testing::Sample,
 };
-use sent_webhook_sqlx::{ErrorKind, Inbox, Job, Ledger, LoggedEvent};
-use sent_webhook_tests::{
-    database::{Database, Engine},
-    log::Log,
-};
+use sent_webhook_sqlx::{Inbox, Ledger, LoggedEvent};
+use sent_webhook_tests::database::{Database, Engine};
 
 use crate::{
     HOUR, connect, counts, delivery_in, inbox_of,
@@ -22,25 +19,21 @@ use crate::{
 
 sent_webhook_tests::on_both_databases! {
     a_recovered_stop_counts_at_once,
-    a_reader_takes_in_the_waiting_rows_or_fails,
+    a_reader_takes_in_what_nobody_has_merged,
+    a_stop_that_was_pruned_before_any_ledger_counts,
+    a_new_keyword_lifts_no_stop,
     an_import_counts_for_every_tenant,
     a_start_lifts_an_import_for_its_own_account_and_namespace,
     an_import_stands_for_the_last_of_many_accounts,
-    an_import_stands_while_the_accounts_are_uncertain,
-    a_mistaken_namespace_is_warned_of_once,
     a_corrected_keyword_never_removes_an_opt_out,
     a_change_of_keywords_that_was_interrupted_is_finished,
     a_refused_send_is_an_opt_out_for_good,
     every_spelling_is_the_same_person,
     a_lookup_reads_only_the_latest_of_a_long_history,
-    pruning_keeps_the_rows_that_are_not_folded,
     whoever_prunes_the_inbox_prunes_the_ledger,
-    a_setting_of_a_later_release_is_passed_over,
 }
 
 sent_webhook_tests::on_postgres! {
-    a_role_that_only_pushes_and_prunes_loses_no_stop,
-    a_role_with_only_the_rights_that_it_uses_keeps_the_ledger,
     a_new_keyword_waits_for_a_push_that_has_read_the_old_ones,
 }
 
@@ -85,12 +78,6 @@ pub(crate) async fn read_only(database: &Database) -> Ledger {
     Inbox::open(&url).await.unwrap().ledger().await.unwrap()
 }
 
-/// Leaves a database with a ledger that no process has open.
-async fn unkept_ledger(database: &Database) {
-    let (inbox, _) = open(database).await;
-    inbox.close().await.unwrap();
-}
-
 async fn work_and_prune(inbox: &Inbox) {
     let worker = inbox.worker(succeed).retention(Duration::ZERO);
     worker.drain().await.unwrap();
@@ -109,39 +96,6 @@ async fn a_recovered_stop_counts_at_once(database: Database) {
     assert_eq!(database.count(CONSENT_FACTS).await, 200);
     let consents = ledger.consents(&numbers).await.unwrap();
     assert!(consents.iter().all(|consent| consent.is_opted_out()));
-}
-
-async fn a_reader_takes_in_the_waiting_rows_or_fails(database: Database) {
-    let (inbox, _) = open(&database).await;
-    push(&inbox, [says("+15555550101", "STOP", 1)]).await;
-    inbox.erase(&"+15555550101".parse().unwrap()).await.unwrap();
-    inbox.close().await.unwrap();
-    database
-        .store_without_facts("", &says(PHONE, "STOP", 1))
-        .await;
-    database
-        .store_without_facts("", &status("read", "m-1", "rcs", 1))
-        .await;
-
-    let reader = read_only(&database).await;
-    assert_eq!(consent(&reader, "+15555550101").await, "opted_out");
-    assert_eq!(consent(&reader, PHONE).await, "opted_out");
-    assert!(reader.message("m-1").await.unwrap().is_some());
-    assert_eq!(opt_outs(&reader).await, [PHONE]);
-    assert_eq!(database.count("sent_webhook_ledger_backlog").await, 2);
-
-    database.fill(2000, "done").await;
-    let error = reader.consent(PHONE).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::LedgerBehind);
-
-    // A role that may write folds them first.
-    let (_inbox, ledger) = open(&database).await;
-    database.fill(2000, "done").await;
-    database
-        .store_without_facts("", &says(PHONE, "START", 2))
-        .await;
-    assert_eq!(consent(&ledger, PHONE).await, "opted_in");
-    assert_eq!(consent(&reader, PHONE).await, "opted_in");
 }
 
 async fn an_import_counts_for_every_tenant(database: Database) {
@@ -180,9 +134,9 @@ async fn a_start_lifts_an_import_for_its_own_account_and_namespace(database: Dat
         "opted_out"
     );
 
-    // Any event tells of a second account, even while it waits to be folded in.
+    // Any event tells of a second account.
     let template = Sample::new("templates.approved").unwrap().account_id("b");
-    database.store_without_facts("north", &template).await;
+    push_in(&inbox, "north", template).await;
     assert_eq!(consent(&north, PHONE).await, "opted_out");
     assert_eq!(consent(&north.for_account("a"), PHONE).await, "opted_in");
     push_in(
@@ -212,49 +166,6 @@ async fn an_import_stands_for_the_last_of_many_accounts(database: Database) {
     }
 }
 
-async fn an_import_stands_while_the_accounts_are_uncertain(database: Database) {
-    let (inbox, ledger) = open(&database).await;
-    ledger.record([import(PHONE, 1)]).await.unwrap();
-    push(&inbox, [says(PHONE, "START", 2)]).await;
-    inbox.close().await.unwrap();
-    let upgrading = "UPDATE sent_webhook_extensions SET backfill_before = 9 WHERE name = 'reports'";
-    database.execute(upgrading).await;
-    let reader = read_only(&database).await;
-    assert_eq!(consent(&reader, PHONE).await, "opted_out");
-
-    open(&database).await.1.catch_up().await.unwrap();
-    assert_eq!(consent(&reader, PHONE).await, "opted_in");
-}
-
-async fn a_mistaken_namespace_is_warned_of_once(database: Database) {
-    const WARNING: &str = "a namespace that has had no events";
-    let log = Log::start();
-    let (inbox, ledger) = open(&database).await;
-    assert_eq!(
-        consent(&ledger.in_namespace("north"), PHONE).await,
-        "unknown"
-    );
-    let stop = delivery_in("reminders/north", &says(PHONE, "STOP", 1)).await;
-    inbox.push(&stop).await.unwrap();
-
-    let reminders = ledger.in_namespace("reminders");
-    for right in [
-        &reminders,
-        &reminders.for_tenant("north"),
-        &ledger.for_job(&Job::from(stop)),
-    ] {
-        assert_eq!(consent(right, PHONE).await, "opted_out");
-    }
-    assert_eq!(log.count(WARNING), 0);
-    for _ in 0..2 {
-        assert_eq!(
-            consent(&reminders.in_namespace("north"), PHONE).await,
-            "unknown"
-        );
-    }
-    assert_eq!((log.count(WARNING), log.count("reminders/north")), (1, 1));
-}
-
 async fn a_corrected_keyword_never_removes_an_opt_out(database: Database) {
     let (inbox, ledger) = open(&database).await;
     let set = async |word, meaning| ledger.set_keyword(word, meaning).await.unwrap();
@@ -270,9 +181,7 @@ async fn a_corrected_keyword_never_removes_an_opt_out(database: Database) {
     set("BAJA", ConsentStatus::OptedOut).await;
     set("ALTA", ConsentStatus::Unknown).await;
     let waiting = "+15555550102";
-    database
-        .store_without_facts("", &says(waiting, "baja", 1))
-        .await;
+    push(&inbox, [says(waiting, "baja", 1)]).await;
     for meaning in [ConsentStatus::OptedIn, ConsentStatus::Unknown] {
         set("BAJA", meaning).await;
         ledger.rebuild().await.unwrap();
@@ -293,8 +202,8 @@ async fn a_change_of_keywords_that_was_interrupted_is_finished(database: Databas
             .unwrap();
     };
     set().await;
-    let interrupt = "DELETE FROM sent_webhook_ledger WHERE kind = 'consent';
-        UPDATE sent_webhook_extensions SET backfill_before = 2 WHERE name = 'keywords'";
+    let interrupt = r#"DELETE FROM sent_webhook_consent_events;
+        UPDATE sent_webhook_settings SET value = '{"refold":{"before":2,"is_first":false}}' WHERE name = 'refold'"#;
 
     database.execute(interrupt).await;
     set().await;
@@ -302,29 +211,9 @@ async fn a_change_of_keywords_that_was_interrupted_is_finished(database: Databas
     inbox.close().await.unwrap();
 
     database.execute(interrupt).await;
-    database.execute("DELETE FROM sent_webhook_inbox").await;
     let pruned = connect(&database.url).await.prune(Duration::ZERO).await;
     assert_eq!(pruned.unwrap(), 1);
     assert_eq!(database.count(CONSENT_FACTS).await, 1);
-}
-
-async fn a_role_with_only_the_rights_that_it_uses_keeps_the_ledger(database: Database) {
-    unkept_ledger(&database).await;
-    let url = database.least_privilege().await;
-    let role = url.split(['/', '@']).nth(2).unwrap();
-    let revoke = format!(
-        "REVOKE INSERT, DELETE ON sent_webhook_extensions FROM {role};
-         REVOKE INSERT, UPDATE ON sent_webhook_ledger_backlog FROM {role};
-         REVOKE INSERT, UPDATE, DELETE ON sent_webhook_ledger_settings FROM {role}"
-    );
-    database.execute(&revoke).await;
-    database
-        .store_without_facts("", &says(PHONE, "STOP", 1))
-        .await;
-
-    let ledger = connect(&url).await.ledger().await.unwrap();
-    ledger.catch_up().await.unwrap();
-    assert_eq!(database.count("sent_webhook_consent").await, 1);
 }
 
 async fn a_new_keyword_waits_for_a_push_that_has_read_the_old_ones(database: Database) {
@@ -332,7 +221,7 @@ async fn a_new_keyword_waits_for_a_push_that_has_read_the_old_ones(database: Dat
     database
         .execute(
             "CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(1); RETURN NEW; END';
-             CREATE TRIGGER slow BEFORE INSERT ON sent_webhook_inbox FOR EACH ROW EXECUTE FUNCTION slow()",
+             CREATE TRIGGER slow BEFORE INSERT ON sent_webhook_events FOR EACH ROW EXECUTE FUNCTION slow()",
         )
         .await;
     let pushing = tokio::spawn(async move { push(&inbox, [says(PHONE, "BAJA", 1)]).await });
@@ -396,74 +285,25 @@ async fn a_lookup_reads_only_the_latest_of_a_long_history(database: Database) {
     let changes = (0..1000).flat_map(|n| [web_form(PHONE, 2 * n), import(PHONE, 2 * n + 1)]);
     ledger.record(changes).await.unwrap();
     ledger.catch_up().await.unwrap();
-    assert_eq!(database.count("sent_webhook_ledger_latest").await, 2);
+    assert_eq!(
+        database
+            .count("sent_webhook_consent_events WHERE standing <> 'replaced'")
+            .await,
+        2
+    );
     let evidence = ledger.consent(PHONE).await.unwrap().evidence.unwrap();
     assert_eq!(evidence.at, Some(second(1999)));
     let export = inbox.export(&PHONE.parse().unwrap()).await.unwrap();
     assert_eq!(export.consent.len(), 2000);
 
     // A lookup that read the others would now fail.
-    let others = "event_key NOT IN (SELECT event_key FROM sent_webhook_ledger_latest)";
     inbox.close().await.unwrap();
-    database
-        .execute(&format!(
-            "CREATE TABLE old AS SELECT event_key FROM sent_webhook_ledger WHERE {others}"
-        ))
-        .await;
-    let old = "event_key IN (SELECT event_key FROM old)";
-    let damage = format!(
-        "UPDATE sent_webhook_ledger SET fact = key WHERE {old}; DELETE FROM sent_webhook_ledger_latest WHERE {old}"
-    );
-    database.execute(&damage).await;
+    let damage = "UPDATE sent_webhook_consent_events SET change = key WHERE standing = 'replaced'";
+    database.execute(damage).await;
     assert_eq!(
         consent(&read_only(&database).await, PHONE).await,
         "opted_out"
     );
-}
-
-async fn pruning_keeps_the_rows_that_are_not_folded(database: Database) {
-    let log = Log::start();
-    unkept_ledger(&database).await;
-    let inbox = connect(&database.url).await;
-    push(&inbox, [says(PHONE, "START", 1)]).await;
-    database
-        .store_without_facts("", &says(PHONE, "STOP", 2))
-        .await;
-    push(&inbox, [says(PHONE, "thanks", 3)]).await;
-
-    database
-        .execute("ALTER TABLE sent_webhook_ledger RENAME TO away")
-        .await;
-    work_and_prune(&inbox).await;
-    assert_eq!(counts(&inbox).await, [0, 0, 1, 0]);
-    assert_eq!(log.count("pruning kept rows"), 1);
-
-    database
-        .execute("ALTER TABLE away RENAME TO sent_webhook_ledger")
-        .await;
-    assert_eq!(inbox.prune(Duration::ZERO).await.unwrap(), 1);
-    assert_eq!(
-        consent(&read_only(&database).await, PHONE).await,
-        "opted_out"
-    );
-}
-
-async fn a_role_that_only_pushes_and_prunes_loses_no_stop(database: Database) {
-    let log = Log::start();
-    unkept_ledger(&database).await;
-    let rights = "SELECT, INSERT, UPDATE, DELETE ON sent_webhook_inbox, sent_webhook_schema";
-    let limited = connect(&database.role_with(rights).await).await;
-    push(&limited, [says(PHONE, "STOP", 1)]).await;
-    let reader = read_only(&database).await;
-    assert_eq!(consent(&reader, PHONE).await, "opted_out");
-    assert_eq!(log.count("WARN"), 0);
-
-    work_and_prune(&limited).await;
-    assert_eq!(counts(&limited).await, [0, 0, 1, 0]);
-    assert_eq!(log.count("this role may not write the ledger's tables"), 1);
-    unkept_ledger(&database).await;
-    assert_eq!(limited.prune(Duration::ZERO).await.unwrap(), 1);
-    assert_eq!(consent(&reader, PHONE).await, "opted_out");
 }
 
 async fn whoever_prunes_the_inbox_prunes_the_ledger(database: Database) {
@@ -475,38 +315,78 @@ async fn whoever_prunes_the_inbox_prunes_the_ledger(database: Database) {
     assert!(service.has_ledger().await.unwrap());
 
     push(&service, [status("sent", "old", "sms", 1)]).await;
-    let backdate = "UPDATE sent_webhook_ledger SET received_at = 1 WHERE kind = 'message'";
+    let backdate = "UPDATE sent_webhook_message_updates SET received_at = 1";
     database.execute(backdate).await;
     push(&service, [status("sent", "new", "sms", 1)]).await;
     service.prune(HOUR).await.unwrap();
-    assert_eq!(
-        database
-            .count("sent_webhook_ledger WHERE kind = 'message'")
-            .await,
-        1
-    );
     assert_eq!(
         database
             .texts("SELECT message_id FROM sent_webhook_messages")
             .await,
         ["new"]
     );
-    assert_eq!(database.count("sent_webhook_ledger_changes").await, 0);
+    assert_eq!(database.count("sent_webhook_message_updates").await, 0);
 }
 
-async fn a_setting_of_a_later_release_is_passed_over(database: Database) {
+async fn a_reader_takes_in_what_nobody_has_merged(database: Database) {
+    let (inbox, _) = open(&database).await;
+    inbox.close().await.unwrap();
+    let receiver = connect(&database.url).await;
+    let resend = status("read", "m-2", "rcs", 1)
+        .contact(PHONE)
+        .with("parent_message_id", "m-1");
+    push(&receiver, [says(PHONE, "STOP", 1), resend]).await;
+
+    let reader = read_only(&database).await;
+    assert_eq!(consent(&reader, PHONE).await, "opted_out");
+    assert_eq!(opt_outs(&reader).await, [PHONE]);
+    let message = reader.message("m-2").await.unwrap().unwrap();
+    assert_eq!(
+        reader.resends("m-1").await.unwrap(),
+        std::slice::from_ref(&message)
+    );
+    assert_eq!(reader.messages_to(PHONE, 5).await.unwrap(), [message]);
+    assert_eq!(database.count("sent_webhook_messages").await, 0);
+}
+
+async fn a_stop_that_was_pruned_before_any_ledger_counts(database: Database) {
+    const BY_ID: &str = "+15555550101";
+    let inbox = connect(&database.url).await;
+    let named = contact("contact.opt_in", BY_ID, 1).with("contact_id", "c-1");
+    let unnamed = contact("contact.opt_out", BY_ID, 2)
+        .with("contact_id", "c-1")
+        .with("from", None::<&str>);
+    push(&inbox, [says(PHONE, "STOP", 1), named, unnamed]).await;
+    work_and_prune(&inbox).await;
+    let text = database.either("CAST(change AS TEXT)", "encode(change, 'escape')");
+    let readable = format!(
+        "{CONSENT_FACTS} WHERE contact IS NOT NULL OR {text} LIKE '%555555%' OR {text} LIKE '%c-1%'"
+    );
+    assert_eq!(
+        (database.count(&readable).await, counts(&inbox).await),
+        (0, [0; 4])
+    );
+
+    let ledger = inbox.ledger().await.unwrap();
+    for number in [PHONE, BY_ID] {
+        assert_eq!(consent(&ledger, number).await, "opted_out");
+    }
+    push(&inbox, [says(PHONE, "START", 3)]).await;
+    assert_eq!(consent(&ledger, PHONE).await, "opted_in");
+}
+
+async fn a_new_keyword_lifts_no_stop(database: Database) {
     let (inbox, ledger) = open(&database).await;
-    let value = database.either("CAST('{\"later\":1}' AS BLOB)", "'{\"later\":1}'");
-    database
-        .execute(&format!(
-            "INSERT INTO sent_webhook_ledger_settings VALUES ('later', {value})"
-        ))
-        .await;
+    push(&inbox, [says(PHONE, "STOP", 1), says(PHONE, "YES", 2)]).await;
     ledger
-        .set_keyword("BAJA", ConsentStatus::OptedOut)
+        .set_keyword("YES", ConsentStatus::OptedIn)
         .await
         .unwrap();
-    push(&inbox, [says(PHONE, "BAJA", 1)]).await;
-    assert_eq!(database.count(CONSENT_FACTS).await, 1);
-    assert_eq!(ledger.prune().await.unwrap(), 0);
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
+    ledger.rebuild().await.unwrap();
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
+
+    push(&inbox, [says(PHONE, "YES", 3)]).await;
+    ledger.rebuild().await.unwrap();
+    assert_eq!(consent(&ledger, PHONE).await, "opted_in");
 }

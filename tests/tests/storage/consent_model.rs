@@ -8,11 +8,7 @@ use sent_webhook::{
     testing::Sample,
 };
 use sent_webhook_sqlx::{Inbox, Ledger, LoggedEvent};
-use sent_webhook_tests::{
-    database::{Database, Engine},
-    driver::Driver,
-};
-use serde_json::json;
+use sent_webhook_tests::database::Database;
 
 use crate::{
     connect,
@@ -122,11 +118,7 @@ struct World {
     ledger: Ledger,
     /// Has not opened the ledger.
     replica: Inbox,
-    /// On PostgreSQL, it has no rights on the ledger.
-    pusher: Inbox,
     reader: Ledger,
-    /// `cd0c486`, `443decd`, and `443decd` with its ledger open.
-    released: Vec<Driver>,
     model: Model,
     rng: Rng,
 }
@@ -135,19 +127,12 @@ impl World {
     async fn new(database: Database, seed: u64) -> Self {
         let replica = connect(&database.url).await;
         let (inbox, ledger) = open(&database).await;
-        let rights = "SELECT, INSERT, UPDATE, DELETE ON sent_webhook_inbox, sent_webhook_schema";
-        let pusher = match database.engine {
-            Engine::Sqlite => connect(&database.url).await,
-            Engine::Postgres => connect(&database.role_with(rights).await).await,
-        };
         Self {
             reader: read_only(&database).await,
             database,
             inbox,
             ledger,
             replica,
-            pusher,
-            released: Vec::new(),
             model: Model::default(),
             rng: Rng::with_seed(seed),
         }
@@ -233,17 +218,14 @@ impl World {
     }
 
     async fn store(&mut self, namespace: &str, sample: Sample) {
-        match self.rng.usize(..5 + 2 * self.released.len()) {
+        match self.rng.usize(..3) {
             0 => push_in(&self.inbox, namespace, sample).await,
             1 => push_in(&self.replica, namespace, sample).await,
-            2 => push_in(&self.pusher, namespace, sample).await,
-            3 => self.database.store_without_facts(namespace, &sample).await,
-            4 => {
+            _ => {
                 let logged = LoggedEvent::new(sample.event_id(), second(0), sample.event());
                 let tool = self.replica.in_namespace(namespace);
                 assert_eq!(tool.recover(vec![logged]).await.unwrap(), 1);
             }
-            writer => self.released[(writer - 5) / 2].push(namespace, &sample),
         }
     }
 
@@ -261,45 +243,17 @@ impl World {
         if let Some(account) = change.account {
             event = event.for_account(account);
         }
-        match self.released.last_mut() {
-            Some(driver) if self.rng.bool() => {
-                driver.ask_ledger(json!({ "record": event }));
-            }
-            _ => self.ledger.record([event]).await.unwrap(),
-        }
+        self.ledger.record([event]).await.unwrap();
         self.model.changes.push(change);
     }
 
     async fn prune(&mut self) {
-        let pruner = self.rng.usize(..2 + self.released.len());
-        if let Some(driver) = self.released.get_mut(pruner) {
-            // A released build does not know to keep a row for the sake of its account alone.
-            self.ledger.catch_up().await.unwrap();
-            driver.ask(json!("prune"));
-        } else {
-            let inbox = if self.rng.bool() {
-                &self.replica
-            } else {
-                &self.pusher
-            };
-            inbox
-                .worker(succeed)
-                .retention(Duration::ZERO)
-                .drain()
-                .await
-                .unwrap();
-        }
+        let worker = self.replica.worker(succeed).retention(Duration::ZERO);
+        worker.drain().await.unwrap();
     }
 
     async fn rebuild(&mut self) {
-        match self.released.last_mut() {
-            Some(driver) if self.rng.bool() => {
-                driver.ask_ledger(json!("rebuild"));
-            }
-            _ => {
-                self.ledger.rebuild().await.unwrap();
-            }
-        }
+        self.ledger.rebuild().await.unwrap();
     }
 
     async fn set_keyword(&mut self) {
@@ -312,14 +266,18 @@ impl World {
         self.model.keyword = Some(meaning);
         let unpruned = self
             .database
-            .texts("SELECT event_id FROM sent_webhook_inbox")
+            .texts("SELECT event_id FROM sent_webhook_events")
             .await;
         for change in &mut self.model.changes {
             let is_read_again = change
                 .keyword_event
                 .as_ref()
                 .is_some_and(|id| unpruned.contains(id));
-            if is_read_again && change.status != ConsentStatus::OptedOut {
+            // Reading a text again adds no opt-in.
+            if is_read_again
+                && change.status != ConsentStatus::OptedOut
+                && meaning != ConsentStatus::OptedIn
+            {
                 change.status = meaning;
             }
         }
@@ -367,22 +325,5 @@ async fn consent_follows_the_model(database: Database) {
     for seed in seeds() {
         let database = Database::new(database.engine).await;
         World::new(database, seed).await.run(120).await;
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL and the released builds: .ci/run has the command"]
-async fn consent_follows_the_model_beside_the_released_builds() {
-    for engine in [Engine::Sqlite, Engine::Postgres] {
-        for seed in seeds() {
-            let mut world = World::new(Database::new(engine).await, 1000 + seed).await;
-            for release in ["cd0c486", "443decd", "443decd"] {
-                world
-                    .released
-                    .push(Driver::start(release, &world.database.url));
-            }
-            world.released[2].ask_ledger(json!("open"));
-            world.run(120).await;
-        }
     }
 }

@@ -89,7 +89,7 @@ async fn after_a_clean_stop_the_main_file_has_every_event() {
         let copy = Database::new(Engine::Sqlite).await;
         fs::copy(path(&database), path(&copy)).unwrap();
         assert_eq!(
-            copy.count("sent_webhook_inbox WHERE state <> 'running'")
+            copy.count("sent_webhook_jobs WHERE state <> 'running'")
                 .await,
             round * 20
         );

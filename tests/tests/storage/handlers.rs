@@ -121,9 +121,7 @@ async fn retry_after_costs_no_attempt_until_its_limit(database: Database) {
     ] {
         let received_at = (jiff::Timestamp::now() - age * HOUR).as_millisecond();
         database
-            .execute(&format!(
-                "UPDATE sent_webhook_inbox SET state_at = 0, received_at = {received_at}"
-            ))
+            .set_jobs(&format!("state_at = 0, received_at = {received_at}"))
             .await;
         assert_eq!(busy().drain().await.unwrap(), 1);
         let entry = newest(&inbox).await;

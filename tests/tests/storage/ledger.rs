@@ -9,35 +9,29 @@ use sent_webhook::{
 use sent_webhook_sqlx::{ErrorKind, Inbox, Ledger, Pool, Pushed};
 use sent_webhook_tests::{
     database::Database,
-    eventually,
     replica::{deliver, replica},
 };
 use serde_json::Value;
 
-use crate::{HOUR, connect, delivery_in, inbox_of, succeed};
+use crate::{HOUR, delivery_in, inbox_of, succeed};
 
 sent_webhook_tests::on_both_databases! {
     time_does_not_beat_meaning,
     consent_fails_closed,
-    rows_stored_without_their_facts_are_folded_in,
+    a_new_ledger_reads_the_inbox_and_every_process_adds_to_it,
     a_duplicate_adds_no_fact,
     odd_input_fails_no_push,
     keywords_are_shared_and_count_for_earlier_texts,
     changes_from_elsewhere_are_recorded,
     messages_are_pruned_whole_and_consent_never,
     reads_work_for_many_keys_and_inside_a_transaction,
-    a_broken_ledger_fails_no_push,
     the_inbox_example_keeps_the_same_rules,
 }
 
 sent_webhook_tests::behind_poolers!(keywords_are_shared_and_count_for_earlier_texts);
-sent_webhook_tests::on_postgres!(
-    a_role_that_cannot_create_is_given_the_sql,
-    a_row_that_commits_late_is_not_passed_over
-);
 
 pub(crate) const PHONE: &str = "+15555550142";
-pub(crate) const CONSENT_FACTS: &str = "sent_webhook_ledger WHERE kind = 'consent'";
+pub(crate) const CONSENT_FACTS: &str = "sent_webhook_consent_events";
 
 fn at(name: &str, second: i64) -> Sample {
     Sample::new(name)
@@ -188,14 +182,25 @@ async fn consent_fails_closed(database: Database) {
     );
 }
 
-async fn rows_stored_without_their_facts_are_folded_in(database: Database) {
+async fn a_new_ledger_reads_the_inbox_and_every_process_adds_to_it(database: Database) {
     let unaware = inbox_of(0, &database).await;
-    push(&unaware, [says(PHONE, "STOP", 1)]).await;
+    push(
+        &unaware,
+        [says(PHONE, "STOP", 1), status("sent", "m-1", "sms", 1)],
+    )
+    .await;
     database.fill(2500, "done").await;
     let (_inbox, ledger) = open(&database).await;
     assert_eq!(consent(&ledger, PHONE).await, "opted_out");
 
-    push(&unaware, [says(PHONE, "START", 2)]).await;
+    assert!(ledger.message("m-1").await.unwrap().is_some());
+
+    push(
+        &unaware,
+        [says(PHONE, "START", 2), status("sent", "m-2", "sms", 1)],
+    )
+    .await;
+    assert!(ledger.message("m-2").await.unwrap().is_some());
     assert_eq!(consent(&ledger, PHONE).await, "opted_in");
     // Pruning does not outrun the ledger.
     push(&unaware, [says(PHONE, "STOP", 3)]).await;
@@ -209,35 +214,11 @@ async fn rows_stored_without_their_facts_are_folded_in(database: Database) {
     assert_eq!(consent(&ledger, PHONE).await, "opted_out");
 }
 
-async fn a_row_that_commits_late_is_not_passed_over(database: Database) {
-    let (inbox, ledger) = open(&database).await;
-    let mut slow = database.pool.begin().await.unwrap();
-    let insert = sqlx::query(
-        "INSERT INTO sent_webhook_inbox
-             (state, state_at, received_at, event_key, signed_key, namespace, consumer, signed_id, body)
-         VALUES ('pending', 0, 0, '', '', '', '', '', $1)",
-    );
-    insert
-        .bind(says(PHONE, "STOP", 1).body().to_vec())
-        .execute(&mut *slow)
-        .await
-        .unwrap();
-    push(&inbox_of(0, &database).await, lives()).await;
-    inbox.ledger().await.unwrap();
-    slow.commit().await.unwrap();
-    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
-    eventually("it is folded in", async || {
-        database.count(CONSENT_FACTS).await == 1
-    })
-    .await;
-}
-
 async fn a_duplicate_adds_no_fact(database: Database) {
     let ((inbox, ledger), stop) = (open(&database).await, says(PHONE, "STOP", 1));
     push(&inbox, [stop.clone()]).await;
     let start = stop.text("START").at(Timestamp::now()).delivery();
     assert_eq!(inbox.push(&start).await.unwrap(), Pushed::Duplicate);
-    assert_eq!(database.count("sent_webhook_ledger_backlog").await, 0);
     assert_eq!(ledger.rebuild().await.unwrap(), 1);
     assert_eq!(database.count(CONSENT_FACTS).await, 1);
 }
@@ -330,14 +311,20 @@ async fn changes_from_elsewhere_are_recorded(database: Database) {
 }
 
 async fn messages_are_pruned_whole_and_consent_never(database: Database) {
-    let (inbox, ledger) = open(&database).await;
+    // A tool merges nothing in the background.
+    inbox_of(0, &database).await;
+    let inbox = Inbox::open(&database.url).await.unwrap();
+    let ledger = inbox.ledger().await.unwrap();
     push(&inbox, lives()).await;
     push(&inbox, [says(PHONE, "STOP", 1)]).await;
-    database.execute("UPDATE sent_webhook_ledger SET received_at = received_at - 89 * CAST(86400000 AS BIGINT)").await;
+    database.execute("UPDATE sent_webhook_events SET received_at = 1; UPDATE sent_webhook_jobs SET received_at = 1").await;
+    database.execute("UPDATE sent_webhook_message_updates SET received_at = received_at - 89 * CAST(86400000 AS BIGINT)").await;
     push(&inbox, [status("sent", "DELIVERED-1", "sms", 4)]).await;
     assert_eq!(ledger.prune().await.unwrap(), 0);
     ledger.set_retention(24 * HOUR).await.unwrap();
-    assert_eq!(ledger.prune().await.unwrap(), 8);
+    assert_eq!(ledger.prune().await.unwrap(), 3);
+    // Their events are still in the inbox.
+    ledger.rebuild().await.unwrap();
 
     let mut left = Vec::new();
     ledger
@@ -377,7 +364,7 @@ async fn reads_work_for_many_keys_and_inside_a_transaction(database: Database) {
                 reader.consents(&numbers).await.unwrap(),
                 reader.message("READ-1").await.unwrap(),
             );
-            sqlx::query("DELETE FROM sent_webhook_ledger")
+            sqlx::query("DELETE FROM sent_webhook_consent_events")
                 .execute(&mut *transaction)
                 .await
                 .unwrap();
@@ -400,58 +387,15 @@ async fn reads_work_for_many_keys_and_inside_a_transaction(database: Database) {
     assert_eq!(read, (consents, ledger.message("READ-1").await.unwrap()));
 }
 
-async fn a_broken_ledger_fails_no_push(database: Database) {
-    let (inbox, ledger) = open(&database).await;
-    database
-        .execute("ALTER TABLE sent_webhook_ledger RENAME TO away")
-        .await;
-    push(&inbox, [says(PHONE, "STOP", 1)]).await;
-    assert!(ledger.consent(PHONE).await.is_err());
-    database
-        .execute("ALTER TABLE away RENAME TO sent_webhook_ledger")
-        .await;
-    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
-    eventually("it is folded in", async || {
-        database.count(CONSENT_FACTS).await == 1
-    })
-    .await;
-}
-
-async fn a_role_that_cannot_create_is_given_the_sql(database: Database) {
-    inbox_of(0, &database).await;
-    let limited = connect(&database.least_privilege().await).await;
-    push(&limited, [says(PHONE, "START", 1)]).await;
-    let error = limited.ledger().await.unwrap_err().to_string();
-    database
-        .execute(error.split_once("new tables: ").expect(&error).1)
-        .await;
-
-    // This role has no right on the ledger's tables, and the next has.
-    push(&limited, [says(PHONE, "STOP", 2)]).await;
-    assert_eq!(limited.prune(HOUR).await.unwrap(), 0);
-    let ledger = connect(&database.least_privilege().await)
-        .await
-        .ledger()
-        .await
-        .unwrap();
-    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
-    assert_eq!(database.count(CONSENT_FACTS).await, 2);
-}
-
 async fn the_inbox_example_keeps_the_same_rules(database: Database) {
     let secret = Secret::generate().unwrap();
     let mut server = replica("example-inbox", &database, &secret);
     let address = server.address().await;
-    // As the released example would have left it.
-    database
-        .execute("INSERT INTO message_status VALUES ('READ-2', 'READ', 5)")
-        .await;
     let (numbers, mut samples) = doubtful_conversations();
-    samples.extend(
-        lives()
-            .into_iter()
-            .chain([status("sent", "READ-2", "sms", 9)]),
-    );
+    samples.extend(lives().into_iter().chain([
+        status("read", "READ-2", "sms", 5),
+        status("sent", "READ-2", "sms", 9),
+    ]));
     for sample in &samples {
         deliver(sample, &secret, || address).await;
     }

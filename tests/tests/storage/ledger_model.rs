@@ -293,7 +293,7 @@ async fn every_order_of_a_conversation_agrees(database: Database) {
         for account in [None, Some("a"), Some("b")] {
             let ledger = account.map_or(ledger.clone(), |account| ledger.for_account(account));
             let answers = [
-                state.consent(&number.parse().unwrap(), account),
+                state.consent_in(None, &[number.parse().unwrap()], account),
                 ledger.consent(&number).await.unwrap(),
             ];
             let expected = model_consent(&turns, account);

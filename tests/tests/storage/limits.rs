@@ -19,7 +19,6 @@ use crate::{
 sent_webhook_tests::on_postgres! {
     a_connection_limit_is_named_and_can_be_kept,
     a_stricter_default_isolation_does_not_reach_the_jobs,
-    creating_the_ledger_outwaits_a_vacuum,
 }
 
 sent_webhook_tests::on_both_databases!(a_worker_that_panics_stops_the_server);
@@ -113,21 +112,6 @@ async fn a_stricter_default_isolation_does_not_reach_the_jobs(database: Database
     worker.lease(Duration::from_secs(3)).drain().await.unwrap();
     assert_eq!(newest(&inbox).await.last_error(), None);
     assert_eq!(database.count("effects").await, 1);
-}
-
-async fn creating_the_ledger_outwaits_a_vacuum(database: Database) {
-    let inbox = inbox_of(0, &database).await;
-    let vacuums_lock = "BEGIN; LOCK sent_webhook_inbox IN SHARE UPDATE EXCLUSIVE MODE";
-    let vacuum = database.pool.begin_with(vacuums_lock).await.unwrap();
-    // Autovacuum gives way to a lock that has been waited for this long.
-    let has_waited = "pg_locks WHERE NOT granted AND waitstart < now() - interval '1 s'
-        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
-    let give_way = async {
-        eventually("it waits", async || database.count(has_waited).await > 0).await;
-        inbox.push(&sample().delivery()).await.unwrap();
-        vacuum.rollback().await.unwrap();
-    };
-    tokio::join!(inbox.ledger(), give_way).0.unwrap();
 }
 
 async fn a_worker_that_panics_stops_the_server(database: Database) {

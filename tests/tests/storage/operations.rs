@@ -34,7 +34,7 @@ async fn readiness_follows_the_database(database: Database) {
     let mut holder = database.pool.acquire().await.unwrap();
     let lock = database.either(
         "BEGIN IMMEDIATE",
-        "BEGIN; LOCK sent_webhook_inbox IN EXCLUSIVE MODE",
+        "BEGIN; LOCK sent_webhook_events IN EXCLUSIVE MODE",
     );
     sqlx::raw_sql(lock).execute(&mut *holder).await.unwrap();
     assert!(
@@ -53,8 +53,8 @@ async fn readiness_follows_the_database(database: Database) {
 
     // Only a real row meets this one.
     database.execute(database.either(
-        "CREATE TRIGGER full BEFORE INSERT ON sent_webhook_inbox BEGIN SELECT RAISE(ABORT, 'no_room'); END",
-        "ALTER TABLE sent_webhook_inbox ADD CONSTRAINT no_room CHECK (false)",
+        "CREATE TRIGGER full BEFORE INSERT ON sent_webhook_events BEGIN SELECT RAISE(ABORT, 'no_room'); END",
+        "ALTER TABLE sent_webhook_events ADD CONSTRAINT no_room CHECK (false)",
     )).await;
     inbox.push(&sample().delivery()).await.unwrap_err();
     assert!(
@@ -81,7 +81,7 @@ async fn a_role_that_cannot_insert_is_not_ready(database: Database) {
     inbox.ready().await.unwrap();
     database
         .execute(&format!(
-            "REVOKE INSERT ON sent_webhook_inbox FROM {}",
+            "REVOKE INSERT ON sent_webhook_events FROM {}",
             url.split(['/', '@']).nth(2).unwrap()
         ))
         .await;
@@ -100,7 +100,9 @@ async fn the_hook_hears_each_result(database: Database) {
         inbox_of(5, &database).await,
         Arc::new(Mutex::new(Vec::new())),
     );
-    database.execute("UPDATE sent_webhook_inbox SET state = 'running', attempts = 12, token = 1 WHERE id = 5").await;
+    database
+        .set_jobs("state = 'running', attempts = 12, token = 1 WHERE id = 5")
+        .await;
     let worker = inbox.worker(async |job: Job| match i64::from(job.id()) {
         1 => Ok(()),
         2 => Err(BoxError::from("no luck")),

@@ -30,16 +30,14 @@ sent_webhook_tests::on_both_databases! {
     jobs_that_another_worker_has_or_had_are_respected,
     three_processes_keep_order_through_kills,
     pruning_leaves_nothing_behind,
-    a_live_job_does_not_wait_for_replays_to_be_placed,
+    no_push_is_lost_on_a_lane_that_is_being_put_to_sleep,
+    every_spelling_of_a_number_has_one_order,
+    jobs_that_a_restore_left_without_lanes_run,
+    a_live_job_does_not_wait_for_replays,
     recovered_events_run_in_the_logs_order,
 }
 
 sent_webhook_tests::behind_poolers!(a_contacts_jobs_run_by_the_events_own_time);
-sent_webhook_tests::on_postgres! {
-    ordering_needs_no_rights_of_those_who_only_push,
-    a_claim_that_freezes_loses_its_lock_and_holds_up_no_other_schema,
-}
-
 pub(crate) const A: &str = "+15555550101";
 pub(crate) const B: &str = "+15555550102";
 
@@ -170,17 +168,10 @@ async fn a_done_job_that_runs_again_goes_last(database: Database) {
     assert_eq!(drain(&inbox, |_| Ok(())).await, [2, 3, 1]);
 }
 
-/// Has each contact's next job chosen, and runs none of them.
-pub(crate) async fn choose(inbox: &Inbox) {
-    let elsewhere = inbox.worker(succeed).namespace("other");
-    assert_eq!(elsewhere.ordered_by_contact().drain().await.unwrap(), 0);
-}
-
 async fn a_contact_that_keeps_writing_keeps_its_turn(database: Database) {
     let inbox = inbox_of(0, &database).await;
     for reply in [(A, 1), (B, 2), (A, 3)] {
         push(&inbox, &[reply]).await;
-        choose(&inbox).await;
         // Turns are kept in milliseconds.
         sleep(Duration::from_millis(2)).await;
     }
@@ -226,7 +217,6 @@ async fn a_new_job_displaces_the_chosen_one_where_it_must(database: Database) {
     let inbox = inbox_of(0, &database).await;
     // It is earlier.
     push(&inbox, &[(A, 2)]).await;
-    choose(&inbox).await;
     push(&inbox, &[(A, 3), (A, 1)]).await;
     assert_eq!(drain(&inbox, |_| Ok(())).await, [1, 2, 3]);
 
@@ -239,7 +229,6 @@ async fn a_new_job_displaces_the_chosen_one_where_it_must(database: Database) {
 
     // The chosen job was run by a worker that keeps no order, and is back as a replay.
     push(&inbox, &[(A, 6)]).await;
-    choose(&inbox).await;
     inbox.worker(succeed).drain().await.unwrap();
     inbox.retry(newest(&inbox).await.id()).await.unwrap();
     push(&inbox, &[(A, 7)]).await;
@@ -255,12 +244,15 @@ async fn jobs_that_another_worker_has_or_had_are_respected(database: Database) {
         } else {
             "state_at"
         };
-        database.execute(&format!("UPDATE sent_webhook_inbox SET state = '{state}', state_at = {at} WHERE id IN ({ids})")).await;
+        database
+            .set_jobs(&format!(
+                "state = '{state}', state_at = {at} WHERE id IN ({ids})"
+            ))
+            .await;
     };
     set("running", "1").await;
     assert_eq!(drain(&inbox, |_| Ok(())).await, [0; 0]);
     set("done", "1").await;
-    choose(&inbox).await;
     set("done", "2, 3").await;
     assert_eq!(drain(&inbox.in_namespace(""), |_| Ok(())).await, [3]);
 }
@@ -318,7 +310,6 @@ async fn three_processes_keep_order_through_kills(database: Database) {
 async fn pruning_leaves_nothing_behind(database: Database) {
     let inbox = inbox_of(0, &database).await;
     push(&inbox, &[(A, 1), (A, 2), (B, 3)]).await;
-    choose(&inbox).await;
     push(&inbox, &[(A, 4)]).await;
     assert_eq!(
         inbox
@@ -329,39 +320,12 @@ async fn pruning_leaves_nothing_behind(database: Database) {
             .unwrap(),
         4
     );
-    assert_eq!(database.count("sent_webhook_order_backlog").await, 0);
-    choose(&inbox).await;
-    for table in ["sent_webhook_order", "sent_webhook_order_contacts"] {
-        assert_eq!(database.count(table).await, 0);
-    }
+    assert_eq!(database.count("sent_webhook_lanes").await, 0);
 }
 
-async fn ordering_needs_no_rights_of_those_who_only_push(database: Database) {
-    inbox_of(0, &database).await;
-    let limited = connect(&database.least_privilege().await).await;
-    let error = limited
-        .worker(succeed)
-        .ordered_by_contact()
-        .drain()
-        .await
-        .unwrap_err()
-        .to_string();
-    database
-        .execute(error.split_once("new tables: ").expect(&error).1)
-        .await;
-
-    push(&limited, &[(A, 2), (A, 1)]).await;
-    let granted = connect(&database.least_privilege().await).await;
-    assert_eq!(drain(&granted, |_| Ok(())).await, [1, 2]);
-    assert!(limited.retry(1.into()).await.unwrap());
-    assert_eq!(limited.prune(Duration::ZERO).await.unwrap(), 1);
-}
-
-async fn a_live_job_does_not_wait_for_replays_to_be_placed(database: Database) {
+async fn a_live_job_does_not_wait_for_replays(database: Database) {
     let inbox = inbox_of(0, &database).await;
-    choose(&inbox).await;
     database.fill(5000, "dead").await;
-    choose(&inbox).await;
     inbox.retry_dead().await.unwrap();
     push(&inbox, &[(A, 1)]).await;
 
@@ -374,7 +338,6 @@ async fn a_live_job_does_not_wait_for_replays_to_be_placed(database: Database) {
     );
     let (job, _result) = started.recv().await.unwrap();
     assert_eq!(time_of(&job), 1);
-    assert!(database.count("sent_webhook_order_backlog").await > 3000);
     running.abort();
 }
 
@@ -391,48 +354,55 @@ async fn recovered_events_run_in_the_logs_order(database: Database) {
     );
 }
 
-async fn a_claim_that_freezes_loses_its_lock_and_holds_up_no_other_schema(database: Database) {
+async fn every_spelling_of_a_number_has_one_order(database: Database) {
     let inbox = inbox_of(0, &database).await;
-    push(&inbox, &[(A, 1)]).await;
-    choose(&inbox).await;
-    database.execute("CREATE SCHEMA other").await;
-    let neighbour = connect(&format!("{}?options=-csearch_path%3Dother", database.url)).await;
-    push(&neighbour, &[(B, 2)]).await;
+    push(&inbox, &[("+5215555550142", 2), ("+525555550142", 1)]).await;
+    assert_eq!(drain(&inbox, |_| Err("later".into())).await, [1]);
+}
 
-    // This holds a claim up under its lock, and notes how long the server would wait for its process.
-    database
-        .execute(
-            "CREATE TABLE patience (setting text);
-             CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0 AS $$ BEGIN
-                 INSERT INTO patience VALUES (current_setting('idle_in_transaction_session_timeout'));
-                 PERFORM pg_advisory_xact_lock(7);
-                 RETURN NEW;
-             END $$;
-             CREATE TRIGGER hold BEFORE UPDATE ON sent_webhook_inbox FOR EACH ROW
-                 WHEN (NEW.state = 'running') EXECUTE FUNCTION hold()",
-        )
-        .await;
-    let hold = database
-        .pool
-        .begin_with("BEGIN; SELECT pg_advisory_xact_lock(7)")
-        .await;
-    let held = tokio::spawn(
-        inbox
+async fn jobs_that_a_restore_left_without_lanes_run(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    push(&inbox, &[(A, 2), (A, 1)]).await;
+    database.execute("DELETE FROM sent_webhook_lanes").await;
+    assert_eq!(drain(&inbox, |_| Ok(())).await, [1, 2]);
+
+    push(&inbox, &[(A, 3)]).await;
+    database.execute("DELETE FROM sent_webhook_lanes").await;
+    let (worker, mut started) = steered(&inbox);
+    let running = tokio::spawn(worker.run(pending::<()>()));
+    assert_eq!(time_of(&started.recv().await.unwrap().0), 3);
+    running.abort();
+}
+
+/// A lost wake-up would leave a job waiting for a lease's end, or for ever.
+async fn no_push_is_lost_on_a_lane_that_is_being_put_to_sleep(database: Database) {
+    const PUSHES: u64 = 300;
+    let receiver = inbox_of(0, &database).await;
+    let mut workers = tokio::task::JoinSet::new();
+    for _ in 0..2 {
+        let worker = connect(&database.url)
+            .await
             .worker(succeed)
-            .ordered_by_contact()
-            .run(pending::<()>()),
-    );
-    let waiting = "pg_stat_activity WHERE wait_event = 'advisory' AND query LIKE '%WITH busy AS%' AND datname = current_database()";
-    eventually("it is held up", async || database.count(waiting).await > 0).await;
-    assert_eq!(drain(&neighbour, |_| Ok(())).await, [2]);
-
-    hold.unwrap().rollback().await.unwrap();
-    eventually("it goes on", async || counts(&inbox).await[2] == 1).await;
-    assert_eq!(
-        database
-            .texts("SELECT DISTINCT setting FROM patience")
-            .await,
-        ["2s"]
-    );
-    held.abort();
+            .ordered_by_contact();
+        workers.spawn(
+            worker
+                .lease(HOUR)
+                .poll_interval(Duration::from_millis(1))
+                .run(pending::<()>()),
+        );
+    }
+    // Each contact's last push races the claim that finds the lane empty, or its job running.
+    let mut rng = fastrand::Rng::with_seed(4);
+    for index in 0..PUSHES {
+        push(&receiver, &[(&format!("+15555551{:03}", index / 2), 1)]).await;
+        sleep(Duration::from_micros(rng.u64(..3000))).await;
+    }
+    eventually("all are done", async || {
+        counts(&receiver).await == [0, 0, PUSHES, 0]
+    })
+    .await;
+    eventually("no lane is left", async || {
+        database.count("sent_webhook_lanes").await == 0
+    })
+    .await;
 }

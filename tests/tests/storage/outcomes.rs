@@ -12,14 +12,7 @@ use sent_webhook_sqlx::{
     ErrorKind, Handlers, Inbox, JobState, Ledger, Pool, ReplayFilter, SendOutcome, Tracking,
     Verdict,
 };
-use sent_webhook_tests::{
-    database::{Database, Engine},
-    driver::Driver,
-    eventually,
-    log::Log,
-    replica::replica,
-};
-use serde_json::json;
+use sent_webhook_tests::{database::Database, eventually, log::Log};
 
 use crate::{HOUR, connect, counts, newest};
 
@@ -32,6 +25,7 @@ sent_webhook_tests::on_both_databases!(
     bad_input_is_named_and_a_nul_loses_nothing,
     only_its_own_handler_takes_an_outcome,
     an_outage_puts_a_timeout_off_once,
+    a_tracking_that_commits_late_is_no_outage,
     a_held_message_times_out_from_its_release,
     replicas_raise_each_outcome_once,
     erasure_export_and_pruning_cover_tracking,
@@ -145,7 +139,6 @@ async fn any_order_of_events_and_tracking_gives_one_right_outcome(database: Data
             None => status(step, &id),
         };
         match rng.u8(..8) {
-            0 => database.store_without_facts("", &sample.at(at)).await,
             1 => {
                 service.ledger.catch_up().await.unwrap();
                 service.push(sample.at(at)).await;
@@ -241,7 +234,7 @@ async fn no_tenant_decides_for_another(database: Database) {
         ]
     );
     assert_eq!(log.count("its events are in another namespace"), 1);
-    let jobs = "sent_webhook_inbox WHERE event_id IS NULL AND length(namespace) = 9";
+    let jobs = "sent_webhook_events WHERE event_id IS NULL AND length(namespace) = 9";
     assert_eq!(database.count(jobs).await, 2);
 
     let refused = service.ledger.track(tracking("x")).await.unwrap_err();
@@ -351,23 +344,33 @@ async fn only_its_own_handler_takes_an_outcome(database: Database) {
 }
 
 /// Makes it seem that the messages were tracked long ago, and that nobody has kept the ledger since.
-async fn outage(database: &Database) {
-    let tracked = "CAST(fact AS TEXT)";
-    let tracked = database.either(tracked, "convert_from(fact, 'UTF8')");
+async fn outage(service: &mut Service, database: &Database) {
+    backdate_trackings(service, database).await;
+    database
+        .execute("DELETE FROM sent_webhook_settings WHERE name = 'clock'")
+        .await;
+    *service = Service::open(database).await;
+}
+
+async fn backdate_trackings(service: &Service, database: &Database) {
+    service.ledger.catch_up().await.unwrap();
+    let record = database.either(
+        "CAST(ledger_record AS TEXT)",
+        "convert_from(ledger_record, 'UTF8')",
+    );
     let year = Timestamp::now().strftime("%Y").to_string();
-    let earlier = format!(r#"replace({tracked}, '"at":"{year}', '"at":"2000')"#);
+    let earlier = format!(r#"replace({record}, '"at":"{year}', '"at":"2000')"#);
     let earlier = database.either(
         format!("CAST({earlier} AS BLOB)"),
         format!("convert_to({earlier}, 'UTF8')"),
     );
     database.execute(&format!(
-        "UPDATE sent_webhook_ledger SET fact = {earlier} WHERE length(event_key) > 16 AND kind = 'message';
-         UPDATE sent_webhook_ledger_clock SET kept_at = kept_at - 3600000"
+        "UPDATE sent_webhook_messages SET ledger_record = {earlier}, ledger_due_at = 0 WHERE verdict IS NULL"
     )).await;
 }
 
 async fn an_outage_puts_a_timeout_off_once(database: Database) {
-    let service = Service::open(&database).await;
+    let mut service = Service::open(&database).await;
     let grace = Duration::from_secs(3);
     for id in ["silent", "retried", "failed"] {
         service.track(tracking(id).grace(HOUR)).await;
@@ -377,7 +380,7 @@ async fn an_outage_puts_a_timeout_off_once(database: Database) {
         .track(tracking("strict").grace(HOUR).deadline(Timestamp::now()))
         .await;
     service.push(status("failed", "failed")).await;
-    outage(&database).await;
+    outage(&mut service, &database).await;
     // It was not waiting during the outage.
     service
         .track(tracking("new").grace(HOUR).timeout(Duration::ZERO))
@@ -388,7 +391,7 @@ async fn an_outage_puts_a_timeout_off_once(database: Database) {
     eventually(
         "the brief grace ends, whatever outages follow",
         async || {
-            outage(&database).await;
+            outage(&mut service, &database).await;
             outcomes.extend(service.drain().await);
             outcomes.len() >= 4
         },
@@ -486,7 +489,12 @@ async fn erasure_export_and_pruning_cover_tracking(database: Database) {
     assert_eq!(service.ledger.tracked("done").await.unwrap(), None);
     service.push(status("delivered", "waiting")).await;
     assert_eq!(service.drain().await, ["waiting delivered"]);
-    assert_eq!(database.count("sent_webhook_ledger_due").await, 0);
+    assert_eq!(
+        database
+            .count("sent_webhook_messages WHERE ledger_due_at IS NOT NULL")
+            .await,
+        0
+    );
 }
 
 async fn an_outcome_that_was_claimed_ahead_does_not_run_after_an_erasure(database: Database) {
@@ -572,50 +580,17 @@ async fn an_outcome_keeps_its_contacts_order(database: Database) {
     assert_eq!(counts(&service.inbox).await, [2, 0, 0, 0]);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL and the released builds: .ci/run has the command"]
-async fn the_release_decides_erases_and_dead_letters() {
-    for engine in [Engine::Sqlite, Engine::Postgres] {
-        let database = Database::new(engine).await;
-        let service = Service::open(&database).await;
-        let mut old = Driver::start("443decd", &database.url);
-        service.track(tracking("delivered")).await;
-        assert_eq!(old.ask_ledger(json!({ "status": "delivered" })), "QUEUED");
-        old.push("", &status("delivered", "delivered"));
-        let release = (Timestamp::now() + HOUR).to_string();
-        old.push(
-            "",
-            &status("scheduled", "held").with("scheduled_at", release),
-        );
-        service
-            .track(tracking("held").timeout(Duration::ZERO))
-            .await;
-        assert_eq!(service.drain().await, ["delivered delivered"]);
-
-        let upkeep = connect(&database.url).await;
-        upkeep.ledger().await.unwrap();
-        service
-            .track(tracking("pending").timeout(Duration::ZERO))
-            .await;
-        eventually("it is raised", async || counts(&upkeep).await[0] == 1).await;
-        old.ask_ledger(json!({ "erase": PHONE }));
-        service.push(status("cancelled", "held")).await;
-        assert_eq!(service.drain().await, NONE);
-        assert_eq!(
-            database
-                .count("sent_webhook_messages WHERE reference IS NOT NULL")
-                .await,
-            0
-        );
-
-        let _app = replica(
-            "443decd/example-app",
-            &database,
-            &Secret::generate().unwrap(),
-        );
-        service
-            .track(tracking("unknown").timeout(Duration::ZERO))
-            .await;
-        eventually("its job is dead", async || counts(&upkeep).await[3] == 1).await;
-    }
+async fn a_tracking_that_commits_late_is_no_outage(database: Database) {
+    let service = Service::open(&database).await;
+    assert_eq!(service.drain().await, NONE);
+    // An idle ledger writes nothing, so only the process knows that it has been there.
+    assert_eq!(
+        database
+            .count("sent_webhook_settings WHERE name = 'clock'")
+            .await,
+        0
+    );
+    service.track(tracking("late").grace(HOUR)).await;
+    backdate_trackings(&service, &database).await;
+    assert_eq!(service.drain().await, ["late timed_out"]);
 }

@@ -6,9 +6,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use futures_util::future::join_all;
-use sent_webhook::BoxError;
-use sent_webhook_sqlx::{Inbox, Job, JobError, JobOutcome, Worker};
+use futures_util::future::{join_all, try_join_all};
+use sent_webhook::{BoxError, Payload};
+use sent_webhook_sqlx::{Inbox, Job, JobError, JobOutcome, JobState, ListFilter, Worker};
 use sent_webhook_tests::{database::Database, eventually};
 use tokio::sync::oneshot;
 
@@ -32,11 +32,12 @@ sent_webhook_tests::on_both_databases! {
     a_second_crash_uses_up_only_the_running_jobs_attempt,
     a_long_body_is_read_only_when_its_job_starts,
     recovery_leaves_a_job_that_was_renewed_meanwhile,
+    each_row_of_a_shared_commit_gets_its_own_result,
 }
 
 sent_webhook_tests::behind_poolers!(workers_keep_each_contacts_order);
 
-pub(crate) const UNTRIED: &str = "sent_webhook_inbox WHERE state = 'pending' AND attempts = 0";
+pub(crate) const UNTRIED: &str = "sent_webhook_jobs WHERE state = 'pending' AND attempts = 0";
 
 pub(crate) fn ahead(worker: Worker) -> Worker {
     worker
@@ -79,9 +80,7 @@ async fn crash_at_first_job(
     let (job, _result) = started.recv().await.unwrap();
     running.abort();
     running.await.unwrap_err();
-    database
-        .execute("UPDATE sent_webhook_inbox SET state_at = 0 WHERE state = 'running'")
-        .await;
+    database.expire_leases().await;
     time_of(&job)
 }
 
@@ -302,7 +301,7 @@ async fn a_long_body_is_read_only_when_its_job_starts(database: Database) {
     assert_eq!(counts(&inbox).await[1], 2);
 
     database
-        .execute("UPDATE sent_webhook_inbox SET signed_id = 'changed'")
+        .execute("UPDATE sent_webhook_events SET signed_id = 'changed'")
         .await;
     drop(result);
     assert_eq!(started.recv().await.unwrap().0.signed_id(), "changed");
@@ -320,7 +319,7 @@ async fn recovery_leaves_a_job_that_was_renewed_meanwhile(database: Database) {
 
     // The second job's worker turns out to be alive, and its contact has a late event.
     database
-        .execute("UPDATE sent_webhook_inbox SET state_at = received_at * 2 WHERE id = 2")
+        .execute("UPDATE sent_webhook_jobs SET state_at = received_at * 2 WHERE id = 2")
         .await;
     push(&inbox, &[(B, 2)]).await;
     assert_eq!(
@@ -335,4 +334,42 @@ async fn recovery_leaves_a_job_that_was_renewed_meanwhile(database: Database) {
     drop(recovered);
     assert_eq!(drained.await.unwrap().unwrap(), 1);
     assert_eq!(counts(&inbox).await, [1, 1, 1, 0]);
+}
+
+async fn each_row_of_a_shared_commit_gets_its_own_result(database: Database) {
+    let inbox = inbox_of(0, &database).await;
+    let mut replies: Vec<_> = (0..1500)
+        .map(|time| reply(&format!("+15555550{:03}", time % 300), time).delivery())
+        .collect();
+    fastrand::Rng::with_seed(5).shuffle(&mut replies);
+    try_join_all(replies.iter().map(|reply| inbox.push(reply)))
+        .await
+        .unwrap();
+
+    let attempts = drain(&inbox, ahead, |time| match time % 7 {
+        0 => Err(JobError::permanent(format!("at {time}")).into()),
+        _ => Ok(()),
+    });
+    assert_eq!(attempts.await.len(), 1500);
+
+    let entries = inbox
+        .list(&ListFilter::default().limit(1500))
+        .await
+        .unwrap();
+    assert_eq!(entries.len(), 1500);
+    for entry in entries {
+        let Payload::Inbound(text) = entry.event().unwrap().payload() else {
+            panic!("{entry:?} is not a text");
+        };
+        let time: i64 = text.text.as_ref().unwrap().parse().unwrap();
+        let error = format!("at {time}");
+        let expected = match time % 7 {
+            0 => (JobState::Dead, Some(error.as_str()), 1),
+            _ => (JobState::Done, None, 1),
+        };
+        assert_eq!(
+            (entry.state(), entry.last_error(), entry.attempts()),
+            expected
+        );
+    }
 }

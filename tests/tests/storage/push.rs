@@ -104,9 +104,9 @@ async fn one_unstorable_push_fails_alone(database: Database) {
     deliveries.insert(40, sample().with("body", "481516 ".repeat(1000)).delivery());
     database
         .execute(database.either(
-            "CREATE TRIGGER small BEFORE INSERT ON sent_webhook_inbox WHEN length(NEW.body) > 5000
+            "CREATE TRIGGER small BEFORE INSERT ON sent_webhook_events WHEN length(NEW.body) > 5000
              BEGIN SELECT RAISE(ABORT, 'small'); END",
-            "ALTER TABLE sent_webhook_inbox ADD CONSTRAINT small CHECK (length(body) <= 5000)",
+            "ALTER TABLE sent_webhook_events ADD CONSTRAINT small CHECK (length(body) <= 5000)",
         ))
         .await;
 
@@ -123,7 +123,7 @@ async fn one_unstorable_push_fails_alone(database: Database) {
 }
 
 async fn lock(database: &Database) -> sqlx::Transaction<'static, sqlx::Any> {
-    let lock = database.either("BEGIN IMMEDIATE", "BEGIN; LOCK sent_webhook_inbox");
+    let lock = database.either("BEGIN IMMEDIATE", "BEGIN; LOCK sent_webhook_events");
     database.pool.begin_with(lock).await.unwrap()
 }
 
@@ -187,7 +187,7 @@ async fn a_full_database_fails_the_push_and_stores_the_retry() {
 async fn a_row_that_the_database_discards_is_no_duplicate(database: Database) {
     let inbox = inbox_of(1, &database).await;
     database
-        .execute("CREATE UNIQUE INDEX added ON sent_webhook_inbox (namespace)")
+        .execute("CREATE UNIQUE INDEX added ON sent_webhook_events (namespace)")
         .await;
     let error = inbox.push(&sample().delivery()).await.unwrap_err();
     assert!(error.to_string().contains("unique index"), "{error}");

@@ -75,7 +75,7 @@ async fn the_applications_migrations_run_before_and_after(database: Database) {
         SqlStore::from_pool(pool.clone()).await.unwrap();
     }
     assert_eq!(database.count("_sqlx_migrations").await, 2);
-    assert_eq!(database.count("sent_webhook_inbox").await, 2);
+    assert_eq!(database.count("sent_webhook_events").await, 2);
 }
 
 #[tokio::test]

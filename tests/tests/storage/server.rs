@@ -25,7 +25,7 @@ sent_webhook_tests::on_postgres! {
     missing_tables_are_named,
 }
 
-const RESTART_IDS: &str = "ALTER TABLE sent_webhook_inbox ALTER id RESTART";
+const RESTART_IDS: &str = "ALTER TABLE sent_webhook_events ALTER id RESTART";
 
 async fn a_restore_that_leaves_the_sequence_behind_loses_nothing(database: Database) {
     let inbox = inbox_of(50, &database).await;
@@ -38,7 +38,7 @@ async fn a_restore_that_leaves_the_sequence_behind_loses_nothing(database: Datab
     // With the first rows pruned nothing conflicts, but their ids must not be used again.
     database
         .execute(&format!(
-            "DELETE FROM sent_webhook_inbox WHERE id < 20; {RESTART_IDS}"
+            "DELETE FROM sent_webhook_jobs WHERE id < 20; DELETE FROM sent_webhook_events WHERE id < 20; {RESTART_IDS}"
         ))
         .await;
     let inbox = inbox_of(1, &database).await;
@@ -94,13 +94,13 @@ async fn a_push_is_durable_whatever_the_servers_defaults(_: Database) {
         let inbox = inbox_of(0, &database).await;
         database
             .execute(
-                "ALTER TABLE sent_webhook_inbox ADD settings text DEFAULT
+                "ALTER TABLE sent_webhook_events ADD settings text DEFAULT
                  current_setting('synchronous_commit') || ', ' || current_setting('transaction_isolation')",
             )
             .await;
         inbox.push(&sample().delivery()).await.unwrap();
         let settings = database
-            .texts("SELECT settings FROM sent_webhook_inbox")
+            .texts("SELECT settings FROM sent_webhook_events")
             .await;
         assert_eq!(settings, ["on, read committed"]);
     }
@@ -109,10 +109,10 @@ async fn a_push_is_durable_whatever_the_servers_defaults(_: Database) {
 async fn claims_read_no_more_than_they_take_whatever_the_statistics(database: Database) {
     inbox_of(0, &database).await.close().await.unwrap();
     database
-        .execute("ALTER TABLE sent_webhook_inbox SET (autovacuum_enabled = off)")
+        .execute("ALTER TABLE sent_webhook_jobs SET (autovacuum_enabled = off); ALTER TABLE sent_webhook_lanes SET (autovacuum_enabled = off)")
         .await;
     database.fill(2000, "done").await;
-    database.execute("VACUUM ANALYZE sent_webhook_inbox").await;
+    database.execute("VACUUM ANALYZE").await;
     for (round, namespace) in [(1, None), (2, Some(""))] {
         database.fill(2000, "pending").await;
         let inbox = inbox_of(0, &database).await;
@@ -122,7 +122,10 @@ async fn claims_read_no_more_than_they_take_whatever_the_statistics(database: Da
         assert_eq!(worker.concurrency(16).drain().await.unwrap(), 2000);
         // A session reports its figures when it ends.
         inbox.close().await.unwrap();
-        let reported = format!("pg_stat_user_tables WHERE n_tup_upd >= {}", round * 4000);
+        let reported = format!(
+            "pg_stat_user_tables WHERE relname = 'sent_webhook_jobs' AND n_tup_upd >= {}",
+            round * 4000
+        );
         eventually("they are reported", async || {
             database.count(&reported).await == 1
         })
@@ -167,12 +170,12 @@ async fn killed_sessions_fail_no_push(database: Database) {
 async fn missing_tables_are_named(database: Database) {
     let (inbox, delivery) = (inbox_of(1, &database).await, sample().delivery());
     database
-        .execute("ALTER TABLE sent_webhook_inbox RENAME TO away")
+        .execute("ALTER TABLE sent_webhook_events RENAME TO away")
         .await;
     let error = inbox.push(&delivery).await.unwrap_err();
     assert!(error.to_string().contains("tables were dropped"), "{error}");
     database
-        .execute("ALTER TABLE away RENAME TO sent_webhook_inbox")
+        .execute("ALTER TABLE away RENAME TO sent_webhook_events")
         .await;
     assert_eq!(inbox.push(&delivery).await.unwrap(), Stored);
 }

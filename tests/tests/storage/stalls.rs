@@ -26,14 +26,15 @@ sent_webhook_tests::on_postgres! {
     a_claim_whose_answer_is_lost_costs_no_attempt,
     a_stalled_result_or_renewal_is_sent_again,
     a_stalled_prune_ends,
+    a_frozen_claim_loses_its_lanes_within_a_pushs_timeout,
     a_stop_does_not_wait_for_a_stalled_claim,
     a_stalled_job_connection_leaves_the_pool,
     the_store_outlives_its_connections,
 }
 
-const INSERT: &str = "INSERT INTO sent_webhook_inbox";
-const CLAIM: &str = "WITH live AS";
-const APPLY: &str = "width_bucket";
+const INSERT: &str = "INSERT INTO sent_webhook_events";
+const CLAIM: &str = "state = 'running', state_at";
+const APPLY: &str = "token = NULL";
 const FAULTS: [Fault; 3] = [Fault::StallRequest, Fault::StallAnswer, Fault::CutAnswer];
 
 async fn relayed(database: &Database) -> (Relay, Inbox) {
@@ -92,9 +93,8 @@ async fn only_the_copy_waits_for_a_frozen_neighbour(database: Database) {
     let mut neighbour = database.pool.begin().await.unwrap();
     for copy in &copies {
         let insert = sqlx::query(
-            "INSERT INTO sent_webhook_inbox
-                 (state, state_at, received_at, event_key, signed_key, namespace, consumer, signed_id, body)
-             VALUES ('pending', 0, 0, $1, $1, '', '', '', '')",
+            "INSERT INTO sent_webhook_events (received_at, origin, event_key, signed_key, namespace, signed_id, body)
+             VALUES (0, 'delivery', $1, $1, '', '', '')",
         );
         let key = copy.keys().event().as_bytes().to_vec();
         insert.bind(key).execute(&mut *neighbour).await.unwrap();
@@ -172,9 +172,7 @@ async fn jobs_whose_commits_hang_hold_up_nothing_else(database: Database) {
     })
     .await;
     assert_eq!(
-        database
-            .count("sent_webhook_inbox WHERE attempts = 1")
-            .await,
+        database.count("sent_webhook_jobs WHERE attempts = 1").await,
         11
     );
     running.abort();
@@ -186,7 +184,7 @@ async fn a_claim_whose_answer_is_lost_costs_no_attempt(database: Database) {
         inbox.push(&sample().delivery()).await.unwrap();
         relay.plan(CLAIM, fault);
         let running = tokio::spawn(inbox.worker(succeed).lease(HOUR).run(pending::<()>()));
-        let done = "sent_webhook_inbox WHERE state = 'done' AND attempts = 1";
+        let done = "sent_webhook_jobs WHERE state = 'done' AND attempts = 1";
         eventually("it is done", async || database.count(done).await == round).await;
         running.abort();
     }
@@ -202,7 +200,7 @@ async fn a_stalled_result_or_renewal_is_sent_again(database: Database) {
 
     relay.plan(APPLY, Fault::StallRequest);
     let renewed = format!(
-        "sent_webhook_inbox WHERE state_at > {}",
+        "sent_webhook_jobs WHERE state_at > {}",
         job.due_at().unwrap().as_millisecond()
     );
     eventually("it is renewed", async || {
@@ -264,4 +262,18 @@ async fn the_store_outlives_its_connections(database: Database) {
     relay.plan("COMMIT", Fault::CutAnswer);
     check_store(&store).await;
     all_closed(&relay).await;
+}
+
+async fn a_frozen_claim_loses_its_lanes_within_a_pushs_timeout(database: Database) {
+    let (relay, frozen) = relayed(&database).await;
+    let receiver = Inbox::connect(&database.url).await.unwrap();
+    let text = || crate::order::reply(crate::order::A, 1).delivery();
+    receiver.push(&text()).await.unwrap();
+    relay.plan(CLAIM, Fault::StallAnswer);
+    let running = tokio::spawn(frozen.worker(succeed).run(std::future::pending::<()>()));
+    eventually("it has frozen", async || relay.has_struck()).await;
+
+    receiver.push(&text()).await.unwrap();
+    running.abort();
+    assert_eq!(receiver.worker(succeed).drain().await.unwrap(), 2);
 }

@@ -40,7 +40,7 @@ impl<'a> Scenario<'a> {
     /// Each step is tried again after an error, as Sent or a service would.
     async fn play(&self, contact: usize) {
         self.push(contact, 0..STOP_STEP).await;
-        let unfinished = "sent_webhook_inbox WHERE state <> 'done'";
+        let unfinished = "sent_webhook_jobs WHERE state <> 'done'";
         eventually("every job is done", async || {
             self.drain().await && self.database.count(unfinished).await == 0
         })
@@ -127,7 +127,7 @@ async fn the_check_finds_each_kind_of_harm(database: Database) {
         ),
         (
             "misordered: 1",
-            "UPDATE sent_webhook_inbox SET state_at = state_at * 2 WHERE event_id = '4-2'",
+            "UPDATE sent_webhook_jobs SET state_at = state_at * 2 WHERE id = (SELECT id FROM sent_webhook_events WHERE event_id = '4-2')",
         ),
         (
             "wrong_ledger_rows: 2",

@@ -28,12 +28,12 @@ sent_webhook_tests::on_both_databases! {
     odd_values_stop_nothing,
     a_contacts_messages_and_resends_are_listed,
     the_opt_outs_are_those_that_lookups_give,
-    overviews_count_a_message_once_with_or_without_the_table,
+    overviews_count_a_message_once,
     a_rebuild_makes_the_rows_again,
 }
 
 sent_webhook_tests::behind_poolers!(a_contacts_messages_and_resends_are_listed);
-sent_webhook_tests::on_postgres!(the_schema_can_be_renamed_and_grants_nothing_to_the_public);
+sent_webhook_tests::on_postgres!(the_schema_can_be_renamed);
 
 const MANUAL: &str = include_str!("../../../docs/ledger.md");
 
@@ -254,8 +254,7 @@ async fn replicas_converge_on_the_lookups(database: Database) {
     expected.sort();
     found.sort();
     assert_eq!(found, expected);
-    let known =
-        "(SELECT DISTINCT key, namespace FROM sent_webhook_ledger WHERE kind = 'consent') AS known";
+    let known = "(SELECT DISTINCT key, namespace FROM sent_webhook_consent_events) AS known";
     let places = assert_consent_rows_agree(&database, ledger).await;
     assert_eq!(places.len(), database.count(known).await);
 
@@ -318,7 +317,10 @@ async fn a_row_of_consent_follows_what_it_depends_on(database: Database) {
 }
 
 async fn odd_values_stop_nothing(database: Database) {
-    let (inbox, ledger) = open(&database).await;
+    // A tool merges nothing in the background.
+    crate::connect(&database.url).await;
+    let inbox = sent_webhook_sqlx::Inbox::open(&database.url).await.unwrap();
+    let ledger = inbox.ledger().await.unwrap();
     let mut rng = Rng::with_seed(1);
     let long: String = (0..10_000).map(|_| rng.char('a'..='\u{2000}')).collect();
     let values = [
@@ -347,7 +349,7 @@ async fn odd_values_stop_nothing(database: Database) {
         push_in(&inbox, &namespace, stop.at(Timestamp::MIN)).await;
     }
     push(&inbox, [status("sent", "m-1", "sms", 0).at(Timestamp::MAX)]).await;
-    // A fact that no release can read keeps only its own key out.
+    // A row that no release can read keeps only its own key out.
     push(
         &inbox,
         [
@@ -356,18 +358,20 @@ async fn odd_values_stop_nothing(database: Database) {
         ],
     )
     .await;
-    // Otherwise the upkeep could write a row from a fact that it read before the damage.
-    ledger.catch_up().await.unwrap();
-    let text = database.either("CAST(fact AS TEXT)", "encode(fact, 'escape')");
+    let text = database.either("CAST(report AS TEXT)", "encode(report, 'escape')");
     let damage = format!(
-        "UPDATE sent_webhook_ledger SET fact = key WHERE {text} LIKE '%\"broken\"%' OR {text} LIKE '%+15555550101%';
-         DELETE FROM sent_webhook_messages; DELETE FROM sent_webhook_consent; UPDATE sent_webhook_ledger SET fact = fact"
+        "UPDATE sent_webhook_message_updates SET report = key WHERE {text} LIKE '%\"broken\"%';
+         UPDATE sent_webhook_consent_events SET change = key WHERE contact = '+15555550101'"
     );
     database.execute(&damage).await;
 
     ledger.catch_up().await.unwrap();
     assert_eq!(database.count("sent_webhook_messages").await, 6);
     assert_eq!(database.count("sent_webhook_consent").await, 4);
+    assert!(ledger.consent("+15555550101").await.is_err() && ledger.message("m-2").await.is_err());
+    database
+        .execute("DELETE FROM sent_webhook_consent_events WHERE contact = '+15555550101'")
+        .await;
     for value in &values[..3] {
         let tenant = ledger.in_namespace("app").for_tenant(value);
         assert_eq!(opt_outs(&tenant).await, [PHONE]);
@@ -441,7 +445,7 @@ async fn the_opt_outs_are_those_that_lookups_give(database: Database) {
     assert_eq!(opt_outs(&ledger).await.len(), 1502);
 }
 
-async fn overviews_count_a_message_once_with_or_without_the_table(database: Database) {
+async fn overviews_count_a_message_once(database: Database) {
     let (inbox, ledger) = open(&database).await;
     for (namespace, name, id, at) in [
         ("north", "sent", "m-1", 3),
@@ -488,8 +492,6 @@ async fn overviews_count_a_message_once_with_or_without_the_table(database: Data
     };
     check(&ledger).await;
     inbox.close().await.unwrap();
-    let behind = "DELETE FROM sent_webhook_messages; UPDATE sent_webhook_ledger SET fact = fact";
-    database.execute(behind).await;
     check(&read_only(&database).await).await;
 }
 
@@ -501,22 +503,20 @@ async fn a_rebuild_makes_the_rows_again(database: Database) {
     )
     .await;
     ledger.catch_up().await.unwrap();
-    let damage = "DELETE FROM sent_webhook_inbox; DELETE FROM sent_webhook_messages;
+    let damage = "DELETE FROM sent_webhook_jobs; DELETE FROM sent_webhook_events; UPDATE sent_webhook_messages SET status = '';
                   UPDATE sent_webhook_consent SET consent = 'opted_in'";
     database.execute(damage).await;
+    let whole = "sent_webhook_messages WHERE status = 'SENT'";
+    ledger.in_namespace("other").rebuild().await.unwrap();
+    assert_eq!(database.count(whole).await, 0);
     ledger.rebuild().await.unwrap();
-    assert_eq!(database.count("sent_webhook_messages").await, 1);
+    assert_eq!(database.count(whole).await, 1);
     assert_eq!(assert_consent_rows_agree(&database, &ledger).await.len(), 1);
 }
 
-async fn the_schema_can_be_renamed_and_grants_nothing_to_the_public(database: Database) {
+async fn the_schema_can_be_renamed(database: Database) {
     let (inbox, _) = open(&database).await;
     inbox.close().await.unwrap();
-    let functions = "pg_proc WHERE proname LIKE 'sent_webhook_reports%'";
-    assert_eq!(database.count(functions).await, 2);
-    let public = format!("{functions} AND has_function_privilege('public', oid, 'EXECUTE')");
-    assert_eq!(database.count(&public).await, 0);
-
     let name = database.name();
     database
         .execute(&format!(

@@ -125,9 +125,7 @@ async fn a_job_that_always_fails_ends_dead_and_holds_up_no_other(database: Datab
 async fn the_delay_doubles_with_jitter_up_to_its_limit(database: Database) {
     let inbox = inbox_of(10, &database).await;
     for hours in [1, 2, 4, 5, 5] {
-        database
-            .execute("UPDATE sent_webhook_inbox SET state_at = 0")
-            .await;
+        database.set_jobs("state_at = 0").await;
         let before = jiff::Timestamp::now() - Duration::from_secs(1);
         let worker = inbox.worker(fail).backoff(HOUR, 5 * HOUR);
         assert_eq!(worker.drain().await.unwrap(), 10);
@@ -200,9 +198,7 @@ async fn a_worker_never_takes_over_its_own_job(database: Database) {
         let running = tokio::spawn(worker.run(stopped));
         inbox.push(&sample().delivery()).await.unwrap();
         let job = started.recv().await;
-        database
-            .execute("UPDATE sent_webhook_inbox SET state_at = 0 WHERE state = 'running'")
-            .await;
+        database.expire_leases().await;
         assert!(
             timeout(Duration::from_millis(200), started.recv())
                 .await
@@ -229,9 +225,7 @@ async fn a_stale_holder_can_neither_complete_nor_fail_the_job(database: Database
         };
         let ((stale, stale_result), stale_worker) = claim().await;
         assert_eq!(inbox.worker(succeed).drain().await.unwrap(), 0);
-        database
-            .execute("UPDATE sent_webhook_inbox SET state_at = 0 WHERE state = 'running'")
-            .await;
+        database.expire_leases().await;
         let ((holder, holder_result), holder_worker) = claim().await;
         assert_eq!(holder.attempts(), 2);
 
@@ -337,7 +331,7 @@ async fn a_job_learns_that_its_lease_is_lost(database: Database) {
             .is_err()
     );
     database
-        .execute("UPDATE sent_webhook_inbox SET token = 1")
+        .execute("UPDATE sent_webhook_jobs SET token = 1")
         .await;
     timeout(HOUR / 60, job.lease_lost()).await.unwrap();
     running.abort();
@@ -347,9 +341,9 @@ async fn a_result_that_the_database_refuses_holds_up_no_other(database: Database
     let inbox = inbox_of(16, &database).await;
     database
         .execute(database.either(
-            "CREATE TRIGGER never BEFORE UPDATE ON sent_webhook_inbox
+            "CREATE TRIGGER never BEFORE UPDATE ON sent_webhook_jobs
              WHEN NEW.id = 5 AND NEW.state = 'done' BEGIN SELECT RAISE(ABORT, 'never'); END",
-            "ALTER TABLE sent_webhook_inbox ADD CHECK (id <> 5 OR state <> 'done')",
+            "ALTER TABLE sent_webhook_jobs ADD CHECK (id <> 5 OR state <> 'done')",
         ))
         .await;
     let worker = inbox.worker(succeed).concurrency(16).lease(HOUR);
@@ -383,7 +377,9 @@ async fn a_job_made_due_again_while_it_runs_belongs_to_the_new_attempt(database:
 
 async fn a_recovered_job_holds_up_no_other(database: Database) {
     let inbox = inbox_of(2, &database).await;
-    database.execute("UPDATE sent_webhook_inbox SET state = 'running', state_at = 0, attempts = 1 WHERE id = 1").await;
+    database
+        .set_jobs("state = 'running', state_at = 0, attempts = 1 WHERE id = 1")
+        .await;
     let (worker, mut started) = steered(&inbox);
     let drained = tokio::spawn(worker.drain());
     drop([started.recv().await, started.recv().await]);

@@ -1,17 +1,28 @@
 //! Removes what the search has found, in an order that a second call can finish.
 
-use sent_webhook::ledger::PhoneNumber;
+use sent_webhook::{dedupe::Key, ledger::PhoneNumber};
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::search::{Found, with_record};
+use super::{
+    opt_outs,
+    person::{Number, Person, Plan},
+};
 use crate::{
-    Error, Inbox, JobId, SendOutcome,
-    backend::{Backend, Extension, Fact, KeyBytes},
-    executor::Operation,
-    ledger::facts,
-    schema,
-    time::timestamp,
+    database::{Db, Operation},
+    error::Error,
+    facts::{
+        Messages,
+        erased::{self, Fate, Late},
+    },
+    gate::Need,
+    inbox::Inbox,
+    model::{Entry, JobId, Report, SendOutcome, Setting, keys},
+    sweeper::{
+        consent::remake_rows,
+        fold::{Pass, fold},
+    },
+    tables::{consent_events, entries, erasures, events, messages, settings, sweeping},
 };
 
 /// Rows changed by one transaction, so that it never holds up a push for long.
@@ -38,7 +49,8 @@ impl Inbox {
     /// Their rows become done, with the body `{}`. A job that is running on one can no longer
     /// commit, and a message to them that is tracked gets no outcome. What remains is the rows' ids, keys and times, hashes of the number and of their
     /// message and contact ids, and any opt-out that stands. Someone who has the database can
-    /// find a number from its hash by trying them all. Events that arrive later are stored as usual.
+    /// find a number from its hash by trying them all. An event from before the erasure, or
+    /// about one of their messages, is stored erased if it arrives later. A new event is stored as usual.
     ///
     /// It reads the whole inbox and ledger, but writes in small batches and does not hold up pushes.
     ///
@@ -53,177 +65,240 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// The database failed, and calling it again finishes the work. If the role may not create the
-    /// tables that record erasures, the error has the SQL to run.
+    /// The database failed, and calling it again finishes the work.
     pub async fn erase(&self, number: &PhoneNumber) -> Result<Erased, Error> {
-        schema::install(&self.executor, Extension::Erasures).await?;
-        let until = self
-            .executor
-            .run(Operation::READ, |db| Box::pin(db.now()))
-            .await?;
-        // A trigger takes the person out of the tables for SQL.
-        self.triggers.check().await?;
-        self.triggers.require_for_ledger()?;
-        // A row that is about to be emptied may say something about others too.
-        self.keeper.rights().await?;
-        self.keeper.fold_waiting().await?;
-        let found = self.find_person(number, timestamp(until)).await?;
+        self.gate.wait(Need::Ledger).await?;
+        // A text that is about to be emptied may be an opt-out by a new keyword.
+        self.sweeper.finish_refold().await?;
+        let began = self.sweeper.step(|db| Box::pin(begin(db))).await?;
+        let found = self.find_person(number).await?;
+        let person = &found.person;
+        let mut plan = person.select(&found.sightings);
 
         // The records come first, so that a second call can finish what this one begins.
-        self.record_erasure(&found, until).await?;
-        let opt_outs = found.consent.standing_opt_outs(&found.person)?;
-        let keep = self.executor.run(Operation::TRANSACTION, |db| {
-            Box::pin(self.keep_opt_outs(db, &found, &opt_outs))
-        });
-        keep.await?;
+        self.record_erasure(person, began.at).await?;
+        self.settle_latecomers(&mut plan, began).await?;
 
-        self.empty_rows(&found.own).await?;
-        for &id in &found.mentions {
-            self.remove_mention(&found, id).await?;
-        }
         let mut erased = Erased {
-            rows: found.own.len() as u64,
-            mentions: found.mentions.len() as u64,
-            ledger_rows: 0,
-            opt_out_kept: !opt_outs.is_empty(),
+            rows: plan.rows.len() as u64,
+            mentions: plan.mentions.len() as u64,
+            ..Erased::default()
         };
-        if found.has_ledger {
-            self.erase_from_ledger(&found, until, &mut erased).await?;
+        for ids in plan.rows.chunks(BATCH_SIZE) {
+            self.sweeper
+                .step(|db| Box::pin(empty_rows(db, ids)))
+                .await?;
+            self.sweeper.report(ids.len());
         }
+        for &id in &plan.mentions {
+            self.remove_mention(&person.number, id).await?;
+        }
+        let replace = self
+            .sweeper
+            .step(|db| Box::pin(self.replace_consent(db, person, &plan, began)));
+        (erased.ledger_rows, erased.opt_out_kept) = replace.await?;
+        let messages: Vec<_> = plan.messages.iter().collect();
+        for messages in messages.chunks(BATCH_SIZE) {
+            erased.ledger_rows += self
+                .sweeper
+                .step(|db| Box::pin(delete_messages(db, person, messages)))
+                .await?;
+        }
+        for ids in plan.sharing_a_message.chunks(BATCH_SIZE) {
+            self.sweeper
+                .step(|db| Box::pin(fold_again(db, ids)))
+                .await?;
+        }
+        self.sweeper
+            .if_permitted(self.sweeper.update_consent())
+            .await?;
         Ok(erased)
     }
 
-    async fn record_erasure(&self, found: &Found, until: i64) -> Result<(), Error> {
-        let person = facts::number_key(&found.person.number);
-        for keys in found.person.own_keys().chunks(BATCH_SIZE) {
+    /// From its end on, a push stores their events erased.
+    async fn record_erasure(&self, person: &Person, at: i64) -> Result<(), Error> {
+        let own_key = keys::number(&person.number.given);
+        for keys in person.own_keys().chunks(BATCH_SIZE) {
             let started = Instant::now();
-            let record = self.executor.run(Operation::WRITE, |db| {
-                Box::pin(db.record_erasure(&self.scope, person, keys, until))
+            let record = self.database.run(Operation::WRITE, |db| {
+                Box::pin(erasures::record(db, &self.scope, own_key, keys, at))
             });
             record.await?;
-            self.executor.give_way(started).await;
+            self.database.give_way(started).await;
         }
-        Ok(())
+        let announce = self.sweeper.step(move |db| {
+            Box::pin(async move {
+                let latest = settings::read(db)
+                    .await?
+                    .erased_at
+                    .map_or(at, |known| known.max(at));
+                sweeping::hurry(db).await?;
+                settings::write_for_pushes(db, &Setting::ErasedAt(latest)).await
+            })
+        });
+        announce.await
     }
 
-    async fn keep_opt_outs(
-        &self,
-        db: &mut (dyn Backend + '_),
-        found: &Found,
-        opt_outs: &[Fact],
-    ) -> Result<(), Error> {
-        let numbers = found.person.number_keys();
-        db.replace_erased_opt_outs(&self.scope, &numbers, opt_outs)
-            .await?;
-        if found.has_ledger {
-            db.insert_facts(opt_outs).await?;
+    /// Treats the rows that were stored during the search as a push would now.
+    async fn settle_latecomers(&self, plan: &mut Plan, began: Began) -> Result<(), Error> {
+        plan.rows.retain(|&id| id <= began.last_id);
+        plan.mentions.retain(|&id| id <= began.last_id);
+        let mut after = began.last_id;
+        loop {
+            let page = self.database.run(Operation::SCAN, move |db| {
+                Box::pin(async move {
+                    let page =
+                        entries::page(db, &self.scope, entries::Cursor::After(after), BATCH_SIZE)
+                            .await?;
+                    let last = page.last().map(Entry::id);
+                    let events: Vec<_> = page
+                        .iter()
+                        .filter_map(|entry| Some((entry, entry.event().ok()?)))
+                        .collect();
+                    let late: Vec<_> = events
+                        .iter()
+                        .map(|(entry, event)| Late::by_its_own_time(event, entry.namespace()))
+                        .collect();
+                    let fates = erased::fates(db, &late, began.at).await?;
+                    let ids = events.iter().map(|(entry, _)| entry.id());
+                    Ok((
+                        last,
+                        ids.zip(fates).collect::<Vec<_>>(),
+                        events::last_id(db).await?,
+                    ))
+                })
+            });
+            let (last, fates, newest) = page.await?;
+            for (id, fate) in fates {
+                match fate {
+                    Fate::Erased => plan.rows.push(id),
+                    Fate::Redacted(_) => plan.mentions.push(id),
+                    Fate::Untouched => {}
+                }
+            }
+            match last {
+                Some(last) if last < newest => after = last,
+                _ => return Ok(()),
+            }
         }
-        Ok(())
     }
 
-    async fn empty_rows(&self, ids: &[JobId]) -> Result<(), Error> {
-        for ids in ids.chunks(BATCH_SIZE) {
-            let ids: Vec<i64> = ids.iter().map(|&id| id.into()).collect();
-            let started = Instant::now();
-            self.executor
-                .run(Operation::WRITE, |db| Box::pin(db.erase_rows(&ids)))
-                .await?;
-            self.keeper.report(ids.len());
-            self.executor.give_way(started).await;
-        }
-        Ok(())
-    }
-
-    async fn remove_mention(&self, found: &Found, id: JobId) -> Result<(), Error> {
+    async fn remove_mention(&self, number: &Number, id: JobId) -> Result<(), Error> {
         let Some(entry) = self.get(id).await? else {
             return Ok(());
         };
-        let body = found.person.redact(entry.body());
+        let body = number.redact(entry.body());
         let body = body.as_ref().map_or(&entry.body()[..], String::as_bytes);
-        let error = found
-            .person
-            .redact(entry.last_error().unwrap_or_default().as_bytes());
-        let error = error.as_ref().map(String::as_bytes);
-        let started = Instant::now();
-        let rewrite = self.executor.run(Operation::WRITE, |db| {
-            Box::pin(db.rewrite_row(id.into(), body, error))
-        });
-        rewrite.await?;
-        self.keeper.report(1);
-        self.executor.give_way(started).await;
+        let error = number.redact(entry.last_error().unwrap_or_default().as_bytes());
+        self.sweeper
+            .step(|db| Box::pin(erasures::rewrite_row(db, id, body, error.as_deref())))
+            .await?;
+        self.sweeper.report(1);
         Ok(())
     }
 
-    /// A trigger deletes the rows of the tables for SQL with the facts.
-    async fn erase_from_ledger(
-        &self,
-        found: &Found,
-        until: i64,
-        erased: &mut Erased,
-    ) -> Result<(), Error> {
-        // Waits for any process that read a body before it was emptied, and is folding it in.
-        self.keeper.fold_waiting().await?;
-        for keys in found.message_keys.chunks(BATCH_SIZE) {
-            let delete = self
-                .keeper
-                .step(|db| Box::pin(self.delete_messages(db, found, keys, until)));
-            erased.ledger_rows += delete.await?;
-        }
-        let replace = self
-            .keeper
-            .step(|db| Box::pin(self.replace_consent(db, found, until)));
-        let (deleted, opt_out_kept) = replace.await?;
-        erased.ledger_rows += deleted;
-        erased.opt_out_kept = opt_out_kept;
-        Ok(())
-    }
-
-    async fn delete_messages(
-        &self,
-        db: &mut (dyn Backend + '_),
-        found: &Found,
-        keys: &[KeyBytes],
-        until: i64,
-    ) -> Result<u64, Error> {
-        let mut facts = db.facts(&self.scope, keys).await?;
-        facts.retain(|fact| fact.received_at <= until && found.owns(fact));
-        // An outcome may have been raised since the search. None can be after this commit.
-        let outcomes: Vec<_> = facts
-            .iter()
-            .map(|fact| SendOutcome::event_key(&fact.namespace, fact.key))
-            .collect();
-        let jobs = db.ids_with_event_keys(&outcomes).await?;
-        db.erase_rows(&jobs).await?;
-        db.delete_facts(&facts).await
-    }
-
-    /// Replaces the person's consent facts with the opt-outs that stand, in one transaction so that
-    /// those are never absent. Returns how many facts went, and whether any opt-out stands.
+    /// Replaces the person's changes with the opt-outs that stand, in one transaction so that those are
+    /// never absent. Returns how many changes went, and whether any opt-out stands.
     async fn replace_consent(
         &self,
-        db: &mut (dyn Backend + '_),
-        found: &Found,
-        until: i64,
+        db: &mut Db<'_>,
+        person: &Person,
+        plan: &Plan,
+        began: Began,
     ) -> Result<(u64, bool), Error> {
-        let keys = [found.person.number_keys(), found.contact_keys.clone()].concat();
-        let mut facts = db.facts(&self.scope, &keys).await?;
-        // A STOP may have been committed since the search.
-        let mut consent = found.consent.clone();
-        consent.add(&found.person, &facts)?;
-        let opt_outs = consent.standing_opt_outs(&found.person)?;
+        let mut changes = consent_events::history(db, &self.scope, &plan.consent_keys).await?;
+        changes.retain(|change| plan.consent_keys.contains(&change.key));
+        let opt_outs = opt_outs::standing(&person.number, &changes)?;
 
-        facts.retain(|fact| {
-            fact.received_at <= until && found.owns(fact) && !opt_outs.contains(fact)
+        let late: Vec<_> = plan
+            .rows
+            .iter()
+            .copied()
+            .filter(|&id| id > began.last_id)
+            .collect();
+        let late = entries::read(db, &late).await?;
+        changes.retain(|change| {
+            let is_erased = change.received_at <= began.at
+                || late
+                    .iter()
+                    .any(|row| row.event_key().as_bytes()[..] == change.event_key);
+            let is_kept = opt_outs.iter().any(|kept| kept.id() == change.id());
+            is_erased && !is_kept && person.owns(&person.number.sight_change(change))
         });
-        let deleted = db.delete_facts(&facts).await?;
-        self.keep_opt_outs(db, found, &opt_outs).await?;
+        let deleted = consent_events::delete(db, &changes).await?;
+        consent_events::insert(db, &opt_outs).await?;
+        remake_rows(db, &changes).await?;
         Ok((deleted, !opt_outs.is_empty()))
     }
 }
 
-impl Found {
-    pub(super) fn owns(&self, fact: &Fact) -> bool {
-        self.person.number_keys().contains(&fact.key)
-            || with_record(fact, |record| self.person.owns(record))
+/// When an erasure began, and the last row that had been stored by then.
+#[derive(Clone, Copy)]
+struct Began {
+    at: i64,
+    last_id: JobId,
+}
+
+async fn begin(db: &mut Db<'_>) -> Result<Began, Error> {
+    // No push is under way after this, so none can commit a lower id later.
+    sweeping::hurry(db).await?;
+    settings::write_for_pushes(db, &Setting::Revision(0)).await?;
+    Ok(Began {
+        at: settings::now(db).await?,
+        last_id: events::last_id(db).await?,
+    })
+}
+
+/// Under the sweeper's lock, so that nothing is folding in a body that it read before.
+async fn empty_rows(db: &mut Db<'_>, ids: &[JobId]) -> Result<(), Error> {
+    sweeping::hurry(db).await?;
+    erasures::empty_rows(db, ids).await
+}
+
+/// Returns how many there were.
+async fn delete_messages(
+    db: &mut Db<'_>,
+    person: &Person,
+    own: &[&(Key, String)],
+) -> Result<u64, Error> {
+    let keys: Vec<_> = own.iter().map(|(key, _)| *key).collect();
+    let updates = messages::take_updates(db, &keys).await?;
+    let mut all = Messages::read(db, &keys).await?;
+    all.add(updates);
+    all.check(&keys)?;
+
+    let mut deleted = 0;
+    let mut outcomes = Vec::new();
+    let mut trackings = Vec::new();
+    for (key, namespace) in own {
+        let Some(record) = all.remove(*key, namespace) else {
+            continue;
+        };
+        deleted += 1;
+        match record
+            .tracked()
+            .filter(|tracked| person.number.is_another(Some(tracked.to.as_str())))
+        {
+            Some(tracked) => {
+                let report = Report::of_tracking(record.state().message_id(), tracked.clone());
+                trackings.push(report.to_update(namespace, tracked.at.as_millisecond()));
+            }
+            // An outcome may have been raised since the search. None can be after this commit.
+            None => outcomes.push(SendOutcome::event_key(namespace, *key)),
+        }
     }
+    all.add_chains(db, &[]).await?;
+    messages::delete(db, &keys).await?;
+    all.save(db).await?;
+    messages::insert_updates(db, &trackings).await?;
+    let outcomes = events::ids_with_keys(db, &outcomes).await?;
+    empty_rows(db, &outcomes).await?;
+    Ok(deleted)
+}
+
+/// A merged row cannot be split, so another contact's part of one is made again from their events.
+async fn fold_again(db: &mut Db<'_>, ids: &[JobId]) -> Result<(), Error> {
+    let events = entries::read(db, ids).await?;
+    let settings = settings::read(db).await?;
+    fold(db, &events, &settings, Pass::Again).await
 }

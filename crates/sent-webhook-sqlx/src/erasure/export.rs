@@ -1,11 +1,16 @@
 //! Gathers what the search has found.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use sent_webhook::ledger::{ConsentEvent, MessageState, PhoneNumber};
 
 use crate::{
-    Entry, Error, Inbox, TrackedMessage,
-    ledger::message::{self, Message},
+    database::Operation,
+    error::Error,
+    inbox::Inbox,
+    model::{Entry, Record, TrackedMessage},
+    tables::erasures,
     time::timestamp,
 };
 
@@ -34,35 +39,55 @@ impl Inbox {
     ///
     /// The database failed.
     pub async fn export(&self, number: &PhoneNumber) -> Result<Export, Error> {
-        let found = self.find_person(number, Timestamp::MAX).await?;
+        let found = self.find_person(number).await?;
+        let number = &found.person.number;
+        let plan = found.person.select(&found.sightings);
 
-        let ids: Vec<i64> = found.own.iter().map(|&id| id.into()).collect();
-        let mut entries = self.entries(&ids).await?;
+        let mut entries = self.entries(&plan.rows).await?;
         entries.sort_by_key(Entry::id);
 
-        let mut facts = self.facts_of(&found.message_keys).await?;
-        facts.retain(|fact| found.owns(fact));
-        let by_namespace = message::merge_by(&facts, |fact| (fact.key, &fact.namespace))?;
-        let mut tracked: Vec<_> = by_namespace
-            .values()
-            .filter_map(Message::as_tracked)
-            .collect();
-        tracked.sort_by_key(|message| message.tracked_at);
-        let messages = message::merge_by(&facts, |fact| fact.key)?.into_values();
-        let mut messages: Vec<_> = messages.map(|message| message.state).collect();
+        let keys: Vec<_> = plan.messages.iter().map(|(key, _)| *key).collect();
+        let all = self.read_messages(&keys).await?;
+        let mut messages = BTreeMap::<_, MessageState>::new();
+        let mut tracked = Vec::new();
+        for (key, namespace) in &plan.messages {
+            // The row of an id that two numbers share may show the other one.
+            let is_theirs = |record: &&Record| !number.is_another(record.state().recipient());
+            let Some(record) = all.get(*key, namespace).filter(is_theirs) else {
+                continue;
+            };
+            tracked.extend(record.as_tracked());
+            let state = record.state();
+            messages
+                .entry(key)
+                .or_insert_with(|| state.clone())
+                .merge(state.clone());
+        }
+        let mut messages: Vec<_> = messages.into_values().collect();
         messages.sort_by(|a, b| a.message_id().cmp(b.message_id()));
+        tracked.sort_by_key(|message| message.tracked_at);
 
-        let mut erasures = self.erasures(&found.person.number_keys()).await?;
-        erasures.retain(|erasure| erasure.scope.intersect(&self.scope).is_some());
-        let erased_at = erasures.iter().map(|erasure| erasure.erased_at).max();
+        let mut consent = BTreeSet::new();
+        for change in self.consent_history(&plan.consent_keys).await? {
+            if plan.consent_keys.contains(&change.key) {
+                consent.insert((change.received_at, change.event(&number.spellings)?));
+            }
+        }
 
+        let erasures = self.database.run(Operation::READ, |db| {
+            Box::pin(erasures::find(db, &number.keys))
+        });
+        let erasures = erasures.await?;
+        let ours = erasures
+            .iter()
+            .filter(|erasure| erasure.scope.intersect(&self.scope).is_some());
         Ok(Export {
             entries,
             messages,
             tracked,
-            consent: found.consent.events().cloned().collect(),
-            mentions: found.mentions.len() as u64,
-            erased_at: erased_at.map(timestamp),
+            consent: consent.into_iter().map(|(_, event)| event).collect(),
+            mentions: plan.mentions.len() as u64,
+            erased_at: ours.map(|erasure| timestamp(erasure.erased_at)).max(),
         })
     }
 }

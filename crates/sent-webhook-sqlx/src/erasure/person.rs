@@ -1,138 +1,206 @@
-//! Decides whose a row or a fact is.
+//! Decides what is a person's. It needs no database.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use sent_webhook::{Event, internal, ledger::PhoneNumber};
+use sent_webhook::{dedupe::Key, internal, ledger::PhoneNumber};
 
-use crate::{backend::KeyBytes, ledger::facts};
+use crate::{
+    facts::erased::Contact,
+    model::{Change, JobId, keys},
+};
 
-pub(super) struct Person {
+pub(super) struct Number {
     /// As it was given.
-    pub(super) number: PhoneNumber,
+    pub(super) given: PhoneNumber,
     pub(super) spellings: Vec<PhoneNumber>,
-    /// The keys of their message ids and contact ids.
-    pub(super) ids: HashSet<KeyBytes>,
-    /// Those of the ids that another contact has too, each with the namespace where they do.
-    shared: HashSet<(String, KeyBytes)>,
+    pub(super) keys: Vec<Key>,
 }
 
-/// Whom an event or a fact names as its contact.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Contact {
-    ThisPerson,
-    AnotherNumber,
-    /// Someone with no number, such as a WhatsApp user who hides it. Only an id can tell who.
-    NoNumber,
-    Nobody,
-}
-
-impl Contact {
-    /// `is_theirs` says which numbers are the person's.
-    pub(super) fn of(contact: Option<&str>, is_theirs: impl Fn(&PhoneNumber) -> bool) -> Self {
-        let Some(contact) = contact.filter(|contact| !contact.is_empty()) else {
-            return Self::Nobody;
-        };
-        match PhoneNumber::from_payload(contact) {
-            Some(number) if is_theirs(&number) => Self::ThisPerson,
-            Some(_) => Self::AnotherNumber,
-            None if internal::redact(contact, is_theirs).is_some() => Self::ThisPerson,
-            None => Self::NoNumber,
-        }
-    }
-}
-
-/// What a row or a fact has that can tie it to a person.
-pub(super) struct Record<'a> {
-    pub(super) namespace: &'a str,
-    pub(super) contact: Option<&'a str>,
-    pub(super) ids: Vec<KeyBytes>,
-    pub(super) json: &'a [u8],
-}
-
-/// The keys of the message and the contact that an event names by id.
-pub(super) fn id_keys(event: &Event) -> Vec<KeyBytes> {
-    let personal = internal::personal(event);
-    let is_filled = |id: &&str| !id.is_empty();
-    let message = personal
-        .message_id
-        .filter(is_filled)
-        .map(facts::message_key);
-    let contact = personal
-        .contact_id
-        .filter(is_filled)
-        .map(facts::contact_key);
-    message.into_iter().chain(contact).collect()
-}
-
-impl Person {
+impl Number {
     pub(super) fn new(number: &PhoneNumber) -> Self {
+        let spellings = number.spellings();
         Self {
-            number: number.clone(),
-            spellings: number.spellings(),
-            ids: HashSet::new(),
-            shared: HashSet::new(),
+            given: number.clone(),
+            keys: spellings.iter().map(keys::number).collect(),
+            spellings,
         }
     }
 
-    pub(super) fn number_keys(&self) -> Vec<KeyBytes> {
-        self.spellings.iter().map(facts::number_key).collect()
-    }
-
-    /// The keys that lead to them and to nobody else.
-    pub(super) fn own_keys(&self) -> Vec<KeyBytes> {
-        let mut keys = self.ids.clone();
-        for (_, id) in &self.shared {
-            keys.remove(id);
-        }
-        keys.extend(self.number_keys());
-        keys.into_iter().collect()
-    }
-
-    /// `text` without their number, if it has it.
+    /// `text` without the number, if it has it.
     pub(super) fn redact(&self, text: &[u8]) -> Option<String> {
         internal::redact(&String::from_utf8_lossy(text), |number| {
             self.spellings.contains(number)
         })
     }
 
-    pub(super) fn is_mentioned_in(&self, text: &[u8]) -> bool {
+    pub(super) fn is_in(&self, text: &[u8]) -> bool {
         self.redact(text).is_some()
     }
 
-    fn contact_of(&self, record: &Record) -> Contact {
-        Contact::of(record.contact, |number| self.spellings.contains(number))
+    pub(super) fn relation_to(&self, contact: Option<&str>) -> Contact {
+        Contact::of(contact, |number| self.spellings.contains(number))
     }
 
-    /// Whether their number makes it theirs: it is the contact, or is there and no contact is.
-    pub(super) fn owns_by_number(&self, record: &Record) -> bool {
-        match self.contact_of(record) {
+    pub(super) fn is_another(&self, contact: Option<&str>) -> bool {
+        self.relation_to(contact) == Contact::AnotherNumber
+    }
+
+    pub(super) fn sight_change(&self, change: &Change) -> Sighting {
+        let contact = if self.keys.contains(&change.key) {
+            Contact::ThisPerson
+        } else if change.contact_key == Some(change.key) {
+            Contact::NoNumber
+        } else {
+            Contact::AnotherNumber
+        };
+        Sighting {
+            what: What::Change(change.key),
+            namespace: change.namespace.clone(),
+            contact,
+            ids: change.contact_key.into_iter().collect(),
+            has_number: false,
+        }
+    }
+}
+
+/// What something that is stored has that can tie it to a person.
+pub(super) struct Sighting {
+    pub(super) what: What,
+    pub(super) namespace: String,
+    pub(super) contact: Contact,
+    /// The keys of its message id and contact id.
+    pub(super) ids: Vec<Key>,
+    /// Whether the number is anywhere in it.
+    pub(super) has_number: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum What {
+    Row { id: JobId, is_in_error: bool },
+    Message(Key),
+    Change(Key),
+}
+
+impl Sighting {
+    /// Whether the number alone makes it theirs: it is the contact, or is there and no contact is.
+    pub(super) fn is_by_number(&self) -> bool {
+        match self.contact {
             Contact::ThisPerson => true,
-            Contact::Nobody => self.is_mentioned_in(record.json),
+            Contact::Nobody => self.has_number,
             Contact::AnotherNumber | Contact::NoNumber => false,
         }
     }
 
-    /// Whether it names one of their ids, and no other number.
-    pub(super) fn has_id_of(&self, record: &Record) -> bool {
-        record.ids.iter().any(|id| self.ids.contains(id))
-            && self.contact_of(record) != Contact::AnotherNumber
+    pub(super) fn mentions_number(&self) -> bool {
+        self.has_number
+            || matches!(
+                self.what,
+                What::Row {
+                    is_in_error: true,
+                    ..
+                }
+            )
+    }
+}
+
+pub(super) struct Person {
+    pub(super) number: Number,
+    /// The keys of their message ids and contact ids.
+    ids: HashSet<Key>,
+    /// Those of the ids that another number has too, each with the namespace where it does.
+    shared: HashSet<(String, Key)>,
+}
+
+/// What is a person's, and what only mentions them.
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) rows: Vec<JobId>,
+    /// Other contacts' rows, whose body or error has the number in it.
+    pub(super) mentions: Vec<JobId>,
+    /// Each with its namespace.
+    pub(super) messages: BTreeSet<(Key, String)>,
+    /// Other contacts' rows about one of those messages.
+    pub(super) sharing_a_message: Vec<JobId>,
+    /// The keys under which changes of consent count for them.
+    pub(super) consent_keys: Vec<Key>,
+}
+
+impl Person {
+    pub(super) fn new(number: Number, ids: HashSet<Key>, sightings: &[Sighting]) -> Self {
+        let mut shared = HashSet::new();
+        for sighting in sightings
+            .iter()
+            .filter(|sighting| sighting.contact == Contact::AnotherNumber)
+        {
+            let theirs = sighting.ids.iter().filter(|id| ids.contains(id));
+            shared.extend(theirs.map(|&id| (sighting.namespace.clone(), id)));
+        }
+        Self {
+            number,
+            ids,
+            shared,
+        }
     }
 
-    /// An id makes a record theirs unless it is shared, so ask once all shared ids are noted.
-    pub(super) fn owns(&self, record: &Record) -> bool {
-        let is_unshared = |id: &KeyBytes| {
-            self.ids.contains(id) && !self.shared.contains(&(record.namespace.to_owned(), *id))
+    /// The keys that lead to them and to nobody else.
+    pub(super) fn own_keys(&self) -> Vec<Key> {
+        let mut keys = self.ids.clone();
+        for (_, id) in &self.shared {
+            keys.remove(id);
+        }
+        keys.extend(&self.number.keys);
+        keys.into_iter().collect()
+    }
+
+    /// An id makes it theirs if it names no other number, and the id is not shared.
+    pub(super) fn owns(&self, sighting: &Sighting) -> bool {
+        let is_own = |id: &Key| {
+            self.ids.contains(id) && !self.shared.contains(&(sighting.namespace.clone(), *id))
         };
-        self.owns_by_number(record)
-            || (self.has_id_of(record) && record.ids.iter().any(is_unshared))
+        sighting.is_by_number()
+            || (sighting.contact != Contact::AnotherNumber && sighting.ids.iter().any(is_own))
     }
 
-    /// Notes any id of theirs that this record gives to another number.
-    pub(super) fn note_shared_ids(&mut self, record: &Record) {
-        for id in &record.ids {
-            if self.ids.contains(id) && self.contact_of(record) == Contact::AnotherNumber {
-                self.shared.insert((record.namespace.to_owned(), *id));
+    pub(super) fn select(&self, sightings: &[Sighting]) -> Plan {
+        let mut plan = Plan::default();
+        plan.consent_keys.extend(&self.number.keys);
+        let mut own_ids = HashSet::new();
+        for sighting in sightings {
+            let is_own = self.owns(sighting);
+            if is_own {
+                own_ids.extend(
+                    sighting
+                        .ids
+                        .iter()
+                        .map(|&id| (id, sighting.namespace.clone())),
+                );
+            }
+            match sighting.what {
+                What::Row { id, .. } if is_own => plan.rows.push(id),
+                What::Row { id, .. } if sighting.mentions_number() => plan.mentions.push(id),
+                // Whoever else it is about, an opt-out of their contact id counts for them.
+                What::Change(key) if sighting.contact == Contact::NoNumber => {
+                    plan.consent_keys.push(key);
+                }
+                _ => {}
             }
         }
+        // A message's row merges all its events, so it is theirs if any of those is.
+        for sighting in sightings {
+            if let What::Message(key) = sighting.what {
+                plan.messages
+                    .extend(own_ids.get(&(key, sighting.namespace.clone())).cloned());
+            }
+        }
+        for sighting in sightings.iter().filter(|sighting| !self.owns(sighting)) {
+            let is_about_one =
+                |id: &Key| plan.messages.contains(&(*id, sighting.namespace.clone()));
+            if let What::Row { id, .. } = sighting.what
+                && sighting.ids.iter().any(is_about_one)
+            {
+                plan.sharing_a_message.push(id);
+            }
+        }
+        plan
     }
 }

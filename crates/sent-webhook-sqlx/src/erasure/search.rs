@@ -1,262 +1,162 @@
-//! Finds everything that the inbox and the ledger hold about one person. It takes no lock.
+//! Reads everything that the inbox and the ledger hold about one person. It takes no lock.
 
-use jiff::Timestamp;
-use sent_webhook::ledger::{ConsentEvent, MessageState, PhoneNumber};
+use std::collections::HashSet;
 
-use super::{
-    opt_outs::History,
-    person::{Person, Record, id_keys},
-};
+use sent_webhook::{dedupe::Key, ledger::PhoneNumber};
+
+use super::person::{Number, Person, Sighting, What};
 use crate::{
-    Entry, Error, Inbox, JobId,
-    backend::{ERASED_BODY, Extension, Fact, FactKind, KeyBytes},
-    executor::Operation,
-    ledger::{
-        Settings,
-        facts::{self, Source},
-        refusal,
-    },
-    schema,
+    database::Operation,
+    error::Result,
+    facts::{Messages, erased},
+    gate::Need,
+    inbox::Inbox,
+    model::{Change, Entry, JobId, Record, json, keys},
+    tables::{BATCH_SIZE, consent_events, erasures, messages},
 };
 
 pub(super) struct Found {
     pub(super) person: Person,
-    /// The rows that are about the person.
-    pub(super) own: Vec<JobId>,
-    /// Other contacts' rows, whose body or error has the number in it.
-    pub(super) mentions: Vec<JobId>,
-    pub(super) consent: History,
-    /// The keys in the ledger of their contact ids, and of their messages.
-    pub(super) contact_keys: Vec<KeyBytes>,
-    pub(super) message_keys: Vec<KeyBytes>,
-    pub(super) has_ledger: bool,
+    /// Everything that has the person's number or one of their ids, whoever it belongs to.
+    pub(super) sightings: Vec<Sighting>,
 }
 
-fn record_of_row(entry: &Entry) -> Record<'_> {
-    let mut ids = entry.event().map(id_keys).unwrap_or_default();
+fn sight_entry(number: &Number, entry: &Entry) -> Sighting {
+    let event = entry.event().ok();
+    let mut ids = Vec::new();
+    ids.extend(event.and_then(erased::message_key));
+    ids.extend(event.and_then(erased::contact_key));
     ids.extend(
         entry
             .outcome()
-            .map(|outcome| facts::message_key(outcome.message_id())),
+            .map(|outcome| keys::message(outcome.message_id())),
     );
-    Record {
-        namespace: entry.namespace(),
-        contact: entry.contact(),
+    let error = entry.last_error().unwrap_or_default();
+    Sighting {
+        what: What::Row {
+            id: entry.id(),
+            is_in_error: number.is_in(error.as_bytes()),
+        },
+        namespace: entry.namespace().to_owned(),
+        contact: number.relation_to(entry.contact()),
         ids,
-        json: entry.body(),
+        has_number: number.is_in(entry.body()),
     }
 }
 
-/// Calls `with` on what a fact has about people.
-pub(super) fn with_record<T>(fact: &Fact, with: impl FnOnce(&Record) -> T) -> T {
-    let mut ids = Vec::new();
-    let mut contact = None;
-    if fact.kind == FactKind::Message {
-        ids.push(fact.key);
-        if let Ok(state) = facts::read::<MessageState>(&fact.json) {
-            contact = state.recipient().map(str::to_owned);
-        }
-    } else if let Ok(event) = facts::read::<ConsentEvent>(&fact.json) {
-        ids.extend(event.contact_id().map(facts::contact_key));
-        contact = event.number().map(PhoneNumber::to_string);
+fn sight_message(number: &Number, key: Key, namespace: &str, record: &Record) -> Sighting {
+    Sighting {
+        what: What::Message(key),
+        namespace: namespace.to_owned(),
+        contact: number.relation_to(record.state().recipient()),
+        ids: vec![key],
+        has_number: number.is_in(&json::write(record.state())),
     }
-    with(&Record {
-        namespace: &fact.namespace,
-        contact: contact.as_deref(),
-        ids,
-        json: &fact.json,
-    })
 }
 
 impl Inbox {
-    /// It first gathers the person's ids, and then reads the inbox again for their rows. Rows that
-    /// were received after `until` are left out.
-    pub(super) async fn find_person(
-        &self,
-        number: &PhoneNumber,
-        until: Timestamp,
-    ) -> Result<Found, Error> {
-        let mut found = Found {
-            person: Person::new(number),
-            own: Vec::new(),
-            mentions: Vec::new(),
-            consent: History::default(),
-            contact_keys: Vec::new(),
-            message_keys: Vec::new(),
-            has_ledger: schema::is_installed(&self.executor, Extension::Ledger).await?,
-        };
-        if schema::is_installed(&self.executor, Extension::Erasures).await? {
-            self.search_earlier_erasures(&mut found).await?;
-        }
-        let person = &mut found.person;
-        let gather_ids = self.for_each_entry(|entry| {
-            let record = record_of_row(&entry);
-            if person.owns_by_number(&record) {
-                person.ids.extend(record.ids);
-            }
-            Ok(())
-        });
-        gather_ids.await?;
+    /// It reads everything twice: for the person's ids, and then for whatever has one of them.
+    pub(super) async fn find_person(&self, number: &PhoneNumber) -> Result<Found> {
+        self.gate.wait(Need::Ledger).await?;
+        let number = Number::new(number);
+        let ids = self.ids_of(&number).await?;
+        let has_id = |sighting: &Sighting| sighting.ids.iter().any(|id| ids.contains(id));
 
-        let mut settings = Settings::default();
-        if found.has_ledger {
-            self.search_ledger(&mut found).await?;
-            settings = self
-                .executor
-                .run(Operation::READ, |db| Box::pin(Settings::read(db)))
-                .await?;
+        let mut sightings = Vec::new();
+        let rows = self.for_each_entry(JobId(i64::MIN), |entry| {
+            let sighting = sight_entry(&number, &entry);
+            if sighting.mentions_number() || sighting.is_by_number() || has_id(&sighting) {
+                sightings.push(sighting);
+            }
+        });
+        rows.await?;
+
+        let keys: Vec<_> = ids.iter().copied().collect();
+        for keys in keys.chunks(BATCH_SIZE) {
+            sightings.extend(self.sight_messages(&number, keys).await?);
+            for change in self.consent_history(keys).await? {
+                sightings.push(number.sight_change(&change));
+            }
         }
-        self.search_rows(&mut found, &settings, until).await?;
-        Ok(found)
+        let person = Person::new(number, ids, &sightings);
+        Ok(Found { person, sightings })
     }
 
-    /// An erasure that was interrupted may have emptied the rows that led to some ids.
-    async fn search_earlier_erasures(&self, found: &mut Found) -> Result<(), Error> {
-        let numbers = &found.person.number_keys();
-        let read = self.executor.run(Operation::READ, |db| {
-            Box::pin(async move {
-                let keys = db.erased_keys(numbers).await?;
-                Ok((keys, db.erased_opt_outs(&self.scope, numbers).await?))
+    /// The keys of the message ids and contact ids that stand beside the number anywhere.
+    async fn ids_of(&self, number: &Number) -> Result<HashSet<Key>> {
+        // An erasure that was interrupted may have emptied the rows that led to some.
+        let earlier = self.database.run(Operation::READ, |db| {
+            Box::pin(erasures::keys_of(db, &number.keys))
+        });
+        let mut ids: HashSet<_> = earlier
+            .await?
+            .into_iter()
+            .filter(|key| !number.keys.contains(key))
+            .collect();
+        let changes = self.consent_history(&number.keys).await?;
+        ids.extend(changes.iter().filter_map(|change| change.contact_key));
+
+        let mut note = |sighting: Sighting| {
+            if sighting.is_by_number() {
+                ids.extend(sighting.ids);
+            }
+        };
+        let rows = self.for_each_entry(JobId(i64::MIN), |entry| {
+            // Searching a body is slow, and one that has another contact is not theirs whatever it says.
+            if !number.is_another(entry.contact()) {
+                note(sight_entry(number, &entry));
+            }
+        });
+        rows.await?;
+
+        // Messages outlive their events.
+        let mut after = None;
+        loop {
+            let keys = self.database.run(Operation::SCAN, move |db| {
+                Box::pin(messages::keys(db, &self.scope, after, BATCH_SIZE))
+            });
+            let keys = keys.await?;
+            if keys.is_empty() {
+                return Ok(ids);
+            }
+            for sighting in self.sight_messages(number, &keys).await? {
+                note(sighting);
+            }
+            self.sweeper.report(keys.len());
+            after = keys.last().copied();
+        }
+    }
+
+    async fn sight_messages(&self, number: &Number, keys: &[Key]) -> Result<Vec<Sighting>> {
+        let parts = self
+            .database
+            .run(Operation::READ, |db| Box::pin(messages::read(db, keys)))
+            .await?;
+        let in_scope = parts
+            .iter()
+            .filter(|part| self.scope.covers(&part.namespace));
+        let sight = |part: &messages::Part| {
+            Some(sight_message(
+                number,
+                part.key,
+                &part.namespace,
+                part.record.as_ref().ok()?,
+            ))
+        };
+        Ok(in_scope.filter_map(sight).collect())
+    }
+
+    pub(super) async fn read_messages(&self, keys: &[Key]) -> Result<Messages> {
+        self.database
+            .run(Operation::SCAN, |db| Box::pin(Messages::read(db, keys)))
+            .await
+    }
+
+    pub(super) async fn consent_history(&self, keys: &[Key]) -> Result<Vec<Change>> {
+        self.database
+            .run(Operation::READ, |db| {
+                Box::pin(consent_events::history(db, &self.scope, keys))
             })
-        });
-        let (keys, opt_outs) = read.await?;
-        let ids = keys.into_iter().filter(|key| !numbers.contains(key));
-        found.person.ids.extend(ids);
-        found.consent.add(&found.person, &opt_outs)
-    }
-
-    /// The ledger outlives the inbox's rows. This reads all its facts, since the tables for SQL may
-    /// be behind or missing.
-    async fn search_ledger(&self, found: &mut Found) -> Result<(), Error> {
-        let person = &mut found.person;
-        let by_number = self.facts_of(&person.number_keys()).await?;
-        found.consent.add(person, &by_number)?;
-        let contact_ids = found.consent.events().filter_map(ConsentEvent::contact_id);
-        person.ids.extend(contact_ids.map(facts::contact_key));
-
-        let messages = self
-            .keeper
-            .for_each_fact(&self.scope, FactKind::Message, |fact| {
-                if with_record(fact, |record| person.owns_by_number(record)) {
-                    person.ids.insert(fact.key);
-                }
-                Ok(())
-            });
-        messages.await?;
-
-        let ids: Vec<_> = person.ids.iter().copied().collect();
-        for fact in self.facts_of(&ids).await? {
-            if fact.kind == FactKind::Message {
-                with_record(&fact, |record| person.note_shared_ids(record));
-                found.message_keys.push(fact.key);
-                // An older build stored no opt-out beside it.
-                if with_record(&fact, |record| person.owns_by_number(record)) {
-                    found.consent.add(person, refusal(&fact).as_slice())?;
-                }
-            } else {
-                found.contact_keys.push(fact.key);
-                found.consent.add(person, &[fact])?;
-            }
-        }
-        for keys in [&mut found.message_keys, &mut found.contact_keys] {
-            keys.sort_unstable();
-            keys.dedup();
-        }
-
-        let other_numbers = self
-            .keeper
-            .for_each_fact(&self.scope, FactKind::Consent, |fact| {
-                with_record(fact, |record| person.note_shared_ids(record));
-                Ok(())
-            });
-        other_numbers.await
-    }
-
-    async fn search_rows(
-        &self,
-        found: &mut Found,
-        settings: &Settings,
-        until: Timestamp,
-    ) -> Result<(), Error> {
-        // A later row may show that the id which ties one of these to the person is shared.
-        let mut undecided = Vec::new();
-        let search = self.for_each_entry(|entry| {
-            let record = record_of_row(&entry);
-            found.person.note_shared_ids(&record);
-            if entry.body() == ERASED_BODY || entry.received_at() > until {
-                return Ok(());
-            }
-            if found.person.has_id_of(&record) && !found.person.owns_by_number(&record) {
-                undecided.push(entry);
-                return Ok(());
-            }
-            found.sort(&entry, settings)
-        });
-        search.await?;
-        for entry in &undecided {
-            // Whoever else it is about, an opt-out of their contact id counts for them.
-            found.add_consent(entry, settings)?;
-            found.sort(entry, settings)?;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn facts_of(&self, keys: &[KeyBytes]) -> Result<Vec<Fact>, Error> {
-        let mut found = Vec::new();
-        for keys in keys.chunks(facts::BATCH_SIZE) {
-            let read = self
-                .executor
-                .run(Operation::READ, |db| Box::pin(db.facts(&self.scope, keys)));
-            found.extend(read.await?);
-        }
-        Ok(found)
-    }
-
-    async fn for_each_entry(
-        &self,
-        mut visit: impl FnMut(Entry) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let mut page = self.scan(&[]).await?;
-        while !page.is_empty() {
-            let next = self.scan(&page).await?;
-            self.keeper.report(page.len());
-            for entry in page {
-                visit(entry)?;
-            }
-            page = next;
-        }
-        Ok(())
-    }
-}
-
-impl Found {
-    /// Adds a row to those that are the person's or that mention them, or to neither.
-    fn sort(&mut self, entry: &Entry, settings: &Settings) -> Result<(), Error> {
-        let error = entry.last_error().unwrap_or_default();
-        if self.person.owns(&record_of_row(entry)) {
-            self.own.push(entry.id());
-            self.add_consent(entry, settings)?;
-        } else if self.person.is_mentioned_in(entry.body())
-            || self.person.is_mentioned_in(error.as_bytes())
-        {
-            self.mentions.push(entry.id());
-        }
-        Ok(())
-    }
-
-    /// The database may have no ledger yet, and the opt-out has to be there when it gets one.
-    fn add_consent(&mut self, entry: &Entry, settings: &Settings) -> Result<(), Error> {
-        let Ok(event) = entry.event() else {
-            return Ok(());
-        };
-        let event_key = entry.event_key();
-        let source = Source {
-            event: event.clone(),
-            event_key: event_key.as_bytes(),
-            event_id: entry.event_id(),
-            namespace: entry.namespace(),
-            received_at: entry.received_at().as_millisecond(),
-        };
-        self.consent.add(&self.person, &source.facts(settings))
+            .await
     }
 }

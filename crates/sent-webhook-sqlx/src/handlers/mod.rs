@@ -14,7 +14,12 @@ use self::{
     argument::Sealed,
     routes::{Route, Routes},
 };
-use crate::{Inbox, Job, SendOutcome, Worker, time::CENTURY, worker::Bursts};
+use crate::{
+    inbox::Inbox,
+    model::SendOutcome,
+    time::CENTURY,
+    worker::{Job, Worker},
+};
 
 /// Chooses a handler for each event, and gives it the typed payload.
 ///
@@ -132,11 +137,9 @@ macro_rules! methods {
         /// for `quiet`. It takes the place of [`on_inbound`](Self::on_inbound), and makes the worker
         /// [ordered](Worker::ordered_by_contact).
         ///
-        /// Every text is in exactly one burst, which has at most 50 and waits for at most ten times
-        /// `quiet`. Every attempt gets the same texts and [idempotency key](Job::idempotency_key). The
+        /// Every text is in exactly one burst, which has at most 50 texts and 256 KiB, all to one of your
+        /// numbers, and waits for at most ten times `quiet`. Every attempt gets the same texts and [idempotency key](Job::idempotency_key). The
         /// job is that of the first text, and the others' jobs end with it.
-        ///
-        /// Turn it on only once no older release works the same jobs.
         ///
         /// ```
         /// use std::time::Duration;
@@ -289,10 +292,9 @@ impl Inbox {
         let handler = Arc::clone(&routes);
         let mut worker = Worker::new(self.clone(), move |job| handler.call(job));
         worker.raises_outcomes = routes.outcomes.is_some();
-        let Some(quiet) = routes.quiet else {
-            return worker;
-        };
-        let takes = Box::new(move |event: &Event| routes.is_for_inbound(event));
-        worker.with_bursts(Bursts { quiet, takes })
+        match routes.quiet() {
+            Some(quiet) => worker.with_bursts(quiet),
+            None => worker,
+        }
     }
 }

@@ -9,7 +9,10 @@ use futures_util::future::BoxFuture;
 use sent_webhook::{BoxError, Event, Payload};
 
 use super::{FromEvent, names};
-use crate::{Job, JobError, SendOutcome};
+use crate::{
+    model::SendOutcome,
+    worker::{Job, JobError},
+};
 
 const STATUSES: [&str; 10] = [
     "queued",
@@ -95,11 +98,10 @@ impl Routes {
         self.events.insert(route, Arc::new(handler));
     }
 
-    /// Whether an event goes to the handler for inbound messages, and not to one for its name.
-    pub(super) fn is_for_inbound(&self, event: &Event) -> bool {
-        let mut earlier = self.events.range(..Route::INBOUND).map(|(route, _)| route);
-        matches!(event.payload(), Payload::Inbound(_))
-            && !earlier.any(|route| matches!(route, Route::Event(_)) && route.matches(event))
+    /// The quiet period, if texts go to a handler of bursts and not to one for their name.
+    pub(super) fn quiet(&self) -> Option<Duration> {
+        let by_name = Route::Event("message.received".to_owned());
+        self.quiet.filter(|_| !self.events.contains_key(&by_name))
     }
 
     pub(super) fn call(&self, job: Job) -> Work {
@@ -117,11 +119,13 @@ impl Routes {
             Ok(event) => event.clone(),
             Err(error) => return fail(error.into()),
         };
+        // The rest of a burst would be lost on any other handler.
+        let is_burst = !job.followers.is_empty();
         let mut job = Some(job);
         for (route, handler) in self
             .events
             .iter()
-            .filter(|(route, _)| route.matches(&event))
+            .filter(|(route, _)| route.matches(&event) && (!is_burst || **route == Route::INBOUND))
         {
             match (handler(&event, &mut job), route) {
                 (Some(work), _) => return work,

@@ -1,19 +1,28 @@
 //! Counting, listing and running again.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
-use super::{Entry, Inbox, JobId, JobState};
+use super::Inbox;
 use crate::{
-    Error,
-    backend::{Finished, Page},
-    executor::Operation,
+    database::Operation,
+    error::Error,
+    gate::Need,
+    model::{Entry, JobId, JobState},
     scope::Scope,
+    tables::{
+        self,
+        entries::{self, Cursor},
+        jobs::{self, Finished, FinishedJob, Page},
+        settings,
+    },
+    time::{millis, timestamp},
 };
 
 /// Rows changed by one statement, so that it never holds SQLite's one lock for long.
-pub(super) const BATCH_SIZE: i64 = 250;
+pub(super) const BATCH_SIZE: usize = 250;
 
 /// How many rows are in each state. [`Entry`] has an example.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -41,7 +50,7 @@ impl Default for ListFilter {
         Self(Page {
             scope: Scope::default(),
             state: None,
-            before: i64::MAX,
+            before: JobId(i64::MAX),
             limit: 100,
         })
     }
@@ -62,7 +71,7 @@ impl ListFilter {
 
     /// Only rows older than this one: give the last of one page to get the next.
     pub fn before(mut self, id: JobId) -> Self {
-        self.0.before = id.0;
+        self.0.before = id;
         self
     }
 
@@ -83,15 +92,16 @@ impl Inbox {
     /// This and the methods below cover every namespace, unless the handle came from
     /// [`in_namespace`](Self::in_namespace).
     pub async fn counts(&self) -> Result<Counts, Error> {
-        let rows = self
-            .executor
-            .run(Operation::SCAN, |db| Box::pin(db.counts(&self.scope)));
+        self.gate.wait(Need::Inbox).await?;
+        let rows = self.database.run(Operation::SCAN, |db| {
+            Box::pin(jobs::counts(db, &self.scope))
+        });
         let mut counts = Counts::default();
         for count in rows.await? {
             match count.state {
                 JobState::Pending => {
                     counts.pending = count.rows;
-                    counts.next_due_at = Some(count.earliest);
+                    counts.next_due_at = Some(timestamp(count.earliest));
                 }
                 JobState::Running => counts.running = count.rows,
                 JobState::Done => counts.done = count.rows,
@@ -110,53 +120,68 @@ impl Inbox {
             scope,
             ..filter.0.clone()
         };
-        // No index has a state's rows in the order of their ids. A common state fills the page
-        // from the newest rows, and a rare one has few rows to sort.
-        let window = page.state.map_or(i64::MAX, |_| page.limit * 4 + 1000);
-        let by_age = self
-            .executor
-            .run(Operation::SCAN, |db| Box::pin(db.ids_by_age(page, window)));
-        let mut ids = by_age.await?;
-        if let Some(state) = page.state
-            && (ids.len() as i64) < page.limit
-        {
-            let by_state = self
-                .executor
-                .run(Operation::SCAN, |db| Box::pin(db.ids_by_state(page, state)));
-            ids = by_state.await?;
-        }
-        let mut entries = self.entries(&ids).await?;
+        self.gate.wait(Need::Inbox).await?;
+        let ids = self
+            .database
+            .run(Operation::SCAN, |db| Box::pin(jobs::list(db, page)));
+        let mut entries = self.entries(&ids.await?).await?;
         entries.retain(|entry| page.state.is_none_or(|state| entry.state() == state));
-        entries.sort_by_key(|entry| std::cmp::Reverse(entry.id()));
+        entries.sort_by_key(|entry| Reverse(entry.id()));
         Ok(entries)
     }
 
     /// Reads one row.
     pub async fn get(&self, id: JobId) -> Result<Option<Entry>, Error> {
-        let entry = self.entries(&[id.0]).await?.pop();
+        self.gate.wait(Need::Inbox).await?;
+        let entry = self.entries(&[id]).await?.pop();
         Ok(entry.filter(|entry| self.scope.covers(entry.namespace())))
     }
 
-    /// The rows after the last of `previous`, oldest first, until there are none.
-    pub(crate) async fn scan(&self, previous: &[Entry]) -> Result<Vec<Entry>, Error> {
-        let after = previous.last().map_or(i64::MIN, |entry| entry.id().0);
-        let rows = self.executor.run(Operation::SCAN, |db| {
-            Box::pin(db.scan(&self.scope, after, BATCH_SIZE))
-        });
-        Ok(rows.await?.into_iter().map(Entry::new).collect())
+    /// Reads every row after this one, oldest first.
+    pub(crate) async fn for_each_entry(
+        &self,
+        mut after: JobId,
+        mut visit: impl FnMut(Entry),
+    ) -> Result<(), Error> {
+        self.gate.wait(Need::Inbox).await?;
+        loop {
+            let page = self.database.run(Operation::SCAN, move |db| {
+                Box::pin(entries::page(
+                    db,
+                    &self.scope,
+                    Cursor::After(after),
+                    tables::BATCH_SIZE,
+                ))
+            });
+            let page = page.await?;
+            let Some(last) = page.last() else {
+                return Ok(());
+            };
+            after = last.id();
+            self.sweeper.report(page.len());
+            for entry in page {
+                visit(entry);
+            }
+        }
     }
 
-    pub(crate) async fn entries(&self, ids: &[i64]) -> Result<Vec<Entry>, Error> {
-        let operation = if ids.len() > 1000 {
-            Operation::SCAN
-        } else {
-            Operation::READ
-        };
-        let rows = self
-            .executor
-            .run(operation, |db| Box::pin(db.entries(ids)))
-            .await?;
-        Ok(rows.into_iter().map(Entry::new).collect())
+    pub(crate) async fn entries(&self, ids: &[JobId]) -> Result<Vec<Entry>, Error> {
+        let mut all = Vec::with_capacity(ids.len());
+        for ids in ids.chunks(tables::BATCH_SIZE) {
+            all.extend(
+                self.database
+                    .run(Operation::READ, |db| Box::pin(entries::read(db, ids)))
+                    .await?,
+            );
+        }
+        Ok(all)
+    }
+
+    /// The database's clock, in Unix milliseconds.
+    pub(crate) async fn now(&self) -> Result<i64, Error> {
+        self.database
+            .run(Operation::READ, |db| Box::pin(settings::now(db)))
+            .await
     }
 
     /// Makes a row due now, with all its attempts ahead of it, whatever its state. Returns
@@ -165,27 +190,61 @@ impl Inbox {
     /// A done or dead job becomes a [replay](Self::replay), and a done one repeats its effects. An
     /// attempt that is running can no longer complete it.
     pub async fn retry(&self, id: JobId) -> Result<bool, Error> {
-        Ok(self.get(id).await?.is_some() && self.requeue(&[id.0], None).await? > 0)
+        if self.get(id).await?.is_none() {
+            return Ok(false);
+        }
+        let ids = self
+            .database
+            .run(Operation::READ, |db| Box::pin(jobs::with_its_burst(db, id)));
+        Ok(self.requeue(&ids.await?, None).await? > 0)
     }
 
     /// Does that for every dead row, and returns how many there were.
     pub async fn retry_dead(&self) -> Result<u64, Error> {
         // Only those that are dead now, or jobs that die as fast as they return would never end.
-        let rows = self.finished(JobState::Dead, Duration::ZERO).await?;
-        let mut batches = self.batches(rows);
+        let dead = self.finished(JobState::Dead, Duration::ZERO).await?;
         let mut total = 0;
-        while let Some(batch) = batches.next().await? {
-            total += self.requeue(&batch.ids, Some(rows)).await?;
+        let mut batch = self.next_finished(dead, &[]).await?;
+        while !batch.is_empty() {
+            let ids: Vec<_> = batch.iter().map(|job| job.id).collect();
+            total += self.requeue(&ids, Some(dead)).await?;
+            batch = self.next_finished(dead, &batch).await?;
         }
         Ok(total)
     }
 
-    pub(super) async fn requeue(&self, ids: &[i64], only: Option<Finished>) -> Result<u64, Error> {
-        let requeued = self
-            .executor
-            .run(Operation::WRITE, |db| Box::pin(db.requeue(ids, only)));
+    pub(super) async fn requeue(
+        &self,
+        ids: &[JobId],
+        only: Option<Finished>,
+    ) -> Result<u64, Error> {
+        let started = Instant::now();
+        let requeued = self.database.run(Operation::TRANSACTION, |db| {
+            Box::pin(jobs::requeue(db, ids, only))
+        });
         let requeued = requeued.await?;
         self.arrivals.send_replace(());
+        self.database.give_way(started).await;
         Ok(requeued)
+    }
+
+    /// The jobs that have been in this state for at least `age`.
+    pub(super) async fn finished(&self, state: JobState, age: Duration) -> Result<Finished, Error> {
+        self.gate.wait(Need::Inbox).await?;
+        let until = self.now().await? - millis(age);
+        Ok(Finished { state, until })
+    }
+
+    /// The batch after `previous`. It reads with no lock, so passing over other namespaces' rows holds up no push.
+    pub(super) async fn next_finished(
+        &self,
+        which: Finished,
+        previous: &[FinishedJob],
+    ) -> Result<Vec<FinishedJob>, Error> {
+        let after = previous.last().copied();
+        let read = self.database.run(Operation::SCAN, |db| {
+            Box::pin(jobs::finished(db, &self.scope, which, after, BATCH_SIZE))
+        });
+        read.await
     }
 }

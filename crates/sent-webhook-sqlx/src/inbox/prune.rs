@@ -1,9 +1,22 @@
-//! Deletes finished rows, but never one whose facts the ledger lacks.
+//! Deletes finished rows, and records that, so that a pruned event is not taken for a lost one.
 
 use std::time::Duration;
 
-use super::{Inbox, JobState};
-use crate::{Error, executor::Operation, ledger::Clearance};
+use sent_webhook::{Event, dedupe::Key};
+use tokio::time::Instant;
+
+use super::Inbox;
+use crate::{
+    database::{Db, Operation},
+    error::Error,
+    model::{JobId, JobState, Setting},
+    scope::Scope,
+    tables::{
+        entries, erasures,
+        jobs::{self, Finished, FinishedJob},
+        settings,
+    },
+};
 
 #[expect(
     clippy::missing_errors_doc,
@@ -15,46 +28,81 @@ impl Inbox {
     ///
     /// Their keys go with them, so a later copy of one of these events is stored as new.
     ///
-    /// If the database has a ledger, this prunes that too, by its own retention. A row is kept until
-    /// it is folded into the ledger, and the log says why if this process cannot do that.
+    /// If the database has a ledger, this prunes that too, by its own retention.
     pub async fn prune(&self, age: Duration) -> Result<u64, Error> {
         self.delete_finished(JobState::Done, age).await
     }
 
     /// Deletes the rows that have been dead for at least `age`, and returns how many. Their
-    /// events are lost.
+    /// events are lost, and [`recover`](Self::recover) leaves them out.
     pub async fn prune_dead(&self, age: Duration) -> Result<u64, Error> {
         self.delete_finished(JobState::Dead, age).await
     }
 
     async fn delete_finished(&self, state: JobState, age: Duration) -> Result<u64, Error> {
-        let rows = self.finished(state, age).await?;
-        self.triggers.check().await?;
-        let clearance = match self.triggers.require_for_ledger() {
-            Ok(()) => self.keeper.clear_for_pruning().await?,
-            Err(error) => Clearance::Refused(error),
-        };
-        let mut batches = self.batches(rows);
-        let mut found = 0;
+        let which = self.finished(state, age).await?;
+        // A new ledger or a new keyword needs the events that it has yet to read.
+        self.sweeper.finish_refold().await?;
         let mut deleted = 0;
-        while let Some(batch) = batches.next().await? {
-            found += batch.ids.len() as u64;
-            if let Clearance::Refused(_) = clearance {
-                break;
-            }
-            self.record_prune(batch.finished_at).await;
-            deleted += self
-                .executor
-                .run(Operation::WRITE, |db| Box::pin(db.delete(&batch.ids, rows)))
-                .await?;
+        let mut batch = self.next_finished(which, &[]).await?;
+        while !batch.is_empty() {
+            let started = Instant::now();
+            let delete = self.database.run(Operation::TRANSACTION, |db| {
+                Box::pin(self.delete(db, &batch, which))
+            });
+            deleted += delete.await?;
+            self.database.give_way(started).await;
+            batch = self.next_finished(which, &batch).await?;
         }
-        match clearance {
-            Clearance::Folded => self.keeper.prune_with_inbox().await,
-            Clearance::Guarded(error) | Clearance::Refused(error) if deleted < found => {
-                tracing::warn!(%error, "pruning kept rows that may not be folded into the ledger yet");
-            }
-            Clearance::Guarded(_) | Clearance::Refused(_) => {}
+        let upkeep = async {
+            self.sweeper.prune().await?;
+            self.sweeper.update_consent().await
+        };
+        if let Err(error) = self.sweeper.if_permitted(upkeep).await {
+            tracing::warn!(%error, "the ledger failed to prune");
         }
         Ok(deleted)
     }
+
+    async fn delete(
+        &self,
+        db: &mut Db<'_>,
+        batch: &[FinishedJob],
+        which: Finished,
+    ) -> Result<u64, Error> {
+        let ids: Vec<_> = batch.iter().map(|job| job.id).collect();
+        if which.state == JobState::Dead {
+            record_each(db, &ids, which.until).await?;
+        } else if let Some(until) = batch.iter().map(|job| job.received_at).max() {
+            let prunes = settings::prunes(db).await?;
+            if !prunes
+                .iter()
+                .any(|(scope, known)| *scope == self.scope && *known >= until)
+            {
+                let scope = self.scope.clone();
+                settings::write(db, &Setting::PrunedUntil { scope, until }).await?;
+            }
+        }
+        jobs::delete(db, &ids, which).await
+    }
+}
+
+/// A dead job is pruned at any age, so a time would put all the events before it in doubt.
+async fn record_each(db: &mut Db<'_>, ids: &[JobId], at: i64) -> Result<(), Error> {
+    let entries = entries::read(db, ids).await?;
+    let events = entries
+        .iter()
+        .filter_map(|entry| Some(pruned_key(entry.namespace(), entry.event().ok()?)));
+    let mut keys: Vec<_> = events.collect();
+    keys.sort_unstable();
+    keys.dedup();
+    erasures::record(db, &Scope::EVERYTHING, Key::from_bytes([0; 16]), &keys, at).await
+}
+
+/// It is the same for the event in Sent's log, whose JSON may be written in another way.
+pub(super) fn pruned_key(namespace: &str, event: &Event) -> Key {
+    let mut value: serde_json::Value =
+        serde_json::from_str(event.json()).unwrap_or_else(|_| event.json().into());
+    value.sort_all_objects();
+    Key::of_event_key(&format!("\0pruned\0{namespace}"), &value.to_string())
 }

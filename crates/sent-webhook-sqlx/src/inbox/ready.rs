@@ -4,8 +4,8 @@ use std::{sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Inbox, Pushed};
-use crate::{Error, backend::Access, executor::Operation, mutex::lock};
+use super::Inbox;
+use crate::{database::Operation, error::Error, mutex::lock, push::Pushed, tables::events};
 
 /// How long a failed push counts against readiness, unless another succeeds. It has to end, since
 /// a process that is not ready gets no pushes.
@@ -50,9 +50,9 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// The database is unreachable, read-only or locked, the role may not insert, too many pushes
-    /// are waiting, or a restore has left out triggers that this role cannot put back. A fault that only a real row meets, such as a full disk, is reported
-    /// for 5 seconds after a push has failed on it. The cause is logged.
+    /// The database is unreachable, read-only or locked, the role may not insert, or too many pushes
+    /// are waiting. A fault that only a real row meets, such as a full disk, is reported for 5 seconds
+    /// after a push has failed on it. The cause is logged.
     pub async fn ready(&self) -> Result<(), Error> {
         self.probe()
             .await
@@ -61,16 +61,13 @@ impl Inbox {
 
     async fn probe(&self) -> Result<(), Error> {
         self.writer.check_room()?;
-        self.health.check()?;
+        self.shared.health.check()?;
         let limit = self.push_timeout / 2;
         let probe = async {
-            let _turn = self.health.turn.lock().await;
+            let _turn = self.shared.health.turn.lock().await;
             let operation = Operation::probe(limit);
-            self.triggers
-                .require_all(operation.access(Access::Read))
-                .await?;
-            self.executor
-                .run(operation, |db| Box::pin(db.probe_insert()))
+            self.database
+                .run(operation, |db| Box::pin(events::probe(db)))
                 .await
         };
         tokio::time::timeout(limit, probe)

@@ -1,16 +1,28 @@
 //! Stores events from Sent's delivery log, and tells a lost event from a pruned one.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
-use sent_webhook::{Event, dedupe::Key};
+use sent_webhook::{
+    Event,
+    dedupe::{Key, Keys},
+};
 
-use super::{Inbox, Pushed, entry::RECOVERED};
+use super::{Inbox, prune::pruned_key};
 use crate::{
-    Error,
-    backend::{Extension, NewRow, RowKeys},
-    executor::Operation,
-    schema,
+    database::{Db, Operation},
+    error::Error,
+    facts::{
+        Source,
+        erased::{self, Fate, Late},
+    },
+    gate::Need,
+    model::{Change, NewEvent, Origin, Place, Settings},
+    push::Pushed,
+    tables::{self, consent_events, erasures, settings},
+    time::timestamp,
 };
 
 /// Even at the largest size that a receiver takes by default, this many fit the writer's queue.
@@ -38,21 +50,39 @@ impl LoggedEvent {
         }
     }
 
-    fn into_row(self, namespace: &str) -> NewRow {
-        let signed_id = format!("{RECOVERED}{}", self.id.escape_default());
-        NewRow {
-            keys: RowKeys {
-                event: *Key::of_event_id(namespace, &self.id).as_bytes(),
-                signed: *Key::of_event_key(namespace, &signed_id).as_bytes(),
-            },
+    fn to_new(&self, namespace: &str) -> NewEvent {
+        let signed_id = format!("recovered:{}", self.id.escape_default());
+        let key = Key::of_event_id(namespace, &self.id);
+        NewEvent {
+            keys: Keys::new(key, Key::of_event_key(namespace, &signed_id)),
+            origin: Origin::Log,
             namespace: namespace.to_owned(),
             event_id: Some(self.id.escape_default().to_string()),
             signed_id,
             body: Bytes::copy_from_slice(self.event.json().as_bytes()),
-            event: Some(self.event),
-            place: None,
+            event: Some(self.event.clone()),
+            place: Place::of(namespace, Some(&self.event), key, Timestamp::now()),
         }
     }
+
+    /// Its opt-out or opt-in, for when its contact has been erased. It is the same each time.
+    fn erased_change(&self, namespace: &str, settings: &Settings) -> Option<Change> {
+        let source = Source {
+            event: &self.event,
+            event_key: Key::of_event_id(namespace, &self.id),
+            event_id: None,
+            namespace,
+            received_at: self.created_at.as_millisecond(),
+        };
+        source.erased_facts(settings).change
+    }
+}
+
+/// Some logged events, once erasures and pruned dead jobs are allowed for.
+#[derive(Default)]
+struct Sorted {
+    kept: Vec<LoggedEvent>,
+    erased_changes: Vec<Change>,
 }
 
 impl Inbox {
@@ -61,7 +91,7 @@ impl Inbox {
     ///
     /// Nothing is verified, so never give it the body of a request. Each event is keyed by its log
     /// row's id, and is worked like any other. The jobs are queued in the order given. Events of
-    /// an [erased](Self::erase) contact are left out.
+    /// an [erased](Self::erase) contact are left out, but their STOP counts.
     ///
     /// ```no_run
     /// use sent_webhook::{BoxError, Event};
@@ -78,16 +108,53 @@ impl Inbox {
     /// The database failed. Some events may be stored, and it is safe to give them all again.
     pub async fn recover(&self, events: Vec<LoggedEvent>) -> Result<u64, Error> {
         let namespace = self.scope.namespace().unwrap_or_default();
-        let mut events = self.without_erased(events).await?.into_iter();
+        let sorted = self.sort_out(&events).await?;
+        for changes in sorted.erased_changes.chunks(tables::BATCH_SIZE) {
+            self.database
+                .run(Operation::WRITE, |db| {
+                    Box::pin(consent_events::insert(db, changes))
+                })
+                .await?;
+        }
         let mut stored = 0;
-        while events.len() > 0 {
-            let batch = events.by_ref().take(BATCH_SIZE);
-            let pushes = batch.map(|event| self.push_row(event.into_row(namespace)));
+        for batch in sorted.kept.chunks(BATCH_SIZE) {
+            let pushes = batch
+                .iter()
+                .map(|event| self.push_event(event.to_new(namespace)));
             for pushed in try_join_all(pushes).await? {
                 stored += u64::from(pushed == Pushed::Stored);
             }
         }
         Ok(stored)
+    }
+
+    /// The events that [`recover`](Self::recover) would store, for a dry run. It leaves out an erased
+    /// person's own and those of [pruned dead jobs](Self::prune_dead), and removes an erased person's
+    /// number from other contacts'.
+    ///
+    /// # Errors
+    ///
+    /// The database failed.
+    pub async fn without_erased(
+        &self,
+        events: Vec<LoggedEvent>,
+    ) -> Result<Vec<LoggedEvent>, Error> {
+        Ok(self.sort_out(&events).await?.kept)
+    }
+
+    async fn sort_out(&self, events: &[LoggedEvent]) -> Result<Sorted, Error> {
+        self.gate.wait(Need::Inbox).await?;
+        let namespace = self.scope.namespace().unwrap_or_default();
+        let mut all = Sorted::default();
+        for events in events.chunks(tables::BATCH_SIZE) {
+            let sorted = self.database.run(Operation::READ, |db| {
+                Box::pin(sort_out(db, namespace, events))
+            });
+            let sorted = sorted.await?;
+            all.kept.extend(sorted.kept);
+            all.erased_changes.extend(sorted.erased_changes);
+        }
+        Ok(all)
     }
 
     /// The time up to which this handle's events may have been pruned, or `None` if no prune is on
@@ -97,33 +164,56 @@ impl Inbox {
     ///
     /// The database failed.
     pub async fn pruned_until(&self) -> Result<Option<Timestamp>, Error> {
-        if !schema::is_installed(&self.executor, Extension::Prunes).await? {
-            return Ok(None);
-        }
+        self.gate.wait(Need::Inbox).await?;
         let prunes = self
-            .executor
-            .run(Operation::READ, |db| Box::pin(db.prunes()))
+            .database
+            .run(Operation::READ, |db| Box::pin(settings::prunes(db)))
             .await?;
         let ours = prunes
             .iter()
-            .filter(|prune| prune.scope.intersect(&self.scope).is_some());
-        Ok(ours.map(|prune| prune.until).max())
+            .filter(|(scope, _)| scope.intersect(&self.scope).is_some());
+        Ok(ours.map(|(_, until)| timestamp(*until)).max())
     }
+}
 
-    /// A role that may not keep this record must still be able to prune.
-    pub(super) async fn record_prune(&self, until: i64) {
-        // With no table, `reconcile` knows that it has no record, and says so.
-        if let Err(error) = schema::install(&self.executor, Extension::Prunes).await {
-            return tracing::debug!(%error, "pruning without a record of how far");
-        }
-        let record = self.executor.run(Operation::WRITE, |db| {
-            Box::pin(db.record_prune(&self.scope, until))
-        });
-        if let Err(error) = record.await {
-            tracing::warn!(
-                %error,
-                "cannot record this prune, so `reconcile` needs --retention, or it may store pruned events again"
-            );
+async fn sort_out(
+    db: &mut Db<'_>,
+    namespace: &str,
+    events: &[LoggedEvent],
+) -> Result<Sorted, Error> {
+    let pruned_keys: Vec<_> = events
+        .iter()
+        .map(|logged| pruned_key(namespace, &logged.event))
+        .collect();
+    let pruned = erasures::find(db, &pruned_keys).await?;
+    let pruned: HashSet<_> = pruned.iter().map(|erasure| erasure.key).collect();
+
+    let settings = settings::read(db).await?;
+    let late = events.iter().map(|logged| Late {
+        event: &logged.event,
+        namespace,
+        happened_by: logged.created_at.as_millisecond(),
+    });
+    let fates = erased::fates(
+        db,
+        &late.collect::<Vec<_>>(),
+        settings.erased_at.unwrap_or(i64::MIN),
+    )
+    .await?;
+
+    let mut sorted = Sorted::default();
+    for ((logged, fate), key) in events.iter().zip(fates).zip(pruned_keys) {
+        match fate {
+            _ if pruned.contains(&key) => {}
+            Fate::Untouched => sorted.kept.push(logged.clone()),
+            Fate::Redacted(event) => sorted.kept.push(LoggedEvent {
+                event,
+                ..logged.clone()
+            }),
+            Fate::Erased => sorted
+                .erased_changes
+                .extend(logged.erased_change(namespace, &settings)),
         }
     }
+    Ok(sorted)
 }

@@ -2,14 +2,12 @@
 
 use jiff::Timestamp;
 use sent_webhook::ledger::PhoneNumber;
-use tokio::time::Instant;
 
-use super::{Entry, Inbox, JobId, JobState, admin::BATCH_SIZE};
+use super::{Inbox, admin::BATCH_SIZE};
 use crate::{
-    Error,
-    backend::{ERASED_BODY, Finished},
-    executor::Operation,
-    time::share_the_lock,
+    error::Error,
+    model::{Entry, JobId, JobState},
+    tables::jobs::Finished,
 };
 
 /// The jobs for [`Inbox::replay`], which has an example: by default, all that are done or dead.
@@ -72,7 +70,7 @@ impl ReplayFilter {
         };
         let contact = || PhoneNumber::from_payload(entry.contact()?);
         entry.finished_at().is_some()
-            && entry.body() != ERASED_BODY
+            && !entry.is_erased()
             && self.state.is_none_or(|state| entry.state() == state)
             && self.since.is_none_or(|since| entry.received_at() >= since)
             && self.until.is_none_or(|until| entry.received_at() < until)
@@ -104,22 +102,17 @@ impl Inbox {
     /// The database failed. The jobs that were already made due stay so.
     pub async fn replay(&self, filter: &ReplayFilter) -> Result<u64, Error> {
         // A job that finishes from here on has had the fixed handler.
-        let until = self
-            .executor
-            .run(Operation::READ, |db| Box::pin(db.now()))
-            .await?;
+        let until = self.now().await?;
         let mut replayed = 0;
         for jobs in self
             .matching(filter)
             .await?
             .chunk_by(|a, b| a.state == b.state)
         {
-            for batch in jobs.chunks(BATCH_SIZE as usize) {
-                let ids: Vec<_> = batch.iter().map(|job| job.id.0).collect();
+            for batch in jobs.chunks(BATCH_SIZE) {
+                let ids: Vec<_> = batch.iter().map(|job| job.id).collect();
                 let state = batch[0].state;
-                let started = Instant::now();
                 replayed += self.requeue(&ids, Some(Finished { state, until })).await?;
-                share_the_lock(started).await;
             }
         }
         Ok(replayed)
@@ -137,16 +130,15 @@ impl Inbox {
 
     async fn matching(&self, filter: &ReplayFilter) -> Result<Vec<Match>, Error> {
         let mut found = Vec::new();
-        let mut page = self.scan(&[]).await?;
-        while !page.is_empty() {
-            for entry in page.iter().filter(|entry| filter.matches(entry)) {
+        let scan = self.for_each_entry(JobId(i64::MIN), |entry| {
+            if filter.matches(&entry) {
                 found.push(Match {
                     id: entry.id(),
                     state: entry.state(),
                 });
             }
-            page = self.scan(&page).await?;
-        }
+        });
+        scan.await?;
         Ok(found)
     }
 }

@@ -1,56 +1,35 @@
-//! The ledger keeps a fact for each event, and merges the facts of a key when it is asked.
+//! What users ask of the ledger, and what they add to it.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `facts`, `message`, `settings` | what is stored, and how it is read |
-//! | `lookup`, `consent`, `transaction` | answers that take in everything that was acknowledged |
-//! | `lists`, `overview` | answers that start from the tables for SQL |
-//! | `push`, `record` | what a push adds, and what the user does |
-//! | `outcomes` | tracked messages and their verdicts |
-//! | `keeper`, `upkeep` | who does the work below, and when |
-//! | `fold`, `upgrade`, `tables`, `prune`, `audit` | that work |
+//! | `lookup`, `transaction` | consent and messages, by their keys |
+//! | `lists`, `tracked`, `overview` | answers that start from the tables for SQL |
+//! | `track`, `wait` | a message's verdict, as a job or as a future |
+//! | `record` | changes of consent from elsewhere, settings and upkeep |
 
-mod audit;
-mod consent;
-pub(crate) mod facts;
-mod fold;
-mod keeper;
 mod lists;
 mod lookup;
-pub(crate) mod message;
-mod outcomes;
 mod overview;
-mod prune;
-mod push;
 mod record;
-mod settings;
-mod tables;
+mod track;
+mod tracked;
 mod transaction;
-mod upgrade;
-mod upkeep;
+mod wait;
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use sent_webhook::internal::load_tables;
-use tokio::time::Instant;
-
-pub(crate) use self::{
-    keeper::Keeper, prune::Clearance, push::Batch, settings::Settings, upgrade::refusal,
-};
+use self::wait::Waiters;
 pub use self::{
-    outcomes::{SendOutcome, TrackedMessage, Tracking},
     overview::{StatusCount, Unfinished, UnfinishedFilter},
+    track::Tracking,
     transaction::LedgerReader,
 };
 use crate::{
-    Entry, Error, Inbox,
-    backend::{Extension, Fault, Tables},
-    executor::Operation,
-    schema,
+    error::Error,
+    inbox::Inbox,
+    model::{Entry, Setting},
+    schema::Purpose,
 };
-
-/// How long opening spends on work that lookups do not wait for. The upkeep does the rest.
-const OPENING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What became of each message, and who has opted out. [`Inbox::ledger`] opens it.
 ///
@@ -80,89 +59,48 @@ const OPENING_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Ledger {
     inbox: Inbox,
     account_id: Option<String>,
+    waiters: Arc<Waiters>,
 }
 
 impl Inbox {
-    /// Opens the ledger, and creates its tables if they are missing.
+    /// Opens the ledger, and switches it on if the database has had none.
     ///
-    /// It first folds in every row that was stored without its facts, which takes a while on a
-    /// large inbox that has had no ledger. Until this inbox is closed or dropped, it then keeps the
-    /// ledger and its tables for SQL up to date, and raises the outcomes that are due. A role that may only read, or a standby, leaves
-    /// that to other processes.
+    /// A new ledger first reads every stored event, which takes a while on a large inbox. Until this inbox
+    /// is closed or dropped, it then keeps the tables for SQL up to date, and raises the outcomes that
+    /// are due. A role that may only read, or a standby, leaves that to other processes.
     ///
     /// # Errors
     ///
-    /// The database failed. If the role may not create the tables, the error has the SQL to run.
+    /// The database failed.
     pub async fn ledger(&self) -> Result<Ledger, Error> {
-        schema::install(&self.executor, Extension::Ledger).await?;
-        let install = self.keeper.install_reports().await?;
-        tokio::task::spawn_blocking(load_tables).await.ok();
-        self.watch_triggers().await?;
-        self.copy_erased_opt_outs().await?;
-        self.keeper.rights().await?;
-        let catch_up = async {
-            self.keeper.audit().await?;
-            self.keeper.fold_waiting().await?;
-            if self.keeper.has_unread_texts().await? {
-                return self.keeper.finish_folding().await;
-            }
-            let deadline = Instant::now() + OPENING_PATIENCE;
-            self.keeper.refold(Some(deadline)).await
-        };
-        if_permitted(catch_up.await)?;
-        self.upkeep
-            .start(self.keeper.clone().keep(install, self.purpose));
+        let settings = self.sweeper.settings().await?;
+        if !settings.has_ledger {
+            let switch_on = self.sweeper.start_refold(&Setting::Ledger(true)).await;
+            switch_on.map_err(|error| error.context("cannot switch the ledger on"))?;
+        }
+        if !settings.has_ledger || settings.refold.is_some() {
+            self.sweeper
+                .if_permitted(self.sweeper.finish_refold())
+                .await?;
+        }
+        // A tool that is run during an outage must not make the service seem to be up.
+        if self.purpose == Purpose::Service {
+            self.shared.sweeping.start(self.sweeper.clone().keep());
+        }
         Ok(Ledger {
             inbox: self.clone(),
             account_id: None,
+            waiters: Arc::default(),
         })
     }
 
-    /// Whether any process has created a ledger in this database. Every push then adds to it.
+    /// Whether any process has opened a ledger in this database. Every push then adds to it.
     ///
     /// # Errors
     ///
     /// The database failed.
     pub async fn has_ledger(&self) -> Result<bool, Error> {
-        Ok(self.keeper.rights().await?.installed != Tables::None)
-    }
-
-    /// For a ledger that is newer than an erasure.
-    async fn copy_erased_opt_outs(&self) -> Result<(), Error> {
-        if !schema::is_installed(&self.executor, Extension::Erasures).await? {
-            return Ok(());
-        }
-        let missing = self.executor.run(Operation::SCAN, |db| {
-            Box::pin(db.erased_opt_outs_not_in_ledger())
-        });
-        let missing = match missing.await {
-            Err(error) if error.fault() == Fault::Permanent => {
-                tracing::warn!(%error, "could not check that the ledger has the opt-outs of erased contacts");
-                return Ok(());
-            }
-            missing => missing?,
-        };
-        for facts in missing.chunks(facts::BATCH_SIZE) {
-            let copy = self
-                .executor
-                .run(Operation::WRITE, |db| Box::pin(db.insert_facts(facts)));
-            let context = "cannot add the opt-outs of erased contacts to the ledger";
-            copy.await.map_err(|error| error.context(context))?;
-        }
-        Ok(())
-    }
-}
-
-/// Returns whether some upkeep was done. SQLite says that a file is read-only only when a write
-/// fails, and reads have to work then.
-fn if_permitted<T>(upkeep: Result<T, Error>) -> Result<bool, Error> {
-    match upkeep {
-        Ok(_) => Ok(true),
-        Err(error) if error.fault() == Fault::Permanent => {
-            tracing::warn!(%error, "could not bring the ledger up to date");
-            Ok(false)
-        }
-        Err(error) => Err(error),
+        Ok(self.sweeper.settings().await?.has_ledger)
     }
 }
 
@@ -198,8 +136,6 @@ impl Ledger {
 
     /// A handle that answers only for this namespace, and the tenants under it. Give the whole
     /// name: it replaces this handle's own.
-    ///
-    /// A question about consent logs a warning, once, if the namespace has had no events and others have.
     #[must_use]
     pub fn in_namespace(&self, namespace: &str) -> Self {
         Self {

@@ -1,23 +1,29 @@
 //! Questions about all the messages at once.
 //!
 //! The table for SQL has a row for each namespace, while these answers count a message once. So
-//! the table counts the messages that are in one namespace, and the others are merged from their
-//! facts. Without a table that is up to date, they all are.
+//! the table counts the messages that are in one namespace, and the others are merged one by one.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use sent_webhook::{
+    dedupe::Key,
     event::{Channel, MessageStatus},
     ledger::MessageState,
 };
 use serde::Serialize;
 
-use super::{Ledger, facts, if_permitted, message::Message, tables::scope_of_cells};
+use super::Ledger;
 use crate::{
-    Error,
-    backend::{FactKind, KeyBytes, Stage},
-    executor::Operation,
+    database::Operation,
+    error::Error,
+    gate::Need,
+    model::{Record, Stage},
+    tables::{
+        BATCH_SIZE,
+        message_lists::{self, StatusGroup},
+        messages,
+    },
 };
 
 /// The messages for [`Ledger::unfinished`], which has an example.
@@ -51,7 +57,7 @@ impl UnfinishedFilter {
         self
     }
 
-    fn matches(&self, message: &Message) -> bool {
+    fn matches(&self, message: &Record) -> bool {
         // A status that is dated ahead is as old as its receipt.
         let since = message.status_at().min(message.last_received);
         self.stages.contains(&message.stage()) && since <= self.until
@@ -85,13 +91,13 @@ pub struct StatusCount {
 /// Keeps the oldest of the messages that it is given.
 struct Oldest {
     limit: usize,
-    messages: BTreeMap<(Timestamp, KeyBytes), MessageState>,
+    messages: BTreeMap<(Timestamp, Key), MessageState>,
 }
 
 impl Oldest {
-    fn add(&mut self, key: KeyBytes, message: Message) {
+    fn add(&mut self, key: Key, message: Record) {
         self.messages
-            .insert((message.status_at(), key), message.state);
+            .insert((message.status_at(), key), message.heard.state);
         if self.messages.len() > self.limit {
             self.messages.pop_last();
         }
@@ -121,13 +127,26 @@ impl Ledger {
             limit: filter.limit,
             messages: BTreeMap::new(),
         };
-        let has_table = self.refresh_tables().await?;
-        if has_table {
-            for &stage in filter.stages {
-                count += self.unfinished_in_table(filter, stage, &mut oldest).await?;
+        self.merge_updates().await?;
+        for &stage in filter.stages {
+            let read = self.inbox.database.run(Operation::SCAN, |db| {
+                Box::pin(message_lists::unfinished(
+                    db,
+                    &self.inbox.scope,
+                    stage,
+                    filter.until,
+                    filter.limit,
+                ))
+            });
+            let (more, keys) = read.await?;
+            count += more;
+            for (key, message) in self.records(&keys).await? {
+                if filter.matches(&message) {
+                    oldest.add(key, message);
+                }
             }
         }
-        let merged = self.for_each_uncounted(has_table, |key, message| {
+        let merged = self.for_each_record(Which::Shared, |key, message| {
             if filter.matches(&message) {
                 count += 1;
                 oldest.add(key, message);
@@ -141,67 +160,36 @@ impl Ledger {
         })
     }
 
-    async fn unfinished_in_table(
-        &self,
-        filter: &UnfinishedFilter,
-        stage: Stage,
-        oldest: &mut Oldest,
-    ) -> Result<u64, Error> {
-        let scope = &scope_of_cells(&self.inbox.scope);
-        let limit = filter.limit.try_into().unwrap_or(i64::MAX);
-        let read = self.inbox.executor.run(Operation::SCAN, |db| {
-            Box::pin(async move {
-                let count = db.count_unfinished(scope, stage, filter.until).await?;
-                let keys = db
-                    .oldest_unfinished(scope, stage, filter.until, limit)
-                    .await?;
-                Ok((count, keys))
-            })
-        });
-        let (count, keys) = read.await?;
-        for (key, message) in self.look_up_messages(&keys).await? {
-            if filter.matches(&message) {
-                oldest.add(key, message);
-            }
-        }
-        Ok(count.unsigned_abs())
-    }
-
     /// Counts the messages by status, channel and reason code, in that order. With `since`, it counts
     /// only those that reached their status then or later.
     pub async fn summary(&self, since: Option<Timestamp>) -> Result<Vec<StatusCount>, Error> {
         let since = since.unwrap_or(Timestamp::MIN);
-        let mut counts = BTreeMap::<_, u64>::new();
-        let has_table = self.refresh_tables().await?;
-        if has_table {
-            let scope = scope_of_cells(&self.inbox.scope);
-            let groups = self.inbox.executor.run(Operation::SCAN, |db| {
-                Box::pin(db.status_groups(&scope, since))
-            });
-            for group in groups.await? {
-                let key = (group.status, group.channel, group.reason_code);
-                *counts.entry(key).or_default() += group.count.unsigned_abs();
-            }
+        let mut counts = BTreeMap::<StatusGroup, u64>::new();
+        self.merge_updates().await?;
+        let groups = self.inbox.database.run(Operation::SCAN, |db| {
+            Box::pin(message_lists::status_groups(db, &self.inbox.scope, since))
+        });
+        for (group, count) in groups.await? {
+            *counts.entry(group).or_default() += count;
         }
-        let merged = self.for_each_uncounted(has_table, |_, message| {
+        let merged = self.for_each_record(Which::Shared, |_, message| {
             if message.status_at() >= since {
-                let current = message.state.current();
-                let status = current.status.as_str().to_ascii_uppercase();
-                let channel = current.channel.as_ref().map(Channel::to_string);
-                *counts
-                    .entry((status, channel, current.reason_code.clone()))
-                    .or_default() += 1;
+                let current = message.state().current();
+                let group = StatusGroup {
+                    status: current.status.as_str().to_ascii_uppercase(),
+                    channel: current.channel.as_ref().map(Channel::to_string),
+                    reason_code: current.reason_code.clone(),
+                };
+                *counts.entry(group).or_default() += 1;
             }
         });
         merged.await?;
-        let counts = counts
-            .into_iter()
-            .map(|((status, channel, reason_code), count)| StatusCount {
-                status: status.as_str().into(),
-                channel: channel.as_deref().map(Channel::from),
-                reason_code,
-                count,
-            });
+        let counts = counts.into_iter().map(|(group, count)| StatusCount {
+            status: group.status.as_str().into(),
+            channel: group.channel.as_deref().map(Channel::from),
+            reason_code: group.reason_code,
+            count,
+        });
         Ok(counts.collect())
     }
 
@@ -211,57 +199,52 @@ impl Ledger {
         &self,
         mut visit: impl FnMut(MessageState, Timestamp),
     ) -> Result<(), Error> {
-        if_permitted(self.inbox.keeper.fold_waiting().await)?;
-        self.for_each_merged(|_, message| visit(message.state, message.last_received))
+        self.inbox.gate.wait(Need::Ledger).await?;
+        self.for_each_record(Which::All, |_, message| {
+            visit(message.heard.state, message.last_received);
+        })
+        .await
+    }
+
+    /// For a role that may only read, the counts trail as the table does.
+    async fn merge_updates(&self) -> Result<(), Error> {
+        self.inbox.gate.wait(Need::Ledger).await?;
+        self.inbox
+            .sweeper
+            .if_permitted(self.inbox.sweeper.merge_updates())
             .await
     }
 
-    /// The messages that the table's counts leave out.
-    async fn for_each_uncounted(
+    async fn for_each_record(
         &self,
-        has_table: bool,
-        mut visit: impl FnMut(KeyBytes, Message),
+        which: Which,
+        mut visit: impl FnMut(Key, Record),
     ) -> Result<(), Error> {
-        if !has_table {
-            return self.for_each_merged(visit).await;
-        }
-        let scope = scope_of_cells(&self.inbox.scope);
-        let mut after = Vec::new();
+        let scope = &self.inbox.scope;
+        let mut after = None;
         loop {
-            let keys = self.inbox.executor.run(Operation::SCAN, |db| {
-                Box::pin(db.shared_messages(&scope, &after, facts::BATCH_SIZE as i64))
-            });
+            let keys = self
+                .inbox
+                .database
+                .run(Operation::SCAN, move |db| match which {
+                    Which::All => Box::pin(messages::keys(db, scope, after, BATCH_SIZE)),
+                    Which::Shared => Box::pin(message_lists::shared(db, scope, after, BATCH_SIZE)),
+                });
             let keys = keys.await?;
-            let Some(last) = keys.last() else {
+            if keys.is_empty() {
                 return Ok(());
-            };
-            after = last.to_vec();
-            for (key, message) in self.look_up_messages(&keys).await? {
-                visit(key, message);
             }
+            for (key, record) in self.records(&keys).await? {
+                visit(key, record);
+            }
+            after = keys.last().copied();
         }
     }
+}
 
-    async fn for_each_merged(&self, mut visit: impl FnMut(KeyBytes, Message)) -> Result<(), Error> {
-        let mut current = None::<(KeyBytes, Message)>;
-        let scan = self
-            .inbox
-            .keeper
-            .for_each_fact(&self.inbox.scope, FactKind::Message, |fact| {
-                let message = Message::read(fact)?;
-                if let Some((key, known)) = &mut current
-                    && *key == fact.key
-                {
-                    known.merge(message);
-                } else if let Some((key, ended)) = current.replace((fact.key, message)) {
-                    visit(key, ended);
-                }
-                Ok(())
-            });
-        scan.await?;
-        if let Some((key, last)) = current {
-            visit(key, last);
-        }
-        Ok(())
-    }
+#[derive(Clone, Copy)]
+enum Which {
+    All,
+    /// Those that are in several namespaces, which the table's counts leave out.
+    Shared,
 }

@@ -1,6 +1,6 @@
-//! What the user adds to the ledger: changes of consent from elsewhere, and settings.
+//! What the user adds to the ledger, its settings, and the upkeep that can be asked for.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use sent_webhook::{
     Event, Payload,
@@ -9,15 +9,14 @@ use sent_webhook::{
 };
 use tokio::time::Instant;
 
-use super::{
-    Ledger, Settings,
-    facts::{self, Source},
-    settings::{Keyword, Setting},
-};
+use super::Ledger;
 use crate::{
-    Error,
-    backend::{Backend, Pass},
-    executor::Operation,
+    database::{Db, Operation},
+    error::Error,
+    facts::{Messages, Source},
+    gate::Need,
+    model::{Change, Keyword, Setting, keys},
+    tables::{BATCH_SIZE, consent_events, messages, settings},
     time::millis,
 };
 
@@ -40,22 +39,22 @@ impl Ledger {
             .into_iter()
             .map(|change| self.narrow(change))
             .collect();
-        let executor = &self.inbox.executor;
-        let now = executor
-            .run(Operation::READ, |db| Box::pin(db.now()))
-            .await?;
+        let database = &self.inbox.database;
+        let now = self.inbox.now().await?;
         let mut last_batch = None;
-        for changes in changes.chunks(facts::BATCH_SIZE) {
+        for changes in changes.chunks(BATCH_SIZE) {
             if let Some(started) = last_batch {
-                executor.give_way(started).await;
+                database.give_way(started).await;
             }
-            let fact = |change| facts::of_consent(change, &rand::random::<[u8; 16]>(), now);
-            let facts: Vec<_> = changes.iter().filter_map(fact).collect();
+            let row = |change| Change::new(change, &rand::random::<[u8; 16]>(), now);
+            let rows: Vec<_> = changes.iter().filter_map(row).collect();
             last_batch = Some(Instant::now());
-            executor
-                .run(Operation::WRITE, |db| Box::pin(db.insert_facts(&facts)))
+            database
+                .run(Operation::WRITE, |db| {
+                    Box::pin(consent_events::insert(db, &rows))
+                })
                 .await?;
-            self.inbox.keeper.report(changes.len());
+            self.inbox.sweeper.report(changes.len());
         }
         Ok(())
     }
@@ -67,30 +66,35 @@ impl Ledger {
         let Payload::Message(message) = event.payload() else {
             return Ok(());
         };
-        let key = [facts::message_key(&message.message_id)];
-        let event_key = Key::of_event_key("repaired", &event.key());
-        let scope = &self.inbox.scope;
-        let record = self.inbox.keeper.step(|db| {
-            Box::pin(async move {
-                let known = db.facts(scope, &key).await?;
-                let namespaces: BTreeSet<_> = known.iter().map(|fact| &fact.namespace).collect();
-                let received_at = db.now().await?;
-                let mut new = Vec::new();
-                for namespace in namespaces {
-                    let event_key = Key::of_event_key(namespace, &event_key.to_string());
-                    let source = Source {
-                        event: event.clone(),
-                        event_key: event_key.as_bytes(),
-                        event_id: None,
-                        namespace,
-                        received_at,
-                    };
-                    new.extend(source.facts(&Settings::default()));
-                }
-                db.insert_facts(&new).await.map(drop)
-            })
-        });
-        record.await
+        self.inbox.gate.wait(Need::Ledger).await?;
+        // Under the lock, so that it cannot bring back a message that is being erased.
+        let key = keys::message(&message.message_id);
+        self.inbox
+            .sweeper
+            .step(|db| Box::pin(self.add_status(db, key, event)))
+            .await
+    }
+
+    async fn add_status(&self, db: &mut Db<'_>, key: Key, event: &Event) -> Result<(), Error> {
+        let known = Messages::read(db, &[key]).await?;
+        let settings = settings::read(db).await?;
+        let received_at = settings::now(db).await?;
+        for (namespace, _) in known.namespaces(key) {
+            if !self.inbox.scope.covers(namespace) {
+                continue;
+            }
+            let source = Source {
+                event,
+                event_key: Key::of_event_key(namespace, &format!("repaired {}", event.key())),
+                event_id: None,
+                namespace,
+                received_at,
+            };
+            let facts = source.facts(&settings);
+            messages::insert_updates(db, facts.update.as_slice()).await?;
+            consent_events::insert(db, facts.change.as_slice()).await?;
+        }
+        Ok(())
     }
 
     fn narrow(&self, mut change: ConsentEvent) -> ConsentEvent {
@@ -108,45 +112,61 @@ impl Ledger {
     ///
     /// Keywords are kept in the database. A change also counts for the texts that the inbox still
     /// has, so this reads them all again. That can add an opt-out or remove an opt-in, but it never
-    /// removes an opt-out. Setting a word that is already set reads no texts.
+    /// does the opposite. Setting a word that is already set reads no texts.
     pub async fn set_keyword(&self, word: &str, meaning: ConsentStatus) -> Result<(), Error> {
-        let keyword = Setting::Keyword(Keyword {
-            namespace: self.inbox.scope.namespace().map(str::to_owned),
+        let keyword = Keyword {
+            namespace: self.inbox.scope.clone(),
             word: word.trim().to_uppercase(),
             meaning,
-        });
-        let keeper = &self.inbox.keeper;
+        };
+        let sweeper = &self.inbox.sweeper;
+        // A service sets its keywords each time that it starts, and must not wait for an upgrade then.
+        let settings = sweeper.settings().await?;
+        if settings.keywords.contains(&keyword) {
+            return sweeper.finish_refold().await;
+        }
         // A text that is an opt-out by today's keywords has to stay one.
-        keeper.fold_waiting().await?;
-        if keeper.has_unread_texts().await? {
-            keeper.catch_up().await?;
-        }
-        let change = keeper.step(|db| Box::pin(change_keyword(db, &keyword)));
-        if change.await? {
-            keeper.catch_up().await?;
-        }
-        Ok(())
+        self.inbox.gate.wait(Need::Ledger).await?;
+        sweeper.finish_refold().await?;
+        sweeper.start_refold(&Setting::Keyword(keyword)).await?;
+        sweeper.catch_up().await
     }
 
     /// How long a message is kept after its last event (default: 90 days). It is kept in the
     /// database, and applies to every namespace. Consent is never pruned.
     pub async fn set_retention(&self, retention: Duration) -> Result<(), Error> {
         let retention = Setting::RetentionMillis(millis(retention).unsigned_abs());
-        let store = self
-            .inbox
-            .executor
-            .run(Operation::WRITE, |db| Box::pin(retention.store(db)));
-        store.await.map(drop)
+        self.inbox
+            .database
+            .run(Operation::WRITE, |db| {
+                Box::pin(settings::write(db, &retention))
+            })
+            .await
     }
-}
 
-/// Returns whether it is a change.
-async fn change_keyword(db: &mut (dyn Backend + '_), keyword: &Setting) -> Result<bool, Error> {
-    let is_change = keyword.store(db).await?;
-    if is_change {
-        // A push that has read the old keywords commits first, so the pass includes its rows.
-        db.lock_settings().await?;
-        db.restart_pass(Pass::Keywords).await?;
+    /// Brings the tables for SQL up to date with everything that is stored now. They otherwise
+    /// trail by a second or two, so call this in a test before you query them.
+    ///
+    /// It fails if the role may not write them.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        self.inbox.gate.wait(Need::Inbox).await?;
+        self.inbox.sweeper.catch_up().await
     }
-    Ok(is_change)
+
+    /// Deletes the messages that are past the retention, and returns how many. An open ledger does
+    /// this every minute, and so does whatever prunes the inbox.
+    pub async fn prune(&self) -> Result<u64, Error> {
+        self.inbox.gate.wait(Need::Ledger).await?;
+        self.inbox.sweeper.prune().await
+    }
+
+    /// Reads every event of this handle's namespace again, and returns how many. It also makes that
+    /// namespace's rows of the tables for SQL again. A message that was pruned stays so.
+    ///
+    /// Each text is read by today's keywords. That can add an opt-out or remove an opt-in, but it
+    /// never does the opposite.
+    pub async fn rebuild(&self) -> Result<u64, Error> {
+        self.inbox.gate.wait(Need::Ledger).await?;
+        self.inbox.sweeper.rebuild(&self.inbox.scope).await
+    }
 }

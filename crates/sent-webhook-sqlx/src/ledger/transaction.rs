@@ -3,15 +3,18 @@
 use sent_webhook::ledger::{Consent, MessageState};
 
 use super::{
-    Ledger,
-    consent::parse_numbers,
-    lookup::{in_order, message_keys},
+    Ledger, Tracking,
+    lookup::{in_order, message_keys, parse_numbers},
 };
-use crate::{Error, JobTransaction, Tracking};
+use crate::{
+    database::{Db, JobTransaction},
+    error::Error,
+    gate::Need,
+};
 
 impl Ledger {
-    /// Reads or tracks inside a transaction of yours, on the inbox's database. A read never writes, so
-    /// it fails if the ledger is [too far behind](crate::ErrorKind::LedgerBehind).
+    /// Reads or tracks inside a transaction of yours, on the inbox's database. It never waits for an
+    /// upgrade, and fails with [`LedgerBehind`](crate::ErrorKind::LedgerBehind) instead.
     ///
     /// ```no_run
     /// use sent_webhook_sqlx::{Error, JobTransaction, Ledger};
@@ -51,8 +54,8 @@ impl<T: JobTransaction> LedgerReader<'_, T> {
         ids: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Vec<Option<MessageState>>, Error> {
         let keys = message_keys(ids);
-        let db = self.transaction.connection().0;
-        let messages = self.ledger.read_messages(db, &keys).await?;
+        let db = connection(self.ledger, self.transaction).await?;
+        let messages = self.ledger.read_records(db, &keys).await?;
         Ok(in_order(&keys, &messages))
     }
 
@@ -67,7 +70,7 @@ impl<T: JobTransaction> LedgerReader<'_, T> {
         trackings: impl IntoIterator<Item = Tracking>,
     ) -> Result<(), Error> {
         let trackings: Vec<_> = trackings.into_iter().collect();
-        let db = self.transaction.connection().0;
+        let db = connection(self.ledger, self.transaction).await?;
         self.ledger.track_on(db, &trackings).await
     }
 
@@ -82,7 +85,16 @@ impl<T: JobTransaction> LedgerReader<'_, T> {
         numbers: impl IntoIterator<Item: AsRef<str>>,
     ) -> Result<Vec<Consent>, Error> {
         let numbers = parse_numbers(numbers)?;
-        let db = self.transaction.connection().0;
+        let db = connection(self.ledger, self.transaction).await?;
         self.ledger.read_consents(db, &numbers).await
     }
+}
+
+async fn connection<'t>(
+    ledger: &Ledger,
+    transaction: &'t mut impl JobTransaction,
+) -> Result<&'t mut Db<'t>, Error> {
+    let db = transaction.connection().0;
+    ledger.inbox.gate.check(db, Need::Ledger).await?;
+    Ok(db)
 }

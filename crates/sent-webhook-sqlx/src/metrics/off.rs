@@ -1,17 +1,11 @@
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
-use crate::{Inbox, JobOutcome, Verdict};
+use sent_webhook::ledger::Verdict;
 
 pub(crate) fn register() {}
 
-pub(crate) fn measure_push<F>(push: F) -> F {
-    push
-}
+pub(crate) fn count_push(_: &'static str, _: Duration) {}
 
-pub(crate) fn count_job(_: JobOutcome, _: Option<Duration>) {}
+pub(crate) fn count_job(_: &'static str, _: Option<Duration>) {}
 
 pub(crate) fn count_outcome(_: Verdict, _: Option<Duration>) {}
-
-pub(crate) async fn keep_gauges(_: &Inbox) -> Infallible {
-    std::future::pending().await
-}

@@ -1,18 +1,13 @@
 use std::{
-    convert::Infallible,
     sync::atomic::{AtomicU32, Ordering},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use metrics::{
     Unit, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
 };
 
-use crate::{
-    Error, Inbox, JobOutcome, Pushed, Verdict,
-    backend::{Access, Tables},
-    executor::Operation,
-};
+use sent_webhook::ledger::Verdict;
 
 const PUSHES: &str = "sent_webhook_pushes_total";
 const PUSH_DURATION: &str = "sent_webhook_push_duration_seconds";
@@ -26,16 +21,9 @@ const OUTCOMES: &str = "sent_webhook_outcomes_total";
 const TIME_TO_DELIVERY: &str = "sent_webhook_time_to_delivery_seconds";
 const OVERDUE: &str = "sent_webhook_overdue_outcomes";
 const WORKERS: &str = "sent_webhook_workers";
-const TRIGGERS_MISSING: &str = "sent_webhook_triggers_missing";
 
 /// It is the process's, as the recorder is.
 static RUNNING_WORKERS: AtomicU32 = AtomicU32::new(0);
-
-/// Counting stops here, so that it costs the same however large the backlog is.
-const MAX_COUNT: i64 = 100_000;
-/// The upkeep raises an outcome within a second or two.
-const OVERDUE_AFTER_MILLIS: i64 = 10_000;
-const GAUGE_INTERVAL: Duration = Duration::from_secs(15);
 
 /// Each counter starts at zero, or Prometheus would not see its first increase.
 pub(crate) fn register() {
@@ -46,16 +34,11 @@ pub(crate) fn register() {
     describe_gauge!(
         LEDGER_LAG,
         Unit::Seconds,
-        "The age of the oldest event that the ledger or its tables lack"
+        "The age of the oldest event that the ledger's tables for SQL lack"
     );
     describe_gauge!(WORKERS, "Workers that are running in this process");
-    describe_gauge!(
-        TRIGGERS_MISSING,
-        "1 if the inbox lacks triggers that this process cannot put back"
-    );
     counter!(GAUGE_FAILURES).increment(0);
     gauge!(LEDGER_LAG).increment(0);
-    gauge!(TRIGGERS_MISSING).increment(0);
     gauge!(WORKERS).set(RUNNING_WORKERS.load(Ordering::Relaxed));
     register_pushes();
     register_jobs();
@@ -108,41 +91,37 @@ fn register_pushes() {
 }
 
 fn register_jobs() {
-    use JobOutcome::*;
     describe_counter!(JOBS, "Attempts at jobs, by result");
     describe_histogram!(JOB_DURATION, Unit::Seconds, "How long a handler ran");
-    for outcome in [Done, Retrying, Postponed, Dead, HandedBack, LeaseLost] {
-        counter!(JOBS, "result" => outcome.as_str()).increment(0);
+    for result in [
+        "done",
+        "retrying",
+        "postponed",
+        "dead",
+        "handed_back",
+        "lease_lost",
+    ] {
+        counter!(JOBS, "result" => result).increment(0);
     }
 }
 
-pub(crate) async fn measure_push(
-    push: impl Future<Output = Result<Pushed, Error>>,
-) -> Result<Pushed, Error> {
-    let started = Instant::now();
-    let pushed = push.await;
-    let result = match pushed {
-        Ok(Pushed::Stored) => "stored",
-        Ok(Pushed::Duplicate) => "duplicate",
-        Err(_) => "failed",
-    };
+pub(crate) fn count_push(result: &'static str, duration: Duration) {
     counter!(PUSHES, "result" => result).increment(1);
-    histogram!(PUSH_DURATION).record(started.elapsed());
-    pushed
+    histogram!(PUSH_DURATION).record(duration);
 }
 
-pub(crate) fn count_job(outcome: JobOutcome, duration: Option<Duration>) {
-    counter!(JOBS, "result" => outcome.as_str()).increment(1);
+pub(crate) fn count_job(result: &'static str, duration: Option<Duration>) {
+    counter!(JOBS, "result" => result).increment(1);
     if let Some(duration) = duration {
         histogram!(JOB_DURATION).record(duration);
     }
 }
 
 /// Counts a worker as running, for as long as this is kept.
-struct RunningWorker;
+pub(crate) struct RunningWorker;
 
 impl RunningWorker {
-    fn start() -> Self {
+    pub(crate) fn start() -> Self {
         gauge!(WORKERS).set(RUNNING_WORKERS.fetch_add(1, Ordering::Relaxed) + 1);
         Self
     }
@@ -154,66 +133,29 @@ impl Drop for RunningWorker {
     }
 }
 
-/// A worker runs this until it stops.
-pub(crate) async fn keep_gauges(inbox: &Inbox) -> Infallible {
-    let _running = RunningWorker::start();
-    loop {
-        if let Err(error) = inbox.update_gauges().await {
-            tracing::debug!(%error, "the worker failed to update the inbox's gauges");
-        }
-        tokio::time::sleep(GAUGE_INTERVAL).await;
-    }
+pub(crate) struct Gauges {
+    pub(crate) pending: u64,
+    pub(crate) running: u64,
+    pub(crate) dead: u64,
+    pub(crate) due_for_millis: i64,
+    pub(crate) ledger_lag_millis: i64,
+    pub(crate) overdue_outcomes: u64,
 }
 
-impl Inbox {
-    /// Sets the gauges of the queue and of the ledger, which cover every namespace.
-    ///
-    /// A running worker does this every 15 seconds. Call it before you render your metrics too, so
-    /// that they still move when no worker runs. It needs the `metrics` feature.
-    ///
-    /// # Errors
-    ///
-    /// The database failed, or took over a second. The gauges then keep their values, and
-    /// `sent_webhook_gauge_failures_total` rises.
-    pub async fn update_gauges(&self) -> Result<(), Error> {
-        // An exporter may have dropped the metrics that were idle.
-        register();
-        gauge!(TRIGGERS_MISSING).set(u8::from(self.triggers.are_missing()));
-        self.read_gauges()
-            .await
-            .inspect_err(|_| counter!(GAUGE_FAILURES).increment(1))
+pub(crate) fn set_gauges(gauges: &Gauges) {
+    let seconds = |millis: i64| millis.max(0) as f64 / 1000.0;
+    for (state, jobs) in [
+        ("pending", gauges.pending),
+        ("running", gauges.running),
+        ("dead", gauges.dead),
+    ] {
+        gauge!(DEPTH, "state" => state).set(jobs as f64);
     }
-
-    async fn read_gauges(&self) -> Result<(), Error> {
-        let read = Operation::QUICK.access(Access::Read);
-        let depth = self
-            .executor
-            .run(read, |db| Box::pin(db.depth(MAX_COUNT)))
-            .await?;
-        for (state, jobs) in [
-            ("pending", depth.pending),
-            ("running", depth.running),
-            ("dead", depth.dead),
-        ] {
-            gauge!(DEPTH, "state" => state).set(jobs as f64);
-        }
-        gauge!(OLDEST_DUE).set(seconds(depth.due_for));
-
-        let tables = self.keeper.recent_rights(read).await?.readable;
-        let lag = self
-            .executor
-            .run(read, move |db| Box::pin(db.ledger_lag(tables)));
-        gauge!(LEDGER_LAG).set(seconds(lag.await?));
-        if tables == Tables::Reports {
-            let overdue = self.executor.run(read, |db| {
-                Box::pin(db.count_overdue(OVERDUE_AFTER_MILLIS, MAX_COUNT))
-            });
-            gauge!(OVERDUE).set(overdue.await? as f64);
-        }
-        Ok(())
-    }
+    gauge!(OLDEST_DUE).set(seconds(gauges.due_for_millis));
+    gauge!(LEDGER_LAG).set(seconds(gauges.ledger_lag_millis));
+    gauge!(OVERDUE).set(gauges.overdue_outcomes as f64);
 }
 
-fn seconds(millis: Option<i64>) -> f64 {
-    millis.unwrap_or(0).max(0) as f64 / 1000.0
+pub(crate) fn count_gauge_failure() {
+    counter!(GAUGE_FAILURES).increment(1);
 }

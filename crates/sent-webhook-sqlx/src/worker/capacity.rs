@@ -1,88 +1,82 @@
 //! How many jobs a worker may run and hold. It holds fewer while its jobs are slow.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::time::Duration;
 
-use futures_util::{FutureExt, future::maybe_done};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    task::unconstrained,
-};
-
-use crate::mutex::lock;
+use super::claim::Sharing;
 
 /// A job that has been held for this long without starting goes back, for another worker to take.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
 
-/// Smaller batches would cost more in commits than overlapping them gains.
-const MIN_HALF: usize = 32;
+/// Smaller batches cost more in commits than writing two side by side gains.
+pub(super) const MIN_BATCH: usize = 32;
+const MAX_BATCH: usize = 1000;
 
-/// The right to run a handler.
-pub(super) type Slot = OwnedSemaphorePermit;
+/// A job waits for the commit that records the one before it, so a worker that claims ahead holds
+/// this many contacts if it can. They share those commits.
+const WANTED_TURNS: usize = 64;
 
 pub(super) struct Capacity {
-    concurrency: usize,
+    pub(super) concurrency: usize,
     prefetch: usize,
-    slots: Arc<Semaphore>,
     /// A moving average of the handlers' times.
-    job_time: Mutex<Duration>,
+    job_time: Duration,
+    /// It shrinks when claims time out, in case they are too large to end in time.
+    max_batch: usize,
 }
 
 impl Capacity {
     pub(super) fn new(concurrency: usize, prefetch: usize) -> Self {
-        let concurrency = concurrency.min(Semaphore::MAX_PERMITS);
         Self {
             concurrency,
             prefetch,
-            slots: Arc::new(Semaphore::new(concurrency)),
-            job_time: Mutex::default(),
+            job_time: Duration::ZERO,
+            max_batch: MAX_BATCH,
         }
     }
 
     /// How many jobs it may hold beyond those that can run: as many as would start in half of `MAX_WAIT`.
     pub(super) fn ahead(&self) -> usize {
-        let jobs_for_each_slot = (MAX_WAIT / 2).div_duration_f64(*lock(&self.job_time));
+        let jobs_for_each_slot = (MAX_WAIT / 2).div_duration_f64(self.job_time);
         self.prefetch
             .min((jobs_for_each_slot * self.concurrency as f64) as usize)
     }
 
     /// How many jobs it may hold in all.
     pub(super) fn total(&self) -> usize {
-        self.concurrency + self.ahead()
+        self.concurrency.saturating_add(self.ahead())
     }
 
     /// The size of a batch that leaves room for another one beside it.
-    pub(super) fn half(&self) -> usize {
-        (self.total() / 2).max(MIN_HALF)
+    pub(super) fn batch(&self) -> usize {
+        self.total().div_ceil(2).max(MIN_BATCH).min(self.max_batch)
     }
 
-    pub(super) fn running(&self) -> usize {
-        self.concurrency - self.slots.available_permits()
-    }
-
-    /// Joins the queue for a slot now, and not when the future is first polled. So jobs start in
-    /// the order of these calls, whatever order their tasks run in.
-    pub(super) fn queue_for_slot(&self) -> impl Future<Output = Option<Slot>> + use<> {
-        let mut slot = Box::pin(maybe_done(Arc::clone(&self.slots).acquire_owned()));
-        unconstrained(slot.as_mut()).now_or_never();
-        async move {
-            slot.as_mut().await;
-            slot.as_mut().take_output()?.ok()
+    pub(super) fn sharing(&self, turns_held: usize) -> Sharing {
+        Sharing {
+            // With nothing held ahead, each turn has one job.
+            capacity: if self.ahead() > 0 { self.total() } else { 0 },
+            wanted_turns: self.concurrency.max(WANTED_TURNS),
+            turns_held,
         }
     }
 
-    pub(super) fn note_job(&self, time: Duration) {
-        let mut average = lock(&self.job_time);
-        *average = *average - *average / 8 + time / 8;
+    pub(super) fn note_job(&mut self, time: Duration) {
+        self.job_time = self.job_time - self.job_time / 8 + time / 8;
     }
 
     /// The jobs that are running have yet to show how slow they are. Until some quick ones have
     /// ended, nothing is claimed ahead.
-    pub(super) fn note_long_wait(&self) {
+    pub(super) fn note_long_wait(&mut self) {
         let slots = self.concurrency.try_into().unwrap_or(u32::MAX);
-        let mut average = lock(&self.job_time);
-        *average = (*average).max(MAX_WAIT * slots);
+        self.job_time = self.job_time.max(MAX_WAIT * slots);
+    }
+
+    pub(super) fn note_claim(&mut self, has_timed_out: bool) {
+        let size = if has_timed_out {
+            self.batch() / 2
+        } else {
+            self.max_batch * 2
+        };
+        self.max_batch = size.clamp(1, MAX_BATCH);
     }
 }

@@ -1,241 +1,437 @@
-//! Leases jobs, and hands back any that were leased without its knowing.
+//! Leases jobs: locks the lanes that are due, reads their jobs, leases what may run, and sets each
+//! lane's alarm again. It needs a transaction.
+//!
+//! The jobs are read by a second statement. One statement would miss a job that a push commits between
+//! its snapshot and its lock, and would then put the lane to sleep over it.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use tokio::time::Instant;
+use sent_webhook::dedupe::Key;
 
 use super::{
-    Ordering,
-    batch::{Batch, LeasedTurn, MAX_WAITING_BODY_BYTES},
-    order::{self, Ahead, Plan},
-    shared::Shared,
-    token,
+    held::HeldJobs,
+    next::{self, Mode, Next, next},
 };
 use crate::{
-    Error, ErrorKind,
-    backend::{Change, Claim, ClaimedRow, Expired, Fault, LeaseEnd, Transition},
-    executor::Operation,
-    time::share_the_lock,
+    database::Db,
+    error::Result,
+    model::{JobId, JobState, Queue},
+    mutex::lock,
+    scope::Scope,
+    tables::{
+        lanes::{self, Alarm, Lane},
+        leases::{self, Grant, OpenJob, Order, Transition},
+    },
+    time::millis,
 };
 
-const MAX_BATCH_SIZE: usize = 1000;
-/// While many contacts wait, one ordered claim in this many queues those that have become free.
-const CLAIMS_FOR_EACH_CHOICE: usize = 16;
-/// The front of the queue of live jobs.
-const FRONT: i64 = 0;
+/// The most jobs in one turn.
+const MAX_DEPTH: usize = 32;
+/// How many of a contact's jobs are looked through for the texts of a burst.
+const BURST_WINDOW: usize = 250;
+/// How soon a lane rings again if it has an expired lease that has to wait, or a job whose row is locked.
+const PUT_OFF_MILLIS: i64 = 1000;
 
-/// A worker has one, so its claims take turns.
-pub(super) struct Claimer {
-    shared: Arc<Shared>,
-    /// The tokens of claims whose answers never came. Their jobs may be leased, and never started.
-    unconfirmed: Vec<i64>,
-    /// Until they are vacuumed, PostgreSQL's index keeps the entries of claimed jobs. A busy
-    /// worker starts behind them, and goes back to the front once in each poll interval.
-    from: i64,
-    last_at_front: Instant,
-    /// Shrinks when claims time out, in case their bodies are too much to read in time.
-    max_batch_size: usize,
-    /// How many ordered claims in a row have found as many contacts waiting as they could take.
-    long_queues: usize,
+pub(super) struct Claim {
+    pub(super) scope: Scope,
+    pub(super) order: Order,
+    pub(super) quiet: Option<Duration>,
+    pub(super) grant: Grant,
+    /// How many jobs to lease at most. A burst counts as one.
+    pub(super) room: usize,
+    pub(super) sharing: Sharing,
+    /// Lanes in which a lease of this worker's has ended, or one of another's has expired.
+    pub(super) visit: Vec<Key>,
+    /// Whether it may take over one expired lease.
+    pub(super) may_recover: bool,
+    pub(super) held: Arc<HeldJobs>,
+    /// What it has tried to lease, in case the answer to its commit never comes.
+    pub(super) attempted: Mutex<Vec<Leased>>,
 }
 
-impl Claimer {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self {
-            shared,
-            unconfirmed: Vec::new(),
-            from: FRONT,
-            last_at_front: Instant::now(),
-            max_batch_size: MAX_BATCH_SIZE,
-            long_queues: 0,
-        }
+/// What decides how many of one contact's jobs an ordered worker leases together.
+#[derive(Clone, Copy)]
+pub(super) struct Sharing {
+    /// How many jobs the worker may hold.
+    pub(super) capacity: usize,
+    /// It holds this many contacts if it can.
+    pub(super) wanted_turns: usize,
+    pub(super) turns_held: usize,
+}
+
+impl Sharing {
+    fn depth(self, lanes: usize) -> usize {
+        let turns = self
+            .turns_held
+            .saturating_add(lanes)
+            .clamp(1, self.wanted_turns);
+        (self.capacity / turns).clamp(1, MAX_DEPTH)
     }
+}
 
-    /// Claims as many jobs as the worker has room for, or fewer.
-    pub(super) async fn claim(&mut self) -> Result<Batch, Error> {
-        let shared = Arc::clone(&self.shared);
-        shared.install().await?;
-        self.release_unconfirmed().await?;
+/// A job, or the texts of a burst.
+#[derive(Clone)]
+pub(super) struct Leased {
+    pub(super) lane: Key,
+    pub(super) ids: Vec<JobId>,
+    pub(super) bytes: u64,
+    pub(super) is_recovered: bool,
+}
 
-        let is_ahead = shared.capacity.ahead() > 0;
-        let is_ordered = shared.worker.ordering == Ordering::ByContact;
-        let mut limit = shared.room().min(self.max_batch_size);
-        // In halves, so that one half is being worked and recorded while the other is being
-        // claimed. An ordered claim takes too many statements for that to pay on a few jobs.
-        if is_ahead || !is_ordered {
-            limit = limit.min(shared.capacity.half());
-        }
-        let claim = Claim {
-            scope: &shared.worker.inbox.scope,
-            token: if is_ahead {
-                token::for_claiming_ahead()
-            } else {
-                token::for_starting()
-            },
-            lease: shared.worker.lease,
-            limit,
-            // An ordered claim must not send much while it holds its lock.
-            max_body_bytes: if is_ahead || is_ordered {
-                MAX_WAITING_BODY_BYTES
-            } else {
-                i64::MAX
-            },
-        };
-        let mut batch = Batch {
-            turns: Vec::new(),
-            token: claim.token,
-            asked_at: Instant::now(),
-            has_more: true,
-        };
-        if limit == 0 {
-            return Ok(batch);
-        }
-        if is_ordered {
-            self.claim_in_order(&claim, &mut batch).await?;
-        } else {
-            self.claim_oldest(&claim, &mut batch).await?;
-        }
-        self.max_batch_size = (self.max_batch_size * 2).min(MAX_BATCH_SIZE);
-        Ok(batch)
-    }
+#[derive(Default)]
+pub(super) struct Claimed {
+    /// The jobs of each turn run one after another. With no order, a turn has one.
+    pub(super) turns: Vec<Vec<Leased>>,
+    /// Lanes that were to be visited, and were locked.
+    pub(super) unvisited: Vec<Key>,
+    /// Lanes with an expired lease that was not taken over.
+    pub(super) expired: Vec<Key>,
+    /// Whether another claim would find more at once.
+    pub(super) has_more: bool,
+    /// Otherwise, how long it is until the next alarm.
+    pub(super) next_alarm: Option<Duration>,
+}
 
-    async fn claim_oldest(&mut self, claim: &Claim<'_>, batch: &mut Batch) -> Result<(), Error> {
-        let shared = Arc::clone(&self.shared);
-        if self.from == FRONT || self.last_at_front.elapsed() >= shared.worker.poll_interval {
-            self.from = FRONT;
-            self.last_at_front = Instant::now();
-        }
-        let from = self.from;
-        let request = shared
-            .executor()
-            .run(Operation::CLAIM, move |db| Box::pin(db.claim(claim, from)));
-        let mut claimed = self.confirmed(claim.token, request).await?;
+/// A lane that this claim has locked.
+struct Visit {
+    lane: Lane,
+    jobs: Vec<OpenJob>,
+    /// A lane that is not due yet gets its turn only after all that are.
+    has_turn: bool,
+}
 
-        self.from = claimed.next_from;
-        batch.has_more = claimed.rows.len() == claim.limit || from != FRONT;
-        claimed.rows.sort_unstable_by_key(|row| row.id);
-        batch.turns = claimed.rows.into_iter().map(LeasedTurn::of_one).collect();
-        Ok(())
-    }
-
-    async fn claim_in_order(&mut self, claim: &Claim<'_>, batch: &mut Batch) -> Result<(), Error> {
-        let shared = Arc::clone(&self.shared);
-        let ahead = token::is_ahead(claim.token).then(|| Ahead {
-            capacity: shared.capacity.total(),
-            concurrency: shared.worker.concurrency,
-            turns_held: shared.held.count().turns,
-            // Only a claim can gather a burst, and only the worker's own commit can lease a successor.
-            uses_successors: shared.worker.bursts.is_none()
-                && !shared.latest_job_committed.load(Relaxed),
-        });
-        let plan = Plan {
-            ahead,
-            bursts: shared.worker.bursts.as_ref(),
-            batch_size: self.max_batch_size,
-            expects_long_queue: !self.long_queues.is_multiple_of(CLAIMS_FOR_EACH_CHOICE),
-        };
-        let request = shared.executor().run(Operation::ORDERED_CLAIM, move |db| {
-            Box::pin(order::claim(db, claim, plan))
-        });
-        let Some(claimed) = self.confirmed(claim.token, request).await? else {
-            shared.executor().give_way_briefly(batch.asked_at).await;
-            return Ok(());
-        };
-        self.long_queues = if claimed.found_long_queue {
-            self.long_queues.wrapping_add(1)
-        } else {
-            0
-        };
-        for wait in claimed.waits {
-            shared.held.look_again_after(wait);
-        }
-        if claimed.has_more && claimed.turns.is_empty() {
-            share_the_lock(batch.asked_at).await;
-        }
-        batch.turns = claimed.turns;
-        batch.has_more = claimed.has_more;
-        Ok(())
-    }
-
-    /// Leases a job whose lease has expired, for an attempt with this number. Gives `None` if
-    /// another worker was first.
-    pub(super) async fn take_over(
-        &mut self,
-        job: &Expired,
-        attempts: i64,
-        error: &str,
-    ) -> Result<Option<Batch>, Error> {
-        let shared = Arc::clone(&self.shared);
-        self.release_unconfirmed().await?;
-        let token = token::for_starting();
-        let takeover = LeaseEnd::TakeOver {
-            token,
-            lease: shared.worker.lease,
-            attempts,
-        };
-        let asked_at = Instant::now();
-        let request = shared.executor().run(Operation::CLAIM, move |db| {
-            Box::pin(db.end_lease(job, takeover, error))
-        });
-        if !self.confirmed(token, request).await? {
-            return Ok(None);
-        }
-        let row = ClaimedRow {
-            id: job.lease.id,
-            queue: job.queue,
-            contents: None,
-        };
-        Ok(Some(Batch {
-            turns: vec![LeasedTurn::of_one(row)],
-            token,
-            asked_at,
-            has_more: false,
-        }))
-    }
-
-    /// Awaits a request that leases jobs. Its token counts as unconfirmed until an answer comes, so
-    /// also if this is dropped midway.
-    async fn confirmed<T>(
-        &mut self,
-        token: i64,
-        request: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        self.unconfirmed.push(token);
-        let answer = request.await;
-        match &answer {
-            Err(error) if error.kind() == ErrorKind::TimedOut => {
-                self.max_batch_size = (self.max_batch_size.min(self.shared.room()) / 2).max(1);
+impl Claim {
+    pub(super) async fn run(&self, db: &mut Db<'_>) -> Result<Claimed> {
+        let mut claimed = Claimed::default();
+        let mut named = &self.visit[..];
+        for queue in Queue::ALL {
+            self.run_on(db, queue, named, &mut claimed).await?;
+            named = &[];
+            if claimed.has_more {
+                break;
             }
-            Err(error) if error.fault() == Fault::Unavailable => {}
-            _ => {
-                self.unconfirmed.pop();
+            let alarms = lanes::next_alarms(db, &self.scope, &Queue::ALL).await?;
+            let first = alarms.iter().map(|(_, wait)| *wait).min();
+            claimed.next_alarm =
+                first.map(|wait| Duration::from_millis(wait.try_into().unwrap_or(0)));
+            if !alarms
+                .iter()
+                .any(|&(later, wait)| later > queue && wait <= 0)
+            {
+                break;
             }
         }
-        answer
+        Ok(claimed)
     }
 
-    /// Hands back, with their attempts, the jobs that were leased to us without our knowing.
-    pub(super) async fn release_unconfirmed(&mut self) -> Result<(), Error> {
-        if self.unconfirmed.is_empty() {
-            return Ok(());
+    async fn run_on(
+        &self,
+        db: &mut Db<'_>,
+        queue: Queue,
+        named: &[Key],
+        claimed: &mut Claimed,
+    ) -> Result<()> {
+        let room = self.room - claimed.turns.iter().map(Vec::len).sum::<usize>();
+        let limit = match self.order {
+            Order::None => room,
+            Order::ByContact => room.div_ceil(self.sharing.depth(usize::MAX)),
+        };
+        let locked = lanes::lock(db, &self.scope, queue, limit, named).await?;
+        let now = locked.now;
+        let is_queue_longer = locked.due.len() == limit;
+        claimed.has_more = is_queue_longer;
+        let due = locked.due.into_iter().map(|lane| (lane, true));
+        let others = locked
+            .named
+            .into_iter()
+            .map(|lane| (lane, !is_queue_longer));
+        let visit = |(lane, has_turn)| Visit {
+            lane,
+            jobs: Vec::new(),
+            has_turn,
+        };
+        let mut visits: Vec<_> = due.chain(others).map(visit).collect();
+
+        let found: HashSet<_> = visits.iter().map(|visit| visit.lane.key).collect();
+        let missing: Vec<_> = named
+            .iter()
+            .copied()
+            .filter(|lane| !found.contains(lane))
+            .collect();
+        claimed
+            .unvisited
+            .extend(lanes::existing(db, &missing).await?);
+
+        let candidates = visits.iter().filter(|visit| visit.has_turn).count();
+        let mode = Mode {
+            order: self.order,
+            quiet: self.quiet,
+            depth: match self.order {
+                Order::None => room.div_ceil(candidates.max(1)).max(1),
+                Order::ByContact => self.sharing.depth(candidates),
+            },
+        };
+        self.read_jobs(db, &mut visits, mode, now).await?;
+        let may_recover =
+            self.may_recover && !claimed.turns.iter().flatten().any(|job| job.is_recovered);
+        let wanted = choose(
+            &mut visits,
+            mode,
+            queue,
+            room,
+            may_recover,
+            now,
+            &mut claimed.expired,
+        );
+        self.lease(db, &mut visits, wanted, now, claimed).await?;
+
+        let mut sleeping = Vec::new();
+        let mut empty = Vec::new();
+        for mut visit in visits {
+            let Some(alarm) = visit.alarm(mode, now, &mut claimed.expired) else {
+                empty.push(visit.lane.key);
+                continue;
+            };
+            claimed.has_more |= alarm.at <= now && alarm.queue <= queue;
+            if alarm != visit.lane.alarm {
+                sleeping.push(Lane {
+                    alarm,
+                    ..visit.lane
+                });
+            }
         }
-        let executor = self.shared.executor();
-        let leased = executor.run(Operation::JOBS_READ, |db| {
-            Box::pin(db.leased(&self.unconfirmed))
-        });
-        let mut changes = Vec::new();
-        for row in leased.await? {
-            changes.push(Change {
-                lease: row.lease,
-                queue: row.queue,
-                transition: Transition::Release,
-            });
-        }
-        executor
-            .run(Operation::JOBS, |db| Box::pin(db.apply(&changes)))
+        lanes::save(db, &sleeping).await?;
+        lanes::delete(db, &empty).await
+    }
+
+    async fn read_jobs(
+        &self,
+        db: &mut Db<'_>,
+        visits: &mut [Visit],
+        mode: Mode,
+        now: i64,
+    ) -> Result<()> {
+        // One more shows when the lane is next due.
+        self.read_windows(db, visits.iter_mut().collect(), mode.depth + 1, now)
             .await?;
-        self.unconfirmed.clear();
-        self.from = FRONT;
+        let may_have_more_texts = |visit: &&mut Visit| {
+            let starts_burst = |first: &OpenJob| first.thread.is_some() && first.burst.is_none();
+            self.quiet.is_some()
+                && visit.jobs.len() > mode.depth
+                && visit.jobs.first().is_some_and(starts_burst)
+        };
+        self.read_windows(
+            db,
+            visits.iter_mut().filter(may_have_more_texts).collect(),
+            BURST_WINDOW,
+            now,
+        )
+        .await
+    }
+
+    async fn read_windows(
+        &self,
+        db: &mut Db<'_>,
+        visits: Vec<&mut Visit>,
+        size: usize,
+        now: i64,
+    ) -> Result<()> {
+        let keys: Vec<_> = visits.iter().map(|visit| visit.lane.key).collect();
+        let mut by_lane = HashMap::<Key, Vec<OpenJob>>::new();
+        for mut job in leases::open_jobs(db, &keys, self.order, size).await? {
+            // An outage can expire the leases of our own jobs too, but those are alive.
+            if is_expired(&job, now) && self.held.contains(job.id) {
+                job.state_at = now + PUT_OFF_MILLIS;
+            }
+            by_lane.entry(job.lane).or_default().push(job);
+        }
+        for visit in visits {
+            visit.jobs = by_lane.remove(&visit.lane.key).unwrap_or_default();
+            next::sort(&mut visit.jobs, self.order);
+        }
         Ok(())
+    }
+
+    /// A turn is leased whole or not at all.
+    async fn lease(
+        &self,
+        db: &mut Db<'_>,
+        visits: &mut [Visit],
+        wanted: Vec<Turn>,
+        now: i64,
+        claimed: &mut Claimed,
+    ) -> Result<()> {
+        lock(&self.attempted).extend(wanted.iter().flat_map(|turn| turn.jobs.clone()));
+        let ids: Vec<_> = wanted.iter().flat_map(Turn::ids).collect();
+        let taken: HashSet<_> = leases::take(db, self.grant, &ids)
+            .await?
+            .into_iter()
+            .collect();
+
+        let mut to_release = Vec::new();
+        for turn in wanted {
+            let ids: Vec<_> = turn.ids().collect();
+            let is_whole = ids.iter().all(|id| taken.contains(id));
+            let until = now
+                + if is_whole {
+                    millis(self.grant.duration)
+                } else {
+                    PUT_OFF_MILLIS
+                };
+            for job in visits[turn.visit]
+                .jobs
+                .iter_mut()
+                .filter(|job| ids.contains(&job.id))
+            {
+                job.state = JobState::Running;
+                job.state_at = until;
+            }
+            if !is_whole {
+                to_release.extend(
+                    ids.iter()
+                        .filter(|id| taken.contains(id))
+                        .map(|&id| self.grant.lease(id)),
+                );
+                continue;
+            }
+            if turn.is_burst {
+                leases::fix_burst(db, ids[0], &ids).await?;
+            }
+            claimed.turns.push(turn.jobs);
+        }
+        leases::end(db, &to_release, &Transition::Release)
+            .await
+            .map(drop)
+    }
+}
+
+/// Jobs that are to be leased from one lane.
+struct Turn {
+    /// The lane's index among the visits.
+    visit: usize,
+    jobs: Vec<Leased>,
+    is_burst: bool,
+}
+
+impl Turn {
+    fn ids(&self) -> impl Iterator<Item = JobId> {
+        self.jobs.iter().flat_map(|job| job.ids.iter().copied())
+    }
+}
+
+/// Shares the room among the lanes, in their order. An expired lease goes first.
+fn choose(
+    visits: &mut [Visit],
+    mode: Mode,
+    queue: Queue,
+    mut room: usize,
+    may_recover: bool,
+    now: i64,
+    expired: &mut Vec<Key>,
+) -> Vec<Turn> {
+    let mut turns = Vec::new();
+    let mut recovering = None;
+    if may_recover && room > 0 {
+        for (index, visit) in visits.iter().enumerate() {
+            if let Next::Recover(ids) = next(&visit.jobs, mode, now) {
+                let job = Leased {
+                    is_recovered: true,
+                    ..visit.leased(ids)
+                };
+                turns.push(Turn {
+                    visit: index,
+                    jobs: vec![job],
+                    is_burst: false,
+                });
+                recovering = Some(index);
+                room -= 1;
+                break;
+            }
+        }
+    }
+    for (index, visit) in visits.iter_mut().enumerate() {
+        if room == 0 || !visit.has_turn || visit.queue() != Some(queue) || recovering == Some(index)
+        {
+            continue;
+        }
+        let turn = |jobs, is_burst| Turn {
+            visit: index,
+            jobs,
+            is_burst,
+        };
+        let depth = mode.depth.min(room);
+        match visit.next_without_recovering(Mode { depth, ..mode }, now, expired) {
+            Next::Burst(ids) => {
+                room -= 1;
+                turns.push(turn(vec![visit.leased(ids)], true));
+            }
+            Next::Lease(ids) => {
+                room -= ids.len();
+                let jobs = ids.into_iter().map(|id| visit.leased(vec![id]));
+                match mode.order {
+                    Order::None => turns.extend(jobs.map(|job| turn(vec![job], false))),
+                    Order::ByContact => turns.push(turn(jobs.collect(), false)),
+                }
+            }
+            Next::Recover(_) | Next::SleepUntil(_) | Next::Empty => {}
+        }
+    }
+    turns
+}
+
+fn is_expired(job: &OpenJob, now: i64) -> bool {
+    job.state == JobState::Running && job.state_at <= now
+}
+
+impl Visit {
+    fn queue(&self) -> Option<Queue> {
+        self.jobs.iter().map(|job| job.queue).min()
+    }
+
+    fn leased(&self, ids: Vec<JobId>) -> Leased {
+        let jobs = self.jobs.iter().filter(|job| ids.contains(&job.id));
+        Leased {
+            lane: self.lane.key,
+            bytes: jobs.map(|job| job.bytes).sum(),
+            ids,
+            is_recovered: false,
+        }
+    }
+
+    /// If the lane's next job has an expired lease, that is put off, and the lane is added to `expired`.
+    fn next_without_recovering(&mut self, mode: Mode, now: i64, expired: &mut Vec<Key>) -> Next {
+        let found = next(&self.jobs, mode, now);
+        if !matches!(found, Next::Recover(_)) {
+            return found;
+        }
+        expired.push(self.lane.key);
+        for job in self.jobs.iter_mut().filter(|job| is_expired(job, now)) {
+            job.state_at = now + PUT_OFF_MILLIS;
+        }
+        next(&self.jobs, mode, now)
+    }
+
+    /// Gives `None` if the lane has no jobs left.
+    fn alarm(&mut self, mode: Mode, now: i64, expired: &mut Vec<Key>) -> Option<Alarm> {
+        let known = self.lane.alarm;
+        let (at, job) = match self.next_without_recovering(mode, now, expired) {
+            Next::Empty => return None,
+            Next::SleepUntil(at) => (at, known.job),
+            // Contacts take turns: one that has had its turn goes to the back, and any other keeps its place.
+            _ if mode.order == Order::ByContact => (known.at.min(now), known.job),
+            Next::Lease(ids) | Next::Burst(ids) | Next::Recover(ids) => {
+                let oldest = self.jobs.iter().find(|job| ids.contains(&job.id))?;
+                (oldest.state_at, oldest.id)
+            }
+        };
+        Some(Alarm {
+            queue: self.queue()?,
+            at,
+            job,
+        })
     }
 }

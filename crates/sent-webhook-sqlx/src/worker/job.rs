@@ -6,12 +6,13 @@ use std::{
 };
 
 use sent_webhook::{Delivery, dedupe::Key};
-use sqlx::{Database, Transaction};
 
 use super::attempt::{Attempt, Commit};
 use crate::{
-    Entry, Error, ErrorKind,
-    backend::{Backend, Lease},
+    database::JobTransaction,
+    error::{Error, ErrorKind},
+    model::Entry,
+    tables::leases::{self, Transition},
 };
 
 /// One attempt at a row. It derefs to the [`Entry`], which has the event, bytes, ids and
@@ -98,14 +99,20 @@ impl Job {
     ///
     /// Another attempt has taken the job over, or the database failed. Either the effects and the
     /// completion both stand, or neither does.
-    pub async fn commit(self, transaction: impl JobTransaction) -> Result<(), Error> {
+    pub async fn commit(self, mut transaction: impl JobTransaction) -> Result<(), Error> {
         let Some(attempt) = self.attempt else {
-            return transaction.complete(None, &[]).await;
+            return Ok(transaction.end_with_commit().await?);
         };
         attempt.set_commit(Commit::Started);
-        transaction
-            .complete(Some(attempt.job.lease), attempt.job.followers())
-            .await?;
+        let held = &attempt.job.leases;
+        let completed =
+            leases::end(transaction.connection().0, held, &Transition::Complete).await?;
+        if completed.len() < held.len() {
+            transaction.end_with_rollback().await?;
+            let message = "another attempt has the job, so this one was rolled back";
+            return Err(Error::new(ErrorKind::LeaseLost, message));
+        }
+        transaction.end_with_commit().await?;
         attempt.set_commit(Commit::Succeeded);
         Ok(())
     }
@@ -159,7 +166,7 @@ impl Job {
     /// Makes it a [replay](Entry::is_replay).
     #[must_use]
     pub fn replayed(mut self) -> Self {
-        Arc::make_mut(&mut self.entry).row_mut().queue = crate::backend::Queue::Replays;
+        Arc::make_mut(&mut self.entry).row_mut().queue = crate::model::Queue::Replays;
         self
     }
 }
@@ -179,67 +186,3 @@ impl fmt::Debug for Job {
             .finish_non_exhaustive()
     }
 }
-
-/// A [`sqlx::Transaction`] on either database. [`Job::commit`] has an example.
-pub trait JobTransaction: Sealed {}
-
-pub trait Sealed {
-    fn complete(
-        self,
-        lease: Option<Lease>,
-        followers: &[i64],
-    ) -> impl Future<Output = Result<(), Error>> + Send;
-
-    fn connection(&mut self) -> Connection<'_>;
-}
-
-/// Keeps the backend out of the sealed trait's signature.
-pub struct Connection<'a>(pub(crate) &'a mut dyn Backend);
-
-impl fmt::Debug for Connection<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Connection").finish_non_exhaustive()
-    }
-}
-
-async fn complete<D: Database<Connection: Backend>>(
-    mut transaction: Transaction<'_, D>,
-    lease: Option<Lease>,
-    followers: &[i64],
-) -> Result<(), Error> {
-    let db: &mut dyn Backend = &mut *transaction;
-    if let Some(lease) = lease {
-        if !db.complete(lease).await? {
-            transaction.rollback().await?;
-            let message = "another attempt has the job, so this one was rolled back";
-            return Err(Error::new(ErrorKind::LeaseLost, message));
-        }
-        db.end_followers(lease.id, followers).await?;
-    }
-    Ok(transaction.commit().await?)
-}
-
-macro_rules! job_transaction {
-    ($database:ty) => {
-        impl JobTransaction for Transaction<'_, $database> {}
-
-        impl Sealed for Transaction<'_, $database> {
-            fn connection(&mut self) -> Connection<'_> {
-                Connection(&mut **self)
-            }
-
-            fn complete(
-                self,
-                lease: Option<Lease>,
-                followers: &[i64],
-            ) -> impl Future<Output = Result<(), Error>> + Send {
-                complete(self, lease, followers)
-            }
-        }
-    };
-}
-
-#[cfg(feature = "sqlite")]
-job_transaction!(sqlx::Sqlite);
-#[cfg(feature = "postgres")]
-job_transaction!(sqlx::Postgres);

@@ -1,46 +1,37 @@
-//! A running worker is a few loops, each of which talks to the database in batches, and a task for each job.
+//! A running worker is one loop, a task for each job, and up to two exchanges with the database.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `run`, `shared` | puts the loops together, and what they share |
-//! | `supply`, `recover` | when to claim new jobs, and what to do about expired leases |
-//! | `claim`, `order`, `token` | leases jobs |
-//! | `held`, `capacity` | the jobs that the worker has, and how many it may have |
-//! | `start`, `handler`, `attempt`, `job`, `error` | runs a job |
-//! | `record`, `renew`, `apply`, `result` | writes and reports what became of it |
+//! | `run`, `dispatch` | the loop, and what runs beside it |
+//! | `holding`, `held`, `capacity` | the jobs that the worker has, their leases, and how many it may have |
+//! | `exchange`, `claim`, `next` | records results and leases more jobs, in one commit |
+//! | `attempt`, `job`, `error`, `result` | runs a job, and reports what became of it |
+//! | `stranded` | wakes the jobs that a partial restore has left with no lane |
 
-mod apply;
 mod attempt;
-mod batch;
 mod capacity;
 mod claim;
+mod dispatch;
 mod error;
-mod handler;
+mod exchange;
 mod held;
+mod holding;
 mod job;
-mod order;
-mod record;
-mod recover;
-mod renew;
+mod next;
 mod result;
 mod run;
-mod shared;
-mod start;
-mod supply;
-mod task;
-mod token;
+mod stranded;
 
-use std::{fmt, future::pending, pin::Pin, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{fmt, future::pending, pin::Pin, time::Duration};
 
 use sent_webhook::BoxError;
 
-pub(crate) use self::order::Bursts;
 pub use self::{
     error::JobError,
-    job::{Job, JobTransaction},
+    job::Job,
     result::{JobOutcome, JobResult},
 };
-use crate::{Error, Inbox, backend::Extension, schema, time::CENTURY};
+use crate::{error::Error, inbox::Inbox, tables::leases::Order, time::CENTURY};
 
 const MAX_PREFETCH: usize = 10_000;
 
@@ -87,16 +78,27 @@ pub struct Worker {
     poll_interval: Duration,
     retention: Duration,
     retry_after_limit: Duration,
-    ordering: Ordering,
-    bursts: Option<Bursts>,
-    /// Whether it raises outcomes at each poll, so that they need not wait for the ledger's upkeep.
+    order: Order,
+    /// If texts are handled in bursts, their quiet period.
+    quiet: Option<Duration>,
+    /// Whether it raises outcomes at each poll, so that they need not wait for the sweeper's next round.
     pub(crate) raises_outcomes: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Ordering {
-    None,
-    ByContact,
+impl Inbox {
+    /// A worker that runs `handler` on each job. `Ok` completes the job. After an error or a
+    /// panic, it is tried again.
+    pub fn worker<F, Fut, E>(&self, handler: F) -> Worker
+    where
+        F: Fn(Job) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        Worker::new(self.clone(), move |job| {
+            let work = handler(job);
+            Box::pin(async move { work.await.map_err(Into::into) })
+        })
+    }
 }
 
 impl Worker {
@@ -114,15 +116,15 @@ impl Worker {
             job_timeout: Duration::from_secs(15 * 60),
             poll_interval: Duration::from_secs(1),
             retry_after_limit: Duration::from_secs(24 * 60 * 60),
-            ordering: Ordering::None,
-            bursts: None,
+            order: Order::None,
+            quiet: None,
             raises_outcomes: false,
             retention: Duration::from_secs(7 * 24 * 60 * 60),
         }
     }
 
-    pub(crate) fn with_bursts(mut self, bursts: Bursts) -> Self {
-        self.bursts = Some(bursts);
+    pub(crate) fn with_bursts(mut self, quiet: Duration) -> Self {
+        self.quiet = Some(quiet);
         self.ordered_by_contact()
     }
 
@@ -141,10 +143,8 @@ impl Worker {
     /// arrives late runs late, a replay goes after the live jobs, and an event
     /// with no contact is not ordered. Agent events run by their `sequence`, after the contact's
     /// other jobs.
-    ///
-    /// The first such worker creates three tables. If its role may not, its error has the SQL to run.
     pub fn ordered_by_contact(mut self) -> Self {
-        self.ordering = Ordering::ByContact;
+        self.order = Order::ByContact;
         self
     }
 
@@ -174,19 +174,6 @@ impl Worker {
         self
     }
 
-    /// Creates the tables that this worker needs, and checks that they know of every job.
-    pub(crate) async fn install(&self) -> Result<(), Error> {
-        if self.ordering == Ordering::ByContact {
-            schema::install(&self.inbox.executor, Extension::Order).await?;
-            self.inbox.watch_triggers().await?;
-            self.inbox.triggers.audit_order().await?;
-            if self.prefetch > 0 {
-                self.inbox.pushes_give_places.store(true, Relaxed);
-            }
-        }
-        Ok(())
-    }
-
     /// How many jobs run at once (default: 4, minimum: 1). If each holds a connection, keep
     /// it under the pool's size, which is 10 for [`Inbox::connect`].
     pub fn concurrency(mut self, jobs: usize) -> Self {
@@ -198,14 +185,11 @@ impl Worker {
     ///
     /// Quick jobs then share their claims and commits, which makes them many times faster. An
     /// ordered worker claims a contact's next several jobs together, and starts each once the one
-    /// before it is recorded. An event that arrives late then runs after those. On PostgreSQL, this
-    /// inbox's pushes also take over part of the work of ordering.
+    /// before it is recorded. An event that arrives late then runs after those.
     ///
     /// A job that has not started goes back with its attempt: after a second, at a stop, and when
     /// an earlier job of its contact has to wait. The worker holds fewer while its jobs are slow.
     /// After a crash, the jobs that it held run one at a time, and none loses an attempt.
-    ///
-    /// Turn it on only once no older release works the same jobs.
     ///
     /// ```no_run
     /// use sent_webhook_sqlx::{Handlers, Inbox, Worker};

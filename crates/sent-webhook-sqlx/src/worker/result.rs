@@ -9,7 +9,7 @@ use std::{
 use sent_webhook::{Event, internal, ledger::PhoneNumber};
 
 use super::Worker;
-use crate::{Entry, backend::Transition, metrics};
+use crate::{metrics, model::Entry, tables::leases::Transition};
 
 /// What became of an attempt at a job. [`Worker::on_result`] has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -80,18 +80,15 @@ impl Worker {
         recorded: Option<&Transition>,
         duration: Option<Duration>,
     ) {
-        let (outcome, error, delay) = match recorded {
-            None => (JobOutcome::LeaseLost, None, None),
-            Some(Transition::Retry { delay, error }) => {
-                (JobOutcome::Retrying, Some(&**error), Some(delay))
-            }
-            Some(Transition::Postpone { delay, error }) => {
-                (JobOutcome::Postponed, Some(&**error), Some(delay))
-            }
-            Some(Transition::DeadLetter { error }) => (JobOutcome::Dead, Some(&**error), None),
-            Some(Transition::Release | Transition::Wait(_)) => (JobOutcome::HandedBack, None, None),
-            Some(Transition::Complete | Transition::Renew(_)) => (JobOutcome::Done, None, None),
+        let (outcome, delay) = match recorded {
+            None => (JobOutcome::LeaseLost, None),
+            Some(Transition::Complete) => (JobOutcome::Done, None),
+            Some(Transition::Retry { delay, .. }) => (JobOutcome::Retrying, Some(delay)),
+            Some(Transition::Postpone { delay, .. }) => (JobOutcome::Postponed, Some(delay)),
+            Some(Transition::DeadLetter { .. } | Transition::Expire) => (JobOutcome::Dead, None),
+            Some(Transition::Release) => (JobOutcome::HandedBack, None),
         };
+        let error = recorded.and_then(Transition::error);
         // As a string, the error is escaped.
         let logged = error.map(|error| masked(error, entry));
         let delay = delay.map(tracing::field::debug);
@@ -105,7 +102,7 @@ impl Worker {
             JobOutcome::HandedBack => tracing::info!("handed back a job that had not finished"),
             JobOutcome::LeaseLost => tracing::warn!("a job ended after its lease was lost"),
         }
-        metrics::count_job(outcome, duration);
+        metrics::count_job(outcome.as_str(), duration);
         let result = JobResult {
             entry,
             outcome,

@@ -95,7 +95,7 @@ pub struct Evidence {
 ///
 /// let mut state = ConsentState::default();
 /// state.merge(event, Timestamp::now());
-/// assert!(state.consent(&"+1 555 555 0142".parse()?, None).is_opted_out());
+/// assert!(state.consent_in(None, &["+1 555 555 0142".parse()?], None).is_opted_out());
 /// # Ok::<(), sent_webhook::BoxError>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -169,25 +169,10 @@ impl ConsentState {
         known.extend(accounts);
     }
 
-    /// A number's consent in every namespace that was merged, for one account or for all.
-    pub fn consent(&self, number: &PhoneNumber, account_id: Option<&str>) -> Consent {
-        let changes = self.changes_of(std::slice::from_ref(number));
-        let decisions = namespaces_of(&changes).into_iter().filter_map(|namespace| {
-            let own = changes.iter().filter(|change| change.is_in(namespace));
-            let view = View {
-                namespace,
-                changes: own.copied().collect(),
-                accounts: None,
-            };
-            view.decide(account_id)
-        });
-        answer(decisions)
-    }
-
     /// A contact's consent as the ledger gives it: in one namespace and those beneath it, or in all.
     /// `spellings` are the numbers that lead to the contact, and count as one.
     ///
-    /// It adds two rules to those of [`consent`](Self::consent):
+    /// It adds two rules to those [above](Self):
     ///
     /// - A [recorded](ConsentEvent::is_recorded) opt-out also counts beneath its namespace, and one
     ///   in the empty namespace counts everywhere. An opt-in that is recorded in the same namespace

@@ -12,6 +12,9 @@ const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
 /// The reason code of a send that Sent has filtered because its recipient has opted out.
 pub const REFUSAL_CODE: &str = "BUSINESS_004";
 
+/// The source of the changes that are kept of an erased person.
+pub const ERASED: &str = "ERASED";
+
 /// Sent may have checked a send just before a START, and reported the refusal just after it.
 const REFUSAL_LAG: Duration = Duration::from_secs(60);
 
@@ -185,5 +188,28 @@ impl ConsentEvent {
             None if self.status != ConsentStatus::OptedOut => None,
             _ => Some(received_at),
         }
+    }
+}
+
+/// The same change, of another number or contact id. A store that keeps only hashes takes them out,
+/// and puts them back.
+pub fn with_subject(
+    event: ConsentEvent,
+    number: Option<PhoneNumber>,
+    contact_id: Option<String>,
+) -> ConsentEvent {
+    ConsentEvent {
+        number,
+        contact_id,
+        ..event
+    }
+}
+
+/// What is kept of an erased person's change.
+pub fn anonymous(event: ConsentEvent) -> ConsentEvent {
+    ConsentEvent {
+        event_id: None,
+        source: Some(ERASED.to_owned()),
+        ..with_subject(event, None, None)
     }
 }

@@ -63,16 +63,66 @@ pub struct Terms {
     pub deadline: Option<Timestamp>,
 }
 
-/// One status that was received.
-#[derive(Clone, Debug)]
-#[expect(clippy::exhaustive_structs, reason = "it is no part of the public API")]
+/// What has been heard of one message, and when. Its serde form is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heard {
-    /// What the event says.
+    /// What its events say.
     pub state: MessageState,
-    /// When the event was stored.
-    pub received_at: Timestamp,
-    /// When Sent will release the message, if the event says that it is held.
-    pub scheduled_at: Option<Timestamp>,
+    /// The first receipt of a delivery.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "delivered")]
+    delivered_at: Option<Timestamp>,
+    /// The first receipt of the news that it was filtered, blocked or cancelled.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "stopped")]
+    stopped_at: Option<Timestamp>,
+    /// The last receipt of a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "failed")]
+    failed_at: Option<Timestamp>,
+    /// The latest time at which Sent has said that it will release the message.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "release")]
+    released_at: Option<Timestamp>,
+}
+
+impl Heard {
+    /// One status. It has `scheduled_at` if it says that the message is held.
+    pub fn new(
+        state: MessageState,
+        received_at: Timestamp,
+        scheduled_at: Option<Timestamp>,
+    ) -> Self {
+        let status = state.status();
+        let latest_release = received_at.checked_add(LONGEST_HOLD).ok();
+        Self {
+            delivered_at: status.is_delivered().then_some(received_at),
+            stopped_at: (status.is_final() && !status.is_delivered()).then_some(received_at),
+            failed_at: status.is_delivery_failure().then_some(received_at),
+            released_at: scheduled_at.min(latest_release),
+            state,
+        }
+    }
+
+    /// It gives the same in any order, and however often a status is merged.
+    pub fn merge(&mut self, other: Self) {
+        let first = |a: Option<Timestamp>, b: Option<Timestamp>| a.into_iter().chain(b).min();
+        self.state.merge(other.state);
+        self.delivered_at = first(self.delivered_at, other.delivered_at);
+        self.stopped_at = first(self.stopped_at, other.stopped_at);
+        self.failed_at = self.failed_at.max(other.failed_at);
+        self.released_at = self.released_at.max(other.released_at);
+    }
+
+    fn standing(&self) -> Standing {
+        let status = self.state.status();
+        let standing = if status.is_delivered() {
+            self.delivered_at.map(Standing::Delivered)
+        } else if status.is_final() {
+            self.stopped_at.map(Standing::Stopped)
+        } else if status.is_delivery_failure() {
+            self.failed_at.map(Standing::Failed)
+        } else {
+            None
+        };
+        standing.unwrap_or(Standing::InFlight)
+    }
 }
 
 /// The verdict that a message gets unless more is heard, and when it does.
@@ -97,50 +147,19 @@ enum Standing {
     InFlight,
 }
 
-fn standing(events: &[Heard]) -> Standing {
-    let mut states = events.iter().map(|event| event.state.clone());
-    let Some(mut state) = states.next() else {
-        return Standing::InFlight;
-    };
-    for other in states {
-        state.merge(other);
-    }
-    let status = state.status();
-    let alike = events.iter().filter(|event| {
-        let own = event.state.status();
-        own == status || own.is_delivered()
-    });
-    let receipts = alike.map(|event| event.received_at);
-    let standing = if status.is_delivered() {
-        receipts.min().map(Standing::Delivered)
-    } else if status.is_final() {
-        receipts.min().map(Standing::Stopped)
-    } else if status.is_delivery_failure() {
-        receipts.max().map(Standing::Failed)
-    } else {
-        None
-    };
-    standing.unwrap_or(Standing::InFlight)
-}
-
 fn after(start: Timestamp, wait: Duration) -> Timestamp {
     start.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
-fn release(event: &Heard) -> Option<Timestamp> {
-    let latest = event.received_at.checked_add(LONGEST_HOLD).ok()?;
-    Some(event.scheduled_at?.min(latest))
-}
-
-/// `chain` has the events of the message, and those of each of its resends. The order of the lists,
-/// and within them, does not matter.
-pub fn forecast(terms: &Terms, chain: &[Vec<Heard>]) -> Forecast {
+/// `message` is `None` while nothing has been heard of it.
+pub fn forecast(terms: &Terms, message: Option<&Heard>, resends: &[&Heard]) -> Forecast {
+    let chain = || message.into_iter().chain(resends.iter().copied());
     let mut delivered_at = None::<Timestamp>;
     let mut stopped_at = Timestamp::MIN;
     let mut failed_at = None;
-    let mut is_in_flight = chain.is_empty();
-    for events in chain {
-        match standing(events) {
+    let mut is_in_flight = message.is_none();
+    for heard in chain() {
+        match heard.standing() {
             Standing::Delivered(at) => delivered_at = Some(delivered_at.unwrap_or(at).min(at)),
             Standing::Stopped(at) => stopped_at = stopped_at.max(at),
             Standing::Failed(at) => failed_at = failed_at.max(Some(at)),
@@ -160,7 +179,7 @@ pub fn forecast(terms: &Terms, chain: &[Vec<Heard>]) -> Forecast {
             .min(terms.deadline.unwrap_or(Timestamp::MAX)),
         rests_on_silence: true,
     };
-    let releases = chain.iter().flatten().filter_map(release);
+    let releases = chain().filter_map(|heard| heard.released_at);
     let times_out_at = after(releases.fold(terms.tracked_at, Ord::max), terms.timeout);
     if let Some(at) = delivered_at {
         certain(Verdict::Delivered, at)

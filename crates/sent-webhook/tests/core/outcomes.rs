@@ -27,20 +27,20 @@ fn terms(tracked_at: i64) -> Terms {
 }
 
 /// `step` is a status, a channel and Sent's second.
-fn heard(step: &str, received_at: i64) -> Heard {
+fn state(step: &str) -> MessageState {
     let [status, channel, second] = step.split(':').collect::<Vec<_>>()[..] else {
         panic!("{step}");
     };
     let sample = Sample::new(&format!("message.{status}")).unwrap();
     let sample = sample.channel(channel).at(time(second.parse().unwrap()));
-    Heard {
-        state: MessageState::from_event(&sample.event()).unwrap(),
-        received_at: time(received_at),
-        scheduled_at: None,
-    }
+    MessageState::from_event(&sample.event()).unwrap()
 }
 
-fn permutations(items: Vec<Heard>) -> Vec<Vec<Heard>> {
+fn heard(step: &str, received_at: i64) -> Heard {
+    Heard::new(state(step), time(received_at), None)
+}
+
+fn permutations<T: Clone>(items: Vec<T>) -> Vec<Vec<T>> {
     if items.len() <= 1 {
         return vec![items];
     }
@@ -109,26 +109,24 @@ fn every_order_of_events_and_of_tracking_gives_the_same_verdict() {
     for (story, verdict) in STORIES {
         let mut events = Vec::new();
         for (message, steps) in story.split('|').enumerate() {
-            // Until it has its place, an event's receipt says whose it is.
-            events.extend(
-                steps
-                    .split_whitespace()
-                    .map(|step| heard(step, message as i64)),
-            );
+            events.extend(steps.split_whitespace().map(|step| (message, state(step))));
         }
         for order in permutations(events) {
-            let mut chain = vec![Vec::new(); story.split('|').count()];
+            let mut chain: Vec<Option<Heard>> = vec![None; story.split('|').count()];
             let mut failed_at = None;
-            for (place, mut event) in (0..).zip(order.clone()) {
-                let message = event.received_at.duration_since(time(0)).as_secs() as usize;
-                event.received_at = time(place);
-                if event.state.status().is_delivery_failure() {
+            for (place, (message, state)) in (0..).zip(order.clone()) {
+                if state.status().is_delivery_failure() {
                     failed_at = Some(place);
                 }
-                chain[message].push(event);
+                let heard = Heard::new(state, time(place), None);
+                match &mut chain[message] {
+                    Some(known) => known.merge(heard),
+                    None => chain[message] = Some(heard),
+                }
             }
+            let resends: Vec<_> = chain[1..].iter().flatten().collect();
             for tracked_at in -1..=order.len() as i64 {
-                let forecast = forecast(&terms(tracked_at), &chain);
+                let forecast = forecast(&terms(tracked_at), chain[0].as_ref(), &resends);
                 assert_eq!(forecast.verdict, verdict, "{story}");
                 match (verdict, failed_at) {
                     (Verdict::TimedOut, _) => {
@@ -149,13 +147,10 @@ fn every_order_of_events_and_of_tracking_gives_the_same_verdict() {
 #[test]
 fn holds_outages_and_deadlines_move_the_time_as_documented() {
     let due = |terms: Terms, event: &Heard| {
-        let Forecast { due_at, .. } = forecast(&terms, &[vec![event.clone()]]);
+        let Forecast { due_at, .. } = forecast(&terms, Some(event), &[]);
         due_at.duration_since(time(0)).as_secs()
     };
-    let held = |until| Heard {
-        scheduled_at: Some(time(until)),
-        ..heard("scheduled:sent:0", 0)
-    };
+    let held = |until| Heard::new(state("scheduled:sent:0"), time(0), Some(time(until)));
     let put_off = Terms {
         put_off_until: Some(time(2000)),
         ..terms(0)
@@ -195,7 +190,7 @@ fn holds_outages_and_deadlines_move_the_time_as_documented() {
         ..terms(0)
     };
     assert_eq!(
-        forecast(&endless, &[vec![heard("failed:sms:0", 1)]]).due_at,
+        forecast(&endless, Some(&heard("failed:sms:0", 1)), &[]).due_at,
         Timestamp::MAX
     );
 }

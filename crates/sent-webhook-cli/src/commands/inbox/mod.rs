@@ -92,6 +92,9 @@ enum Command {
     Erase(person::Erase),
     Export(person::Export),
     Schema(schema::Args),
+    /// Upgrade the database to this release's format. Services of earlier releases can no longer use it
+    #[command(after_help = "Example:\n  sent-webhook inbox upgrade")]
+    Upgrade,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -107,13 +110,19 @@ impl Args {
         if let Command::Schema(args) = &self.command {
             return args.run(format);
         }
+        if let Command::Upgrade = self.command {
+            let rows = self.database.upgrade().await?;
+            let print = || output::line("The database is in this release's format.");
+            format.print(json!({ "rows": rows }), print)?;
+            return Ok(Exit::Success);
+        }
         let all = self.database.open().await?;
         let inbox = self
             .namespace
             .as_ref()
             .map_or_else(|| all.clone(), |name| all.in_namespace(name));
         match self.command {
-            Command::Schema(args) => return args.run(format),
+            Command::Schema(_) | Command::Upgrade => {}
             Command::Replay(args) => args.run(&inbox, format).await?,
             Command::Erase(args) => args.run(&inbox, format).await?,
             Command::Export(args) => args.run(&inbox, format).await?,

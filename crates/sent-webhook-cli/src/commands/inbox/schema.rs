@@ -1,5 +1,4 @@
 use anyhow::Result;
-use clap::builder::PossibleValuesParser;
 use sent_webhook_sqlx::Dialect;
 use serde_json::{Value, json};
 
@@ -8,18 +7,14 @@ use crate::{
     output::{self, Format},
 };
 
-/// Print the SQL that creates the tables, for your own migrations. It opens no database
+/// Print the SQL that creates or upgrades the tables, for your own migrations. It opens no database
 #[derive(clap::Args)]
 #[command(after_help = "\
-Examples:
-  sent-webhook inbox schema postgres > migrations/0007_sent_webhook.sql
-  sent-webhook inbox schema sqlite --only inbox,prunes")]
+Example:
+  sent-webhook inbox schema postgres > migrations/0007_sent_webhook.sql")]
 pub(super) struct Args {
     #[arg(ignore_case = true)]
     database: Database,
-    /// Only these migrations [default: all]
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = names())]
-    only: Vec<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -29,20 +24,13 @@ enum Database {
     Sqlite,
 }
 
-fn names() -> PossibleValuesParser {
-    PossibleValuesParser::new(Dialect::Sqlite.migrations().map(|(name, _)| name))
-}
-
 impl Args {
     pub(super) fn run(&self, format: Format) -> Result<Exit> {
         let dialect = match self.database {
             Database::Postgres => Dialect::Postgres,
             Database::Sqlite => Dialect::Sqlite,
         };
-        let is_wanted = |(name, _): &(&str, &str)| {
-            self.only.is_empty() || self.only.iter().any(|only| only == name)
-        };
-        let migrations: Vec<_> = dialect.migrations().filter(is_wanted).collect();
+        let migrations: Vec<_> = dialect.migrations().collect();
         let result: Value = migrations
             .iter()
             .map(|(name, sql)| json!({ "name": name, "sql": sql }))

@@ -110,7 +110,6 @@ impl StoredEvents<'_> {
             return Ok((assumed, retention.is_none()));
         };
         let mut until = recorded.saturating_add(LOG_LAG)?;
-        // An older release prunes without a record, and `--retention` allows for one.
         if retention.is_some() {
             until = until.max(assumed);
         }

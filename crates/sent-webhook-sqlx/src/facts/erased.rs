@@ -1,0 +1,146 @@
+//! Keeps an erased person from coming back with an event that is stored after the erasure.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+use sent_webhook::{Event, dedupe::Key, internal, ledger::PhoneNumber};
+
+use crate::{
+    database::Db,
+    error::Result,
+    model::keys,
+    tables::{
+        BATCH_SIZE,
+        erasures::{self, Erasure},
+    },
+};
+
+/// Whom an event or a record names as its contact.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Contact {
+    ThisPerson,
+    AnotherNumber,
+    /// Someone with no number, such as a WhatsApp user who hides it. Only an id can tell who.
+    NoNumber,
+    Nobody,
+}
+
+impl Contact {
+    /// `is_theirs` says which numbers are the person's.
+    pub(crate) fn of(contact: Option<&str>, is_theirs: impl Fn(&PhoneNumber) -> bool) -> Self {
+        let Some(contact) = contact.filter(|contact| !contact.is_empty()) else {
+            return Self::Nobody;
+        };
+        match PhoneNumber::from_payload(contact) {
+            Some(number) if is_theirs(&number) => Self::ThisPerson,
+            Some(_) => Self::AnotherNumber,
+            None if internal::redact(contact, is_theirs).is_some() => Self::ThisPerson,
+            None => Self::NoNumber,
+        }
+    }
+}
+
+pub(crate) fn message_key(event: &Event) -> Option<Key> {
+    let id = internal::personal(event).message_id;
+    id.filter(|id| !id.is_empty()).map(keys::message)
+}
+
+pub(crate) fn contact_key(event: &Event) -> Option<Key> {
+    let id = internal::personal(event).contact_id;
+    id.filter(|id| !id.is_empty()).map(keys::contact)
+}
+
+/// An event that is about to be stored.
+#[derive(Clone, Copy)]
+pub(crate) struct Late<'a> {
+    pub(crate) event: &'a Event,
+    pub(crate) namespace: &'a str,
+    /// A time by which it had certainly happened, in Unix milliseconds.
+    pub(crate) happened_by: i64,
+}
+
+impl<'a> Late<'a> {
+    /// Sent's times are in whole seconds, and an event with none counts as new.
+    pub(crate) fn by_its_own_time(event: &'a Event, namespace: &'a str) -> Self {
+        let time = event.occurred_at().unwrap_or(Timestamp::MAX);
+        Self {
+            event,
+            namespace,
+            happened_by: (time.as_second() + 1) * 1000,
+        }
+    }
+}
+
+pub(crate) enum Fate {
+    Untouched,
+    /// It is another contact's, and is stored without an erased person's number.
+    Redacted(Event),
+    Erased,
+}
+
+/// What the erasures would have done to each event, had it been stored before them.
+pub(crate) async fn fates(
+    db: &mut Db<'_>,
+    events: &[Late<'_>],
+    last_erasure: i64,
+) -> Result<Vec<Fate>> {
+    let mut keys = HashSet::new();
+    for late in events {
+        let contact = late.event.contact().and_then(PhoneNumber::from_payload);
+        keys.extend(contact.as_ref().map(keys::number));
+        keys.extend(message_key(late.event));
+        // Looking for numbers is slow, and a live event needs none of it.
+        if late.happened_by <= last_erasure {
+            keys.extend(contact_key(late.event));
+            keys.extend(
+                internal::numbers_in(late.event.json())
+                    .iter()
+                    .map(keys::number),
+            );
+        }
+    }
+    let keys: Vec<_> = keys.into_iter().collect();
+    let mut found = HashMap::<Key, Vec<Erasure>>::new();
+    for keys in keys.chunks(BATCH_SIZE) {
+        for erasure in erasures::find(db, keys).await? {
+            found.entry(erasure.key).or_default().push(erasure);
+        }
+    }
+    Ok(events.iter().map(|late| fate(late, &found)).collect())
+}
+
+fn fate(late: &Late, found: &HashMap<Key, Vec<Erasure>>) -> Fate {
+    if found.is_empty() {
+        return Fate::Untouched;
+    }
+    let erased_at = |key: Key| {
+        let erasures = found.get(&key)?.iter();
+        let covering = erasures.filter(|erasure| erasure.scope.covers(late.namespace));
+        covering.map(|erasure| erasure.erased_at).max()
+    };
+    let event = late.event;
+
+    // News of a message that was under way is theirs whenever it comes.
+    let was_ever_erased = |number: &PhoneNumber| erased_at(keys::number(number)).is_some();
+    if message_key(event).and_then(erased_at).is_some()
+        && Contact::of(event.contact(), was_ever_erased) != Contact::AnotherNumber
+    {
+        return Fate::Erased;
+    }
+
+    let is_erased_since = |key| erased_at(key).is_some_and(|at| late.happened_by <= at);
+    let is_erased_number = |number: &PhoneNumber| is_erased_since(keys::number(number));
+    let has_erased_id = contact_key(event).is_some_and(is_erased_since);
+    let redacted = internal::redact(event.json(), is_erased_number);
+    let is_theirs = match Contact::of(event.contact(), is_erased_number) {
+        Contact::ThisPerson => true,
+        Contact::AnotherNumber => false,
+        Contact::NoNumber => has_erased_id,
+        Contact::Nobody => has_erased_id || redacted.is_some(),
+    };
+    match redacted {
+        _ if is_theirs => Fate::Erased,
+        Some(json) => Event::from_slice(json.as_bytes()).map_or(Fate::Erased, Fate::Redacted),
+        None => Fate::Untouched,
+    }
+}

@@ -1,0 +1,69 @@
+use bytes::Bytes;
+use jiff::Timestamp;
+use sent_webhook::{Delivery, Event, dedupe::Keys};
+
+use super::Place;
+use crate::{
+    database::{FromSql, Row},
+    error::Result,
+};
+
+/// How a row came to be in the inbox.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Origin {
+    Delivery,
+    /// It was recovered from Sent's delivery log.
+    Log,
+    Outcome,
+}
+
+impl Origin {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Delivery => "delivery",
+            Self::Log => "log",
+            Self::Outcome => "outcome",
+        }
+    }
+}
+
+impl FromSql for Origin {
+    fn from_sql(row: &dyn Row, column: &str) -> Result<Option<Self>> {
+        let stored = row.text(column)?;
+        let all = [Self::Delivery, Self::Log, Self::Outcome];
+        Ok(all
+            .into_iter()
+            .find(|origin| stored == Some(origin.as_str())))
+    }
+}
+
+/// A row that has yet to be stored.
+#[derive(Clone)]
+pub(crate) struct NewEvent {
+    pub(crate) keys: Keys,
+    pub(crate) origin: Origin,
+    pub(crate) namespace: String,
+    pub(crate) event_id: Option<String>,
+    pub(crate) signed_id: String,
+    pub(crate) body: Bytes,
+    /// The body, if it is an event.
+    pub(crate) event: Option<Event>,
+    pub(crate) place: Place,
+}
+
+impl NewEvent {
+    pub(crate) fn of_delivery(delivery: &Delivery) -> Self {
+        let keys = delivery.keys();
+        let event = delivery.event().ok();
+        Self {
+            keys,
+            origin: Origin::Delivery,
+            namespace: delivery.namespace().to_owned(),
+            event_id: delivery.event_id().map(str::to_owned),
+            signed_id: delivery.signed_id().to_owned(),
+            body: delivery.body().clone(),
+            event: event.cloned(),
+            place: Place::of(delivery.namespace(), event, keys.event(), Timestamp::now()),
+        }
+    }
+}

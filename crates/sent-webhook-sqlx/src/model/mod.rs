@@ -1,0 +1,29 @@
+//! The values that are stored. Nothing here runs a statement.
+
+pub(crate) mod cell;
+mod consent;
+mod entry;
+mod event;
+mod job;
+pub(crate) mod json;
+pub(crate) mod keys;
+mod message;
+mod outcome;
+mod place;
+mod settings;
+
+pub(crate) use self::{
+    consent::{Account, Change, Standing},
+    entry::{ERASED_BODY, EntryRow},
+    event::{NewEvent, Origin},
+    job::{Lease, Queue},
+    message::{Details, Record, Report, Stage, Tracked, Update},
+    place::Place,
+    settings::{Clock, Keyword, Outage, Refold, Setting, Settings},
+};
+pub use self::{
+    entry::Entry,
+    job::{JobId, JobState},
+    message::TrackedMessage,
+    outcome::SendOutcome,
+};

@@ -1,0 +1,91 @@
+//! Merges updates into their messages, and deletes the messages that are past the retention.
+
+use sent_webhook::dedupe::Key;
+
+use super::Sweeper;
+use crate::{
+    database::{Db, Operation},
+    error::Result,
+    facts::Messages,
+    model::Setting,
+    scope::Scope,
+    tables::{messages, settings},
+    time::millis,
+};
+
+/// On SQLite, a push waits for one such batch at most.
+const BATCH_SIZE: usize = 500;
+
+impl Sweeper {
+    /// Merges every update that is there now. It goes by key, so a message's updates share one write.
+    pub(crate) async fn merge_updates(&self) -> Result<()> {
+        let mut after = None;
+        loop {
+            let keys = self.database.run(Operation::READ, move |db| {
+                Box::pin(messages::updated_keys(db, after, BATCH_SIZE))
+            });
+            let keys = keys.await?;
+            if !keys.is_empty() {
+                self.step_on(&keys, |db, keys| Box::pin(merge(db, keys)))
+                    .await?;
+            }
+            if keys.len() < BATCH_SIZE {
+                return Ok(());
+            }
+            after = keys.last().copied();
+        }
+    }
+
+    /// Makes the columns of every message in a scope again, from its record.
+    pub(super) async fn remake_messages(&self, scope: &Scope) -> Result<()> {
+        let mut after = None;
+        loop {
+            let keys = self.database.run(Operation::SCAN, move |db| {
+                Box::pin(messages::keys(db, scope, after, BATCH_SIZE))
+            });
+            let keys = keys.await?;
+            if keys.is_empty() {
+                return Ok(());
+            }
+            self.step_on(&keys, |db, keys| Box::pin(merge(db, keys)))
+                .await?;
+            after = keys.last().copied();
+        }
+    }
+
+    /// Returns how many rows it deleted. A message that is tracked stays until it has its verdict.
+    pub(crate) async fn prune(&self) -> Result<u64> {
+        let work = self.work().await?;
+        if work.has_updates {
+            self.merge_updates().await?;
+        }
+        let until = work.now - millis(self.settings().await?.retention());
+        let mut total = 0;
+        loop {
+            let any = self.database.run(Operation::READ, |db| {
+                Box::pin(messages::old_keys(db, until, 1))
+            });
+            if any.await?.is_empty() {
+                return Ok(total);
+            }
+            total += self.step(|db| Box::pin(delete_old(db, until))).await?;
+        }
+    }
+}
+
+async fn merge(db: &mut Db<'_>, keys: &[Key]) -> Result<()> {
+    let updates = messages::take_updates(db, keys).await?;
+    let mut all = Messages::read(db, keys).await?;
+    all.add(updates);
+    all.check(keys)?;
+    all.add_chains(db, &[]).await?;
+    all.save(db).await
+}
+
+async fn delete_old(db: &mut Db<'_>, until: i64) -> Result<u64> {
+    if settings::read(db).await?.messages_pruned_until < Some(until) {
+        settings::write(db, &Setting::MessagesPrunedUntil(until)).await?;
+    }
+    let keys = messages::old_keys(db, until, BATCH_SIZE).await?;
+    messages::delete(db, &keys).await
+}

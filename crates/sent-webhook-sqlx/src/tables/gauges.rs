@@ -1,0 +1,63 @@
+//! Counts that stop at a limit, so that they cost the same however large a backlog is.
+
+use crate::{
+    database::{Db, sql},
+    error::Result,
+    metrics::Gauges,
+};
+
+const MAX_COUNT: i64 = 100_000;
+/// How many rows are looked through for the oldest.
+const SAMPLE_SIZE: i64 = 5000;
+/// The sweeper raises an outcome within a second or two.
+const OVERDUE_AFTER_MILLIS: i64 = 10_000;
+
+pub(crate) async fn read(db: &mut Db<'_>) -> Result<Gauges> {
+    let first = |state: &str, column: &str, limit: &str| {
+        format!(
+            "(SELECT {column} FROM sent_webhook_jobs /* INDEXED BY sent_webhook_jobs_by_state */
+              WHERE state >= '{state}' AND state <= '{state}' ORDER BY state, id LIMIT {limit}) AS first"
+        )
+    };
+    let count = |state| {
+        format!(
+            "(SELECT count(*) FROM {}) AS {state}",
+            first(state, "1", ":limit")
+        )
+    };
+    sql(format!(
+        "SELECT {}, {}, {}, now_ms() AS now,
+             (SELECT min(state_at) FROM {} WHERE queue = 0) AS oldest_job,
+             (SELECT min(ready_at) FROM sent_webhook_lanes WHERE queue = 0) AS oldest_lane,
+             (SELECT min(received_at) FROM (
+                 SELECT received_at FROM sent_webhook_message_updates ORDER BY key LIMIT :sample
+             ) AS updates) AS oldest_update,
+             (SELECT min(received_at) FROM (
+                 SELECT received_at FROM sent_webhook_consent_events WHERE standing = 'new' ORDER BY key LIMIT :sample
+             ) AS changes WHERE EXISTS (SELECT 1 FROM sent_webhook_settings WHERE name = 'ledger')) AS oldest_change,
+             (SELECT count(*) FROM (
+                 SELECT 1 FROM sent_webhook_messages
+                 WHERE ledger_due_at IS NOT NULL AND ledger_due_at < now_ms() - :overdue ORDER BY ledger_due_at LIMIT :limit
+             ) AS due) AS overdue",
+        count("pending"),
+        count("running"),
+        count("dead"),
+        first("pending", "state_at, queue", ":sample"),
+    ))
+    .bind("limit", MAX_COUNT)
+    .bind("sample", SAMPLE_SIZE)
+    .bind("overdue", OVERDUE_AFTER_MILLIS)
+    .fetch_one(db, |row| {
+        let now: i64 = row.get("now")?;
+        let age = |column| Ok::<_, crate::error::Error>(row.get::<Option<i64>>(column)?.map_or(0, |at| now - at));
+        Ok(Gauges {
+            pending: row.get("pending")?,
+            running: row.get("running")?,
+            dead: row.get("dead")?,
+            due_for_millis: age("oldest_job")?.max(age("oldest_lane")?),
+            ledger_lag_millis: age("oldest_update")?.max(age("oldest_change")?),
+            overdue_outcomes: row.get("overdue")?,
+        })
+    })
+    .await
+}
