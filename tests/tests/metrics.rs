@@ -81,12 +81,7 @@ async fn gauges(exporter: &Exporter, database: Database) {
     opener.ledger().await.unwrap();
     opener.close().await.unwrap();
     let inbox = Inbox::connect(&database.url).await.unwrap();
-    for name in [
-        "gauge_failures_total",
-        "ledger_lag_seconds",
-        "workers",
-        "triggers_missing",
-    ] {
+    for name in ["gauge_failures_total", "ledger_lag_seconds", "workers"] {
         assert_eq!(exporter.value(name), Some(0.0), "{name}");
     }
 

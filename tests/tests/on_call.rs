@@ -49,7 +49,6 @@ async fn the_app_reports_what_happens_to_it(database: Database) {
         r#"jobs_total{result="dead"} 0"#,
         "unchecked_requests_total 0",
         "workers 1",
-        "triggers_missing 0",
         "ledger_lag_seconds 0",
     ])
     .await;

@@ -1,9 +1,7 @@
 //! The inbox with `prefetch`, beside `graphile_worker` with its local queue, on PostgreSQL.
 //!
 //! Each side's jobs are stored first. The time runs from the worker's start until it has stopped
-//! with every result recorded. `graphile_worker` puts each job in its queue as it stores it, and so
-//! does an inbox that has such a worker. Jobs that another process stored get their places from the
-//! worker, within its time.
+//! with every result recorded. Our jobs are stored by another `Inbox` than the worker's.
 
 use std::{
     collections::HashMap,
@@ -27,7 +25,7 @@ use crate::{
 
 const JOBS: usize = 6000;
 const HELD: usize = 200;
-const ROUNDS: usize = 25;
+const ROUNDS: usize = 15;
 
 #[derive(Clone, Copy)]
 struct Case {
@@ -95,20 +93,13 @@ impl Check {
     }
 }
 
-/// Which process stores the jobs.
-#[derive(Clone, Copy)]
-enum Store {
-    WithTheWorker,
-    Elsewhere,
-}
-
 /// What one job took.
 struct Times {
     store: Duration,
     work: Duration,
 }
 
-async fn ours(case: Case, store: Store) -> Times {
+async fn ours(case: Case) -> Times {
     let database = Database::new(Engine::Postgres).await;
     let inbox = Inbox::connect(&database.url).await.unwrap();
     let check = Arc::new(Check::default());
@@ -125,12 +116,7 @@ async fn ours(case: Case, store: Store) -> Times {
             worker
         }
     };
-    // This creates its tables, as graphile_worker's `init` does.
-    worker().drain().await.unwrap();
-    let receiver = match store {
-        Store::WithTheWorker => inbox.clone(),
-        Store::Elsewhere => Inbox::connect(&database.url).await.unwrap(),
-    };
+    let receiver = Inbox::connect(&database.url).await.unwrap();
     let deliveries: Vec<_> = samples(case).map(|sample| sample.delivery()).collect();
     let storing = Instant::now();
     for batch in deliveries.chunks(500) {
@@ -254,21 +240,12 @@ pub(crate) fn compare(runtime: &Runtime) {
 }
 
 fn run(runtime: &Runtime, title: &str, case: Case, time: fn(Times) -> Duration) {
-    let inbox = |store| time(runtime.block_on(ours(case, store)));
-    let mut contenders: Vec<Contender> = vec![
-        ("prefetch", Box::new(|| inbox(Store::WithTheWorker))),
+    let contenders: Vec<Contender> = vec![
+        ("prefetch", Box::new(|| time(runtime.block_on(ours(case))))),
         (
             "graphile_worker",
             Box::new(|| time(runtime.block_on(graphile(case)))),
         ),
     ];
-    if case.is_ordered {
-        contenders.push(("stored elsewhere", Box::new(|| inbox(Store::Elsewhere))));
-    }
-    let results = race(title, ROUNDS, contenders);
-    results.ratio("graphile_worker", "prefetch");
-    if case.is_ordered {
-        results.ratio("graphile_worker", "stored elsewhere");
-        results.ratio("stored elsewhere", "prefetch");
-    }
+    race(title, ROUNDS, contenders).ratio("graphile_worker", "prefetch");
 }

@@ -95,13 +95,10 @@ async fn schema_prints_the_librarys_sql_with_no_database() {
     );
     assert_eq!(
         column(
-            &shell
-                .run("inbox schema SQLite --only ledger,inbox --json")
-                .await
-                .json(),
+            &shell.run("inbox schema SQLite --json").await.json(),
             "name"
         ),
-        "inbox ledger"
+        "format_2"
     );
     assert!(!shell.path("inbox.db").exists());
 }

@@ -2,7 +2,8 @@
 
 use std::{
     fs,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Once},
+    thread,
     time::Duration,
 };
 
@@ -62,10 +63,11 @@ fn raw(body: &str) -> Delivery {
 async fn dump(database: &Database) -> String {
     let mut all = String::new();
     for (table, column) in [
-        ("inbox", "body"),
-        ("inbox", "last_error"),
-        ("ledger", "fact"),
-        ("erased_opt_outs", "fact"),
+        ("events", "body"),
+        ("jobs", "last_error"),
+        ("message_updates", "report"),
+        ("messages", "ledger_record"),
+        ("consent_events", "change"),
     ] {
         let text = database.either(
             format!("CAST({column} AS TEXT)"),
@@ -81,6 +83,8 @@ async fn dump(database: &Database) -> String {
     for rows in [
         "message_id || coalesce(contact, '') FROM sent_webhook_messages",
         "contact FROM sent_webhook_consent",
+        "coalesce(contact, '') FROM sent_webhook_consent_events",
+        "coalesce(contact, '') FROM sent_webhook_message_updates",
     ] {
         all += &database.texts(&format!("SELECT {rows}")).await.join("\n");
     }
@@ -219,7 +223,8 @@ async fn nothing_of_the_person_is_left_or_comes_back(database: Database) {
             .await
             .unwrap()
             .len(),
-        9
+        5,
+        "news of their messages is theirs whenever it comes"
     );
     assert_eq!(
         inbox
@@ -357,20 +362,30 @@ async fn a_running_job_cannot_write_afterwards(database: Database) {
 async fn an_event_that_arrives_meanwhile_is_left_whole(database: Database) {
     let inbox = connect(&database.url).await;
     let ledger = inbox.ledger().await.unwrap();
-    let stop = event("message.received", THEM).text("STOP").delivery();
-    inbox.push(&stop).await.unwrap();
-    // The erasure's search now meets a row that was received after it began.
-    for table in ["inbox", "ledger"] {
-        let postdate =
-            format!("UPDATE sent_webhook_{table} SET received_at = received_at + 3600000");
-        database.execute(&postdate).await;
-    }
     let earlier = event("message.sent", THEM).message_id("m-1");
     inbox.push(&earlier.delivery()).await.unwrap();
 
-    let erased = inbox.erase(&them()).await.unwrap();
-    assert_eq!((erased.rows, erased.ledger_rows), (1, 1));
-    let entry = inbox.get(1.into()).await.unwrap().unwrap();
+    // Another process stores both of these in the middle of the search.
+    let stop = event("message.received", THEM).text("STOP").delivery();
+    let late = event("message.delivered", THEM)
+        .message_id("m-1")
+        .delivery();
+    let (url, arrivals, once) = (database.url.clone(), [stop.clone(), late], Once::new());
+    let store = move || {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let other = Inbox::open(&url).await.unwrap();
+            for delivery in &arrivals {
+                other.push(delivery).await.unwrap();
+            }
+        });
+    };
+    let erasing = inbox.clone().on_progress(move |_| {
+        once.call_once(|| thread::scope(|scope| drop(scope.spawn(&store))));
+    });
+
+    let erased = erasing.erase(&them()).await.unwrap();
+    assert_eq!((erased.rows, erased.ledger_rows), (2, 1));
+    let entry = inbox.get(2.into()).await.unwrap().unwrap();
     assert_eq!(
         (entry.state(), entry.body()),
         (JobState::Pending, stop.body())

@@ -183,7 +183,7 @@ async fn pruning_is_recorded_for_its_namespace(database: Database) {
             .unwrap();
     }
     inbox.worker(succeed).drain().await.unwrap();
-    let finished_at = inbox.get(1.into()).await.unwrap().unwrap().finished_at();
+    let received_at = inbox.get(1.into()).await.unwrap().unwrap().received_at();
     assert_eq!(inbox.pruned_until().await.unwrap(), None);
     assert_eq!(
         inbox.in_namespace("a").prune(Duration::ZERO).await.unwrap(),
@@ -191,7 +191,7 @@ async fn pruning_is_recorded_for_its_namespace(database: Database) {
     );
     assert_eq!(
         inbox.in_namespace("a/tenant").pruned_until().await.unwrap(),
-        finished_at
+        Some(received_at)
     );
     assert_eq!(inbox.in_namespace("b").pruned_until().await.unwrap(), None);
 }

@@ -224,14 +224,15 @@ async fn a_new_job_displaces_the_chosen_one_where_it_must(database: Database) {
     push(&inbox, &[(A, 4)]).await;
     assert_eq!(drain(&inbox, |_| Err("later".into())).await, [4]);
     inbox.erase(&A.parse().unwrap()).await.unwrap();
-    push(&inbox, &[(A, 5)]).await;
+    let after_the_erasure = reply(A, 5).at(Timestamp::now() + HOUR);
+    inbox.push(&after_the_erasure.delivery()).await.unwrap();
     assert_eq!(drain(&inbox, |_| Ok(())).await, [5]);
 
     // The chosen job was run by a worker that keeps no order, and is back as a replay.
-    push(&inbox, &[(A, 6)]).await;
+    push(&inbox, &[(B, 6)]).await;
     inbox.worker(succeed).drain().await.unwrap();
     inbox.retry(newest(&inbox).await.id()).await.unwrap();
-    push(&inbox, &[(A, 7)]).await;
+    push(&inbox, &[(B, 7)]).await;
     assert_eq!(drain(&inbox, |_| Ok(())).await, [7, 6]);
 }
 

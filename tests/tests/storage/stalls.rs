@@ -198,7 +198,7 @@ async fn a_stalled_result_or_renewal_is_sent_again(database: Database) {
     let drained = tokio::spawn(worker.lease(Duration::from_secs(9)).drain());
     let (job, result) = started.recv().await.unwrap();
 
-    relay.plan(APPLY, Fault::StallRequest);
+    relay.plan("SET state_at =", Fault::StallRequest);
     let renewed = format!(
         "sent_webhook_jobs WHERE state_at > {}",
         job.due_at().unwrap().as_millisecond()
@@ -244,7 +244,7 @@ async fn a_stalled_job_connection_leaves_the_pool(database: Database) {
     database.execute(EFFECTS).await;
     inbox.push(&sample().delivery()).await.unwrap();
     // The server has the job's row locked until this connection closes.
-    relay.plan("SET state = 'done'", Fault::StallAnswer);
+    relay.plan(APPLY, Fault::StallAnswer);
     let pool = inbox.pool().clone();
     let worker = inbox.worker(move |job| commit_effect(pool.clone(), job));
     let worker = worker

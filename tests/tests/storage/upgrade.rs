@@ -89,6 +89,14 @@ fn assert_same(found: &Value, expected: &Value, path: &str) {
                 );
             }
         }
+        // Format 1 exported a refused send's opt-out twice, once with no event id.
+        (_, Value::Array(expected)) if path.ends_with("exports/+15555550104/consent") => {
+            let once: Vec<_> = expected
+                .iter()
+                .filter(|event| !event["event_id"].is_null())
+                .collect();
+            assert_eq!(*found, json!(once), "at {path}");
+        }
         _ => assert_eq!(found, expected, "at {path}"),
     }
 }
@@ -261,7 +269,8 @@ async fn it_can_be_stopped_after_any_batch_and_takes_pushes_meanwhile(database: 
         });
         tokio::select! {
             biased;
-            () = has_converted.notified() => stops += 1,
+            // What is pushed meanwhile makes a batch too, so it could be stopped for ever.
+            () = has_converted.notified(), if stops < 12 => stops += 1,
             upgraded = upgrade => break upgraded.unwrap(),
         }
 

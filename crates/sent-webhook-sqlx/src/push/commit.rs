@@ -165,10 +165,12 @@ impl Committer {
             let settings = Arc::clone(&lock(&self.settings));
             let inserted = self.insert(operation, &settings, batch).await;
             // The tables that an upgrade leaves behind can be dropped at any time.
-            let is_permanent = |error: &Error| error.fault() == Fault::Permanent;
+            let may_lack_a_table = |error: &Error| {
+                settings.is_upgrading && matches!(error.fault(), Fault::Permanent | Fault::Rejected)
+            };
             if inserted
                 .as_ref()
-                .is_err_and(|error| !settings.is_upgrading || !is_permanent(error))
+                .is_err_and(|error| !may_lack_a_table(error))
             {
                 return inserted;
             }

@@ -150,6 +150,19 @@ pub(crate) async fn take(db: &mut Db<'_>, grant: Grant, ids: &[JobId]) -> Result
     .await
 }
 
+/// Gives back those of the jobs that were claimed ahead and have an expired lease, with their attempts.
+pub(crate) async fn free_unstarted(db: &mut Db<'_>, ids: &[JobId]) -> Result<()> {
+    sql("UPDATE sent_webhook_jobs SET state = 'pending', state_at = received_at, attempts = attempts - 1, token = NULL
+         WHERE id = ANY (ARRAY(
+             SELECT id FROM sent_webhook_jobs
+             WHERE id = ANY (:ids) AND is_ahead AND state || '' = 'running' AND state_at <= now_ms()
+             FOR UPDATE SKIP LOCKED
+         ))")
+    .list("ids", ids.iter().copied())
+    .run(db)
+    .await
+}
+
 /// Makes these texts one burst, for every attempt. This transaction must have leased them.
 pub(crate) async fn fix_burst(db: &mut Db<'_>, first: JobId, texts: &[JobId]) -> Result<()> {
     sql("UPDATE sent_webhook_jobs SET burst = :first WHERE id = ANY (:ids)")

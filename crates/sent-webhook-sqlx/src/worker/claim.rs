@@ -301,6 +301,14 @@ impl Claim {
             if turn.is_burst {
                 leases::fix_burst(db, ids[0], &ids).await?;
             }
+            // Of a turn whose worker died, only the first job can have started.
+            if self.order == Order::ByContact && turn.jobs.iter().any(|job| job.is_recovered) {
+                let rest = visits[turn.visit]
+                    .jobs
+                    .iter()
+                    .filter(|job| is_expired(job, now));
+                leases::free_unstarted(db, &rest.map(|job| job.id).collect::<Vec<_>>()).await?;
+            }
             claimed.turns.push(turn.jobs);
         }
         leases::end(db, &to_release, &Transition::Release)

@@ -397,8 +397,9 @@ impl Dispatcher {
     }
 
     fn take_failure(&mut self, exchange: Exchange, error: &Error) {
-        let may_be_a_result = !exchange.results.is_empty()
-            && matches!(error.fault(), Fault::Locked | Fault::Rejected);
+        let has_results = !exchange.results.is_empty();
+        let may_be_a_result =
+            has_results && matches!(error.fault(), Fault::Locked | Fault::Rejected);
         for ended in exchange.results {
             self.holding.try_again(ended, error);
         }
@@ -421,8 +422,8 @@ impl Dispatcher {
             .note_claim(error.kind() == ErrorKind::TimedOut);
         self.paused_until = Instant::now() + self.worker.error_pause();
         match self.until {
-            Until::Stopped => tracing::warn!(%error, "the worker failed to claim jobs"),
-            Until::Idle => drop(self.failure.get_or_insert_with(|| error.clone())),
+            Until::Idle if !has_results => self.failure = Some(error.clone()),
+            _ => tracing::warn!(%error, "the worker failed to claim jobs"),
         }
     }
 }
