@@ -71,7 +71,7 @@ impl Inbox {
         // A text that is about to be emptied may be an opt-out by a new keyword.
         self.sweeper.finish_refold().await?;
         let began = self.sweeper.step(|db| Box::pin(begin(db))).await?;
-        let found = self.find_person(number).await?;
+        let found = self.find_person(number, began.last_id).await?;
         let person = &found.person;
         let mut plan = person.select(&found.sightings);
 
@@ -141,8 +141,6 @@ impl Inbox {
 
     /// Treats the rows that were stored during the search as a push would now.
     async fn settle_latecomers(&self, plan: &mut Plan, began: Began) -> Result<(), Error> {
-        plan.rows.retain(|&id| id <= began.last_id);
-        plan.mentions.retain(|&id| id <= began.last_id);
         let mut after = began.last_id;
         loop {
             let page = self.database.run(Operation::SCAN, move |db| {

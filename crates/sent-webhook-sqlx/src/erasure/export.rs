@@ -9,7 +9,7 @@ use crate::{
     database::Operation,
     error::Error,
     inbox::Inbox,
-    model::{Entry, Record, TrackedMessage},
+    model::{Entry, JobId, Record, TrackedMessage},
     tables::erasures,
     time::timestamp,
 };
@@ -39,7 +39,7 @@ impl Inbox {
     ///
     /// The database failed.
     pub async fn export(&self, number: &PhoneNumber) -> Result<Export, Error> {
-        let found = self.find_person(number).await?;
+        let found = self.find_person(number, JobId(i64::MAX)).await?;
         let number = &found.person.number;
         let plan = found.person.select(&found.sightings);
 

@@ -55,17 +55,20 @@ fn sight_message(number: &Number, key: Key, namespace: &str, record: &Record) ->
 }
 
 impl Inbox {
-    /// It reads everything twice: for the person's ids, and then for whatever has one of them.
-    pub(super) async fn find_person(&self, number: &PhoneNumber) -> Result<Found> {
+    /// It reads everything twice: for the person's ids, and then for whatever has one of them. Of the
+    /// inbox, it takes the rows up to `last`.
+    pub(super) async fn find_person(&self, number: &PhoneNumber, last: JobId) -> Result<Found> {
         self.gate.wait(Need::Ledger).await?;
         let number = Number::new(number);
-        let ids = self.ids_of(&number).await?;
+        let ids = self.ids_of(&number, last).await?;
         let has_id = |sighting: &Sighting| sighting.ids.iter().any(|id| ids.contains(id));
 
         let mut sightings = Vec::new();
         let rows = self.for_each_entry(JobId(i64::MIN), |entry| {
             let sighting = sight_entry(&number, &entry);
-            if sighting.mentions_number() || sighting.is_by_number() || has_id(&sighting) {
+            let is_of_interest =
+                sighting.mentions_number() || sighting.is_by_number() || has_id(&sighting);
+            if is_of_interest && entry.id() <= last {
                 sightings.push(sighting);
             }
         });
@@ -83,7 +86,7 @@ impl Inbox {
     }
 
     /// The keys of the message ids and contact ids that stand beside the number anywhere.
-    async fn ids_of(&self, number: &Number) -> Result<HashSet<Key>> {
+    async fn ids_of(&self, number: &Number, last: JobId) -> Result<HashSet<Key>> {
         // An erasure that was interrupted may have emptied the rows that led to some.
         let earlier = self.database.run(Operation::READ, |db| {
             Box::pin(erasures::keys_of(db, &number.keys))
@@ -103,7 +106,7 @@ impl Inbox {
         };
         let rows = self.for_each_entry(JobId(i64::MIN), |entry| {
             // Searching a body is slow, and one that has another contact is not theirs whatever it says.
-            if !number.is_another(entry.contact()) {
+            if entry.id() <= last && !number.is_another(entry.contact()) {
                 note(sight_entry(number, &entry));
             }
         });

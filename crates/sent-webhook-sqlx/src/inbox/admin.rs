@@ -241,7 +241,7 @@ impl Inbox {
         which: Finished,
         previous: &[FinishedJob],
     ) -> Result<Vec<FinishedJob>, Error> {
-        let after = previous.last().copied();
+        let after = previous.last().map_or(JobId(i64::MIN), |job| job.id);
         let read = self.database.run(Operation::SCAN, |db| {
             Box::pin(jobs::finished(db, &self.scope, which, after, BATCH_SIZE))
         });

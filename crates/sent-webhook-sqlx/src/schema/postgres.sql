@@ -35,11 +35,10 @@ CREATE TABLE IF NOT EXISTS sent_webhook_jobs (
     last_error  bytea
 );
 
-CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_state ON sent_webhook_jobs (state, id);
+CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_state ON sent_webhook_jobs (state, id) WHERE state <> 'running';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_position ON sent_webhook_jobs (lane, queue, position, id) WHERE state = 'pending';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_due ON sent_webhook_jobs (lane, queue, state_at, id) WHERE state = 'pending';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_under_way ON sent_webhook_jobs (lane) WHERE state = 'running' OR burst IS NOT NULL;
-CREATE INDEX IF NOT EXISTS sent_webhook_jobs_finished ON sent_webhook_jobs (state, state_at, id) WHERE state IN ('done', 'dead');
 
 CREATE TABLE IF NOT EXISTS sent_webhook_lanes (
     lane      bytea PRIMARY KEY,

@@ -50,11 +50,10 @@ CREATE TABLE IF NOT EXISTS sent_webhook_jobs (
     last_error  BLOB
 ) STRICT;
 
-CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_state ON sent_webhook_jobs (state);
+CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_state ON sent_webhook_jobs (state) WHERE state <> 'running';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_position ON sent_webhook_jobs (lane, queue, position) WHERE state = 'pending';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_due ON sent_webhook_jobs (lane, queue, state_at) WHERE state = 'pending';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_under_way ON sent_webhook_jobs (lane) WHERE state = 'running' OR burst IS NOT NULL;
-CREATE INDEX IF NOT EXISTS sent_webhook_jobs_finished ON sent_webhook_jobs (state, state_at) WHERE state IN ('done', 'dead');
 
 -- An alarm clock for each contact that has unfinished jobs.
 CREATE TABLE IF NOT EXISTS sent_webhook_lanes (

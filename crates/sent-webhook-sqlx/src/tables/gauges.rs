@@ -1,9 +1,11 @@
 //! Counts that stop at a limit, so that they cost the same however large a backlog is.
 
+use super::{entries::Cursor, jobs::in_state};
 use crate::{
     database::{Db, sql},
     error::Result,
     metrics::Gauges,
+    model::{JobId, JobState},
 };
 
 const MAX_COUNT: i64 = 100_000;
@@ -13,17 +15,15 @@ const SAMPLE_SIZE: i64 = 5000;
 const OVERDUE_AFTER_MILLIS: i64 = 10_000;
 
 pub(crate) async fn read(db: &mut Db<'_>) -> Result<Gauges> {
-    let first = |state: &str, column: &str, limit: &str| {
-        format!(
-            "(SELECT {column} FROM sent_webhook_jobs /* INDEXED BY sent_webhook_jobs_by_state */
-              WHERE state >= '{state}' AND state <= '{state}' ORDER BY state, id LIMIT {limit}) AS first"
-        )
+    let start = JobId(i64::MIN);
+    let dialect = db.dialect();
+    let first = |state, columns: &str, limit: &str| {
+        let rows = in_state(dialect, state, Cursor::After(start), "true");
+        format!("(SELECT {columns} {rows} LIMIT {limit}) AS first")
     };
-    let count = |state| {
-        format!(
-            "(SELECT count(*) FROM {}) AS {state}",
-            first(state, "1", ":limit")
-        )
+    let count = |state: JobState| {
+        let rows = first(state, "1", ":limit");
+        format!("(SELECT count(*) FROM {rows}) AS {}", state.as_str())
     };
     sql(format!(
         "SELECT {}, {}, {}, now_ms() AS now,
@@ -39,12 +39,13 @@ pub(crate) async fn read(db: &mut Db<'_>) -> Result<Gauges> {
                  SELECT 1 FROM sent_webhook_messages
                  WHERE ledger_due_at IS NOT NULL AND ledger_due_at < now_ms() - :overdue ORDER BY ledger_due_at LIMIT :limit
              ) AS due) AS overdue",
-        count("pending"),
-        count("running"),
-        count("dead"),
-        first("pending", "state_at, queue", ":sample"),
+        count(JobState::Pending),
+        count(JobState::Running),
+        count(JobState::Dead),
+        first(JobState::Pending, "state_at, queue", ":sample"),
     ))
-    .bind("limit", MAX_COUNT)
+    .bind("from", start)
+.bind("limit", MAX_COUNT)
     .bind("sample", SAMPLE_SIZE)
     .bind("overdue", OVERDUE_AFTER_MILLIS)
     .fetch_one(db, |row| {

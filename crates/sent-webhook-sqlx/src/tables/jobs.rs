@@ -1,8 +1,8 @@
 //! What an operator does to jobs: counting, listing, running again and pruning.
 
-use super::lanes;
+use super::{entries::Cursor, lanes};
 use crate::{
-    database::{Db, sql},
+    database::{Db, Dialect, sql},
     error::Result,
     model::{JobId, JobState},
     scope::Scope,
@@ -35,26 +35,55 @@ pub(crate) struct Page {
     pub(crate) limit: i64,
 }
 
+/// The end of a query for the jobs in one state that meet `condition`, in the cursor's order. It names the
+/// cursor's id as `:from`.
+pub(super) fn in_state(
+    dialect: Dialect,
+    state: JobState,
+    cursor: Cursor,
+    condition: &str,
+) -> String {
+    let name = state.as_str();
+    let (beyond, direction, within) = match cursor {
+        Cursor::After(_) => (">", "ASC", "<="),
+        Cursor::Before(_) => ("<", "DESC", ">="),
+    };
+    match (state, dialect) {
+        // There are few, and leaving them out of the index of states makes each lease cheaper.
+        (JobState::Running, _) => format!(
+            "FROM sent_webhook_jobs /* INDEXED BY sent_webhook_jobs_under_way */
+             WHERE (state = 'running' OR burst IS NOT NULL) AND state || '' = 'running' AND id + 0 {beyond} :from
+               AND {condition} ORDER BY id + 0 {direction}"
+        ),
+        (_, Dialect::Sqlite) => format!(
+            "FROM sent_webhook_jobs INDEXED BY sent_webhook_jobs_by_state
+             WHERE state <> 'running' AND state = '{name}' AND id {beyond} :from AND {condition} ORDER BY id {direction}"
+        ),
+        // With `state` in a range and in the order, only the index of states gives that order.
+        (_, Dialect::Postgres) => format!(
+            "FROM sent_webhook_jobs
+             WHERE state <> 'running' AND state {within} '{name}' AND (state, id) {beyond} ('{name}', :from)
+               AND {condition} ORDER BY state {direction}, id {direction}"
+        ),
+    }
+}
+
 /// Newest first.
 pub(crate) async fn list(db: &mut Db<'_>, page: &Page) -> Result<Vec<JobId>> {
-    // With `state` in a range and in the order, only the index of states gives that order.
     let rows = match page.state {
-        Some(_) => {
-            "state >= :state AND (state, id) < (:state, :before) AND in_scope() ORDER BY state DESC, id DESC"
+        Some(state) => in_state(
+            db.dialect(),
+            state,
+            Cursor::Before(page.before),
+            "in_scope()",
+        ),
+        None => {
+            "FROM sent_webhook_jobs WHERE id < :from AND in_scope() ORDER BY id DESC".to_owned()
         }
-        None => "id < :before AND in_scope() ORDER BY id DESC",
     };
-    let on_sqlite = match page.state {
-        Some(_) => "INDEXED BY sent_webhook_jobs_by_state WHERE state = :state AND",
-        None => "WHERE",
-    };
-    sql(format!("SELECT id FROM sent_webhook_jobs WHERE {rows} LIMIT :limit"))
-        .on_sqlite(format!(
-            "SELECT id FROM sent_webhook_jobs {on_sqlite} id < :before AND in_scope() ORDER BY id DESC LIMIT :limit"
-        ))
+    sql(format!("SELECT id {rows} LIMIT :limit"))
         .scope(&page.scope)
-        .bind("state", page.state.map(JobState::as_str))
-        .bind("before", page.before)
+        .bind("from", page.before)
         .bind("limit", page.limit)
         .fetch(db, |row| row.get("id"))
         .await
@@ -70,36 +99,44 @@ pub(crate) struct Finished {
 #[derive(Clone, Copy)]
 pub(crate) struct FinishedJob {
     pub(crate) id: JobId,
-    pub(crate) finished_at: i64,
     pub(crate) received_at: i64,
 }
 
-/// The next of them, in the order in which they finished.
+/// The next of them, oldest first. It gives none only at the end.
 pub(crate) async fn finished(
     db: &mut Db<'_>,
     scope: &Scope,
     which: Finished,
-    after: Option<FinishedJob>,
+    mut after: JobId,
     limit: usize,
 ) -> Result<Vec<FinishedJob>> {
-    sql("SELECT id, state_at, received_at FROM sent_webhook_jobs /* INDEXED BY sent_webhook_jobs_finished */
-         WHERE state IN ('done', 'dead') AND state = :state AND state_at <= :until
-           AND state_at >= :after AND (state_at > :after OR id > :after_id) AND in_scope()
-         ORDER BY state_at, id LIMIT :limit")
-    .scope(scope)
-    .bind("state", which.state.as_str())
-    .bind("until", which.until)
-    .bind("after", after.map_or(i64::MIN, |job| job.finished_at))
-    .bind("after_id", after.map_or(JobId(i64::MIN), |job| job.id))
-    .bind("limit", limit)
-    .fetch(db, |row| {
-        Ok(FinishedJob {
-            id: row.get("id")?,
-            finished_at: row.get("state_at")?,
-            received_at: row.get("received_at")?,
-        })
-    })
-    .await
+    let rows = in_state(db.dialect(), which.state, Cursor::After(after), "true");
+    loop {
+        let mut found = Vec::new();
+        // A job cannot have finished before it was received, so the search ends at a page of newer ones.
+        let mut has_old_jobs = false;
+        let page = sql(format!("SELECT id, received_at, state_at <= :until AND in_scope() AS is_wanted {rows} LIMIT :limit"))
+            .scope(scope)
+            .bind("until", which.until)
+            .bind("from", after)
+            .bind("limit", limit)
+            .fetch(db, |row| {
+                let job = FinishedJob {
+                    id: row.get("id")?,
+                    received_at: row.get("received_at")?,
+                };
+                after = job.id;
+                has_old_jobs |= job.received_at <= which.until;
+                if row.get("is_wanted")? {
+                    found.push(job);
+                }
+                Ok(())
+            });
+        page.await?;
+        if !found.is_empty() || !has_old_jobs {
+            return Ok(found);
+        }
+    }
 }
 
 /// Makes jobs due now, with all their attempts, and returns how many. One that had finished becomes a
@@ -145,18 +182,12 @@ pub(crate) async fn check_lanes(
     after: JobId,
     limit: usize,
 ) -> Result<Vec<(JobId, bool)>> {
-    const IS_STRANDED: &str =
-        "(SELECT 1 FROM sent_webhook_lanes WHERE lane = jobs.lane) IS NULL AS is_stranded";
+    let rows = in_state(db.dialect(), state, Cursor::After(after), "true");
     sql(format!(
-        "SELECT id, {IS_STRANDED} FROM sent_webhook_jobs AS jobs
-         WHERE state <= :state AND (state, id) > (:state, :after) ORDER BY state, id LIMIT :limit"
+        "SELECT id, (SELECT 1 FROM sent_webhook_lanes WHERE lane = sent_webhook_jobs.lane) IS NULL AS is_stranded
+         {rows} LIMIT :limit"
     ))
-    .on_sqlite(format!(
-        "SELECT id, {IS_STRANDED} FROM sent_webhook_jobs AS jobs INDEXED BY sent_webhook_jobs_by_state
-         WHERE state = :state AND id > :after ORDER BY id LIMIT :limit"
-    ))
-    .bind("state", state.as_str())
-    .bind("after", after)
+    .bind("from", after)
     .bind("limit", limit)
     .fetch(db, |row| Ok((row.get("id")?, row.get("is_stranded")?)))
     .await

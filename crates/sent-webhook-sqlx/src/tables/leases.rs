@@ -135,8 +135,8 @@ pub(crate) async fn take(db: &mut Db<'_>, grant: Grant, ids: &[JobId]) -> Result
              state = 'running', state_at = now_ms() + :duration, token = :seed + id, is_ahead = :is_ahead AND state = 'pending',
              attempts = CASE WHEN state = 'running' AND is_ahead THEN attempts ELSE attempts + 1 END,
              last_error = CASE WHEN state = 'running' THEN :expired ELSE last_error END
-         WHERE id = ANY (ARRAY(
-             SELECT id FROM sent_webhook_jobs
+         WHERE ctid = ANY (ARRAY(
+             SELECT ctid FROM sent_webhook_jobs
              WHERE id = ANY (:ids) AND (state || '' = 'pending' OR (state || '' = 'running' AND state_at <= now_ms()))
              FOR UPDATE SKIP LOCKED
          ))

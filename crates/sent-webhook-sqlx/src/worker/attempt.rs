@@ -34,7 +34,7 @@ const MAX_ERROR_BYTES: usize = 64 * 1024;
 pub(super) struct Waiting {
     pub(super) job: Arc<Held>,
     /// `None` if its row has yet to be read.
-    pub(super) entry: Option<Entry>,
+    pub(super) entry: Option<Arc<Entry>>,
 }
 
 /// How far the handler got with [`Job::commit`].
@@ -62,20 +62,29 @@ impl Attempt {
     }
 }
 
+pub(super) type Entries = HashMap<JobId, Box<Entry>>;
+
+pub(super) fn by_id(entries: Vec<Entry>) -> Entries {
+    entries
+        .into_iter()
+        .map(|entry| (entry.id(), Box::new(entry)))
+        .collect()
+}
+
 /// Takes a job's row from among these, with the rest of its burst. Gives `None` unless all are running.
-pub(super) fn take_entry(job: &Held, rows: &mut HashMap<JobId, Entry>) -> Option<Entry> {
+pub(super) fn take_entry(job: &Held, rows: &mut Entries) -> Option<Arc<Entry>> {
     let mut take = |id| {
         rows.remove(&id)
             .filter(|row| row.state() == JobState::Running)
     };
     let mut entry = take(job.lease.id)?;
     for lease in &job.leases[1..] {
-        entry.followers.push(take(lease.id)?);
+        entry.followers.push(*take(lease.id)?);
     }
-    Some(entry)
+    Some(entry.into())
 }
 
-async fn read_entry(worker: &Worker, waiting: Waiting) -> Result<Option<Entry>> {
+async fn read_entry(worker: &Worker, waiting: Waiting) -> Result<Option<Arc<Entry>>> {
     let Waiting { job, entry } = waiting;
     // An outcome that has waited for its slot is read again, since its contact may have been erased.
     if let Some(entry) = entry.filter(|entry| !job.is_ahead || entry.outcome().is_none()) {
@@ -86,7 +95,8 @@ async fn read_entry(worker: &Worker, waiting: Waiting) -> Result<Option<Entry>> 
         .inbox
         .database
         .run(Operation::JOBS_READ, |db| Box::pin(entries::read(db, &ids)));
-    let mut rows = rows.await?.into_iter().map(|row| (row.id(), row)).collect();
+    // Boxed, since it is rare and would make every job's task large.
+    let mut rows = by_id(Box::pin(rows).await?);
     Ok(take_entry(&job, &mut rows))
 }
 
@@ -110,7 +120,7 @@ pub(super) async fn run(worker: Arc<Worker>, waiting: Waiting, cancelled: impl F
     let attempt = Arc::new(Attempt {
         job: Arc::clone(&job),
         span: span(&entry),
-        entry: Arc::new(entry),
+        entry,
         commit: Mutex::new(Commit::NotAsked),
     });
     let mut transition = Transition::Expire;

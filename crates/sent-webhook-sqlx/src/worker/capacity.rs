@@ -11,10 +11,6 @@ pub(super) const MAX_WAIT: Duration = Duration::from_secs(1);
 pub(super) const MIN_BATCH: usize = 32;
 const MAX_BATCH: usize = 1000;
 
-/// A job waits for the commit that records the one before it, so a worker that claims ahead holds
-/// this many contacts if it can. They share those commits.
-const WANTED_TURNS: usize = 64;
-
 pub(super) struct Capacity {
     pub(super) concurrency: usize,
     prefetch: usize,
@@ -55,7 +51,6 @@ impl Capacity {
         Sharing {
             // With nothing held ahead, each turn has one job.
             capacity: if self.ahead() > 0 { self.total() } else { 0 },
-            wanted_turns: self.concurrency.max(WANTED_TURNS),
             turns_held,
         }
     }

@@ -11,6 +11,7 @@ use std::{
 };
 
 use sent_webhook::dedupe::Key;
+use tokio::time::Instant;
 
 use super::{
     held::HeldJobs,
@@ -46,6 +47,8 @@ pub(super) struct Claim {
     pub(super) sharing: Sharing,
     /// Lanes in which a lease of this worker's has ended, or one of another's has expired.
     pub(super) visit: Vec<Key>,
+    /// Those of them that go before the lanes that are due, each with when its turn began.
+    pub(super) going_on: HashMap<Key, Instant>,
     /// Whether it may take over one expired lease.
     pub(super) may_recover: bool,
     pub(super) held: Arc<HeldJobs>,
@@ -58,18 +61,15 @@ pub(super) struct Claim {
 pub(super) struct Sharing {
     /// How many jobs the worker may hold.
     pub(super) capacity: usize,
-    /// It holds this many contacts if it can.
-    pub(super) wanted_turns: usize,
     pub(super) turns_held: usize,
 }
 
 impl Sharing {
+    /// A job waits for the commit that records the one before it, so a worker holds as many contacts as
+    /// it can. They share those commits.
     fn depth(self, lanes: usize) -> usize {
-        let turns = self
-            .turns_held
-            .saturating_add(lanes)
-            .clamp(1, self.wanted_turns);
-        (self.capacity / turns).clamp(1, MAX_DEPTH)
+        let turns = self.turns_held + lanes;
+        (self.capacity / turns.max(1)).clamp(1, MAX_DEPTH)
     }
 }
 
@@ -80,6 +80,8 @@ pub(super) struct Leased {
     pub(super) ids: Vec<JobId>,
     pub(super) bytes: u64,
     pub(super) is_recovered: bool,
+    /// If that was in an earlier claim.
+    pub(super) turn_began: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -102,6 +104,7 @@ struct Visit {
     jobs: Vec<OpenJob>,
     /// A lane that is not due yet gets its turn only after all that are.
     has_turn: bool,
+    turn_began: Option<Instant>,
 }
 
 impl Claim {
@@ -136,10 +139,7 @@ impl Claim {
         claimed: &mut Claimed,
     ) -> Result<()> {
         let room = self.room - claimed.turns.iter().map(Vec::len).sum::<usize>();
-        let limit = match self.order {
-            Order::None => room,
-            Order::ByContact => room.div_ceil(self.sharing.depth(usize::MAX)),
-        };
+        let limit = room.saturating_sub(self.going_on.len().min(named.len()));
         let locked = lanes::lock(db, &self.scope, queue, limit, named).await?;
         let now = locked.now;
         let is_queue_longer = locked.due.len() == limit;
@@ -149,10 +149,11 @@ impl Claim {
             .named
             .into_iter()
             .map(|lane| (lane, !is_queue_longer));
-        let visit = |(lane, has_turn)| Visit {
+        let visit = |(lane, has_turn): (Lane, bool)| Visit {
+            has_turn: has_turn || self.going_on.contains_key(&lane.key),
+            turn_began: self.going_on.get(&lane.key).copied(),
             lane,
             jobs: Vec::new(),
-            has_turn,
         };
         let mut visits: Vec<_> = due.chain(others).map(visit).collect();
 
@@ -215,13 +216,17 @@ impl Claim {
         mode: Mode,
         now: i64,
     ) -> Result<()> {
-        // One more shows when the lane is next due.
-        self.read_windows(db, visits.iter_mut().collect(), mode.depth + 1, now)
+        let size = match self.order {
+            // One more shows when the lane is next due.
+            Order::None => mode.depth + 1,
+            Order::ByContact => mode.depth,
+        };
+        self.read_windows(db, visits.iter_mut().collect(), size, now)
             .await?;
         let may_have_more_texts = |visit: &&mut Visit| {
             let starts_burst = |first: &OpenJob| first.thread.is_some() && first.burst.is_none();
             self.quiet.is_some()
-                && visit.jobs.len() > mode.depth
+                && visit.jobs.len() >= size
                 && visit.jobs.first().is_some_and(starts_burst)
         };
         self.read_windows(
@@ -407,6 +412,7 @@ impl Visit {
             bytes: jobs.map(|job| job.bytes).sum(),
             ids,
             is_recovered: false,
+            turn_began: self.turn_began,
         }
     }
 
@@ -428,6 +434,8 @@ impl Visit {
         let known = self.lane.alarm;
         let (at, job) = match self.next_without_recovering(mode, now, expired) {
             Next::Empty => return None,
+            // Ringing early is safe, and saves a write.
+            Next::SleepUntil(at) if known.at > now => (at.min(known.at), known.job),
             Next::SleepUntil(at) => (at, known.job),
             // Contacts take turns: one that has had its turn goes to the back, and any other keeps its place.
             _ if mode.order == Order::ByContact => (known.at.min(now), known.job),

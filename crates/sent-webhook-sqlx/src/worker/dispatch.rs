@@ -30,6 +30,8 @@ use crate::{
 const LINGER: Duration = Duration::from_millis(2);
 /// After this long, the next exchange stops waiting for one that is under way.
 const SLOW_EXCHANGE: Duration = Duration::from_millis(250);
+/// For this long, a worker that claims ahead goes on with a contact's next jobs, which saves moving their lane.
+const TURN: Duration = Duration::from_millis(250);
 const MAX_EXCHANGES: usize = 2;
 /// How soon it comes back to a lane that was locked.
 const LOCKED_PAUSE: Duration = Duration::from_millis(10);
@@ -343,18 +345,22 @@ impl Dispatcher {
         self.arrivals.mark_unchanged();
         self.should_look = false;
         self.look_at = now + self.worker.poll_pause();
-        let ending = results
-            .iter()
-            .filter(|ended| ended.successor.is_none())
-            .count();
+        let ending = || results.iter().filter(|ended| ended.successor.is_none());
+        let may_go_on = |ended: &&Ended| ended.job.is_ahead && now < ended.job.turn_began + TURN;
+        let going_on = ending()
+            .filter(may_go_on)
+            .map(|ended| (ended.job.lane, ended.job.turn_began));
         Some(Claim {
             scope: self.worker.inbox.scope.clone(),
             order: self.worker.order,
             quiet: self.worker.quiet,
             grant: Grant::new(self.worker.lease, self.capacity.ahead() > 0),
             room,
-            sharing: self.capacity.sharing(self.holding.turns() - ending),
+            sharing: self
+                .capacity
+                .sharing(self.holding.turns() - ending().count()),
             visit: visit.into_iter().collect(),
+            going_on: going_on.collect(),
             may_recover,
             held: Arc::clone(&self.holding.leases),
             attempted: Default::default(),

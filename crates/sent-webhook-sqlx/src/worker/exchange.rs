@@ -9,14 +9,14 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    attempt::{Attempt, Waiting},
+    attempt::{Attempt, Entries, Waiting, by_id},
     claim::{Claim, Claimed},
     held::Held,
 };
 use crate::{
     database::{Access, Database, Db, Operation},
     error::Result,
-    model::{Entry, JobId, Lease},
+    model::{JobId, Lease},
     tables::{
         entries,
         leases::{self, Transition},
@@ -69,7 +69,7 @@ pub(super) struct Reply {
     pub(super) recorded: HashSet<JobId>,
     pub(super) claimed: Claimed,
     /// Those of the claimed rows that have been read.
-    pub(super) entries: HashMap<JobId, Entry>,
+    pub(super) entries: Entries,
 }
 
 impl Exchange {
@@ -97,8 +97,7 @@ impl Exchange {
         if !ids.is_empty() {
             // If this fails, each is read when it starts.
             let read = database.run(Operation::JOBS_READ, |db| Box::pin(entries::read(db, &ids)));
-            let entries = read.await.unwrap_or_default().into_iter();
-            reply.entries = entries.map(|entry| (entry.id(), entry)).collect();
+            reply.entries = by_id(read.await.unwrap_or_default());
         }
         Ok(reply)
     }

@@ -35,6 +35,7 @@ pub(super) struct Held {
     pub(super) is_ahead: bool,
     pub(super) is_recovered: bool,
     pub(super) claimed_at: Instant,
+    pub(super) turn_began: Instant,
     /// The earliest that the lease can expire, or `None` once the row is known to be another's.
     expires: watch::Sender<Option<Instant>>,
 }
@@ -49,6 +50,7 @@ impl Held {
             is_ahead: grant.is_ahead && !job.is_recovered,
             is_recovered: job.is_recovered,
             claimed_at,
+            turn_began: job.turn_began.unwrap_or(claimed_at),
             expires: watch::Sender::new(Some(claimed_at + grant.duration)),
         }
     }

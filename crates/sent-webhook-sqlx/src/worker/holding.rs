@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::{
     Worker,
-    attempt::{Commit, Waiting, take_entry},
+    attempt::{Commit, Entries, Waiting, take_entry},
     capacity::MAX_WAIT,
     claim::Leased,
     exchange::Ended,
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     error::{Error, Fault},
-    model::{Entry, JobId, JobState, Lease},
+    model::{JobState, Lease},
     tables::leases::{Grant, Transition},
 };
 
@@ -78,7 +78,7 @@ impl Holding {
         turn: &[Leased],
         grant: Grant,
         claimed_at: Instant,
-        rows: &mut HashMap<JobId, Entry>,
+        rows: &mut Entries,
     ) {
         let mut previous = None;
         for job in turn {

@@ -17,13 +17,14 @@ use crate::{
     error::Result,
 };
 
-const SPELLINGS: [(&str, &str); 10] = [
+const SPELLINGS: [(&str, &str); 11] = [
     ("now()", "datetime('now', 'subsec')"),
     ("now_ms()", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"),
     ("= ANY (ARRAY(", "IN (SELECT * FROM ("),
     ("= ANY (", "IN ("),
     // A writer has the whole database.
     ("FOR UPDATE SKIP LOCKED", ""),
+    ("ctid", "rowid"),
     ("least(", "min("),
     ("IS DISTINCT FROM", "IS NOT"),
     // SQLite plans a statement again each time that a bare parameter of a `LIMIT` is bound.
