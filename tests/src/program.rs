@@ -130,9 +130,14 @@ impl Process {
 
     /// Waits until it says where it listens.
     pub async fn address(&mut self) -> SocketAddr {
-        self.printed("listening on http://").await;
+        self.address_after("listening on http://").await
+    }
+
+    /// Waits until it prints these words, and returns the address that follows them.
+    pub async fn address_after(&mut self, words: &str) -> SocketAddr {
+        self.printed(words).await;
         let log = self.log();
-        let (_, rest) = log.split_once("listening on http://").unwrap();
+        let (_, rest) = log.split_once(words).unwrap();
         rest.split(['/', '\n']).next().unwrap().parse().unwrap()
     }
 

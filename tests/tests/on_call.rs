@@ -31,11 +31,13 @@ async fn the_app_reports_what_happens_to_it(database: Database) {
             .env("DATABASE_URL", &database.url),
     );
     let address = app.address().await;
+    let operations = app.address_after("metrics are at http://").await;
+    assert_eq!(get(address, "/metrics").await.status, 404);
     let shows = async |lines: &[&str]| {
         for line in lines {
             let line = format!("sent_webhook_{line}");
             eventually(&line, async || {
-                get(address, "/metrics")
+                get(operations, "/metrics")
                     .await
                     .body
                     .lines()
@@ -78,7 +80,7 @@ async fn the_app_reports_what_happens_to_it(database: Database) {
     .await;
 
     // Each metric that an alert rule names is one that exists. This app takes no calls.
-    let metrics = get(address, "/metrics").await.body;
+    let metrics = get(operations, "/metrics").await.body;
     assert!(!metrics.contains("5550142"));
     let words =
         include_str!("../../docs/alerts.yml").split(|c: char| !c.is_alphanumeric() && c != '_');
@@ -92,7 +94,7 @@ async fn the_app_reports_what_happens_to_it(database: Database) {
     assert_eq!(
         (
             get(address, "/ready").await.status,
-            get(address, "/metrics").await.status
+            get(operations, "/metrics").await.status
         ),
         (503, 200)
     );

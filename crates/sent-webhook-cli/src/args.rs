@@ -9,8 +9,14 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::{Span, SpanRelativeTo, Timestamp, civil::Date, tz::TimeZone};
-use sent_webhook::WebhookVersion;
+use sent_webhook::{
+    WebhookVersion,
+    internal::{Country, read_listed},
+    ledger::PhoneNumber,
+};
 use url::Url;
+
+use crate::net;
 
 const MAX_BODY_BYTES: usize = 16 * 1024 * 1024;
 
@@ -49,6 +55,30 @@ pub(crate) fn url(text: &str) -> Result<Url> {
     Ok(url)
 }
 
+/// For what would travel with phone numbers, texts or a key in it.
+pub(crate) fn require_tls(url: &Url) -> Result<()> {
+    ensure!(
+        url.scheme() == "https" || net::is_loopback(url),
+        "over http://, anyone on the way can read phone numbers and messages: use https://"
+    );
+    Ok(())
+}
+
+pub(crate) fn phone(text: &str) -> Result<PhoneNumber> {
+    phone_in(text, None)
+}
+
+/// A number that could exist. After an apostrophe, one is taken as it is written, as our own CSV has it.
+pub(crate) fn phone_in(text: &str, country: Option<Country>) -> Result<PhoneNumber> {
+    if let Some(exact) = text.trim().strip_prefix('\'')
+        && let Ok(number) = exact.parse::<PhoneNumber>()
+        && number.as_str() == exact
+    {
+        return Ok(number);
+    }
+    Ok(read_listed(text, country)?)
+}
+
 pub(crate) fn duration(text: &str) -> Result<Duration> {
     let parse = || {
         let span: Span = text.trim().parse()?;
@@ -67,7 +97,9 @@ fn time(text: &str) -> Result<Timestamp> {
     if let Ok(ago) = duration(text.trim_end_matches("ago")) {
         return Ok(Timestamp::now().saturating_sub(ago)?);
     }
-    if let Ok(date) = Date::strptime("%Y-%m-%d", text) {
+    if let Ok(date) = Date::strptime("%Y-%m-%d", text)
+        && date.year() >= 1000
+    {
         return Ok(TimeZone::UTC.to_timestamp(date.into())?);
     }
     text.parse().map_err(|_| {
@@ -77,13 +109,12 @@ fn time(text: &str) -> Result<Timestamp> {
 
 /// A body's exact bytes. `-` is standard input.
 pub(crate) fn read_body(path: &Path) -> Result<Vec<u8>> {
-    read_file(path, MAX_BODY_BYTES)
-}
-
-pub(crate) fn read_file(path: &Path, max_bytes: usize) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let mut read =
-        |source: &mut dyn Read| source.take(max_bytes as u64 + 1).read_to_end(&mut bytes);
+    let mut read = |source: &mut dyn Read| {
+        source
+            .take(MAX_BODY_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+    };
     let read = if path == "-" {
         read(&mut io::stdin())
     } else {
@@ -91,10 +122,10 @@ pub(crate) fn read_file(path: &Path, max_bytes: usize) -> Result<Vec<u8>> {
     };
     read.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(
-        bytes.len() <= max_bytes,
+        bytes.len() <= MAX_BODY_BYTES,
         "{} is over {} MiB",
         path.display(),
-        max_bytes >> 20
+        MAX_BODY_BYTES >> 20
     );
     Ok(bytes)
 }
@@ -122,5 +153,6 @@ mod tests {
         // With no offset, it could be local time or UTC.
         assert!(since("2026-05-04T08:30").is_err());
         assert!(since("9000-01-01").is_err());
+        assert!(since("26-03-04").is_err());
     }
 }

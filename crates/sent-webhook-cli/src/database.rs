@@ -28,6 +28,16 @@ impl DatabaseArgs {
         }
     }
 
+    /// A receiver need have no database at all, and then it has no ledger.
+    pub(crate) async fn has_ledger(&self) -> Result<bool> {
+        match Inbox::open(&self.url()).await {
+            Err(error) if [ErrorKind::NotFound, ErrorKind::InvalidUrl].contains(&error.kind()) => {
+                Ok(false)
+            }
+            opened => Ok(opened?.has_ledger().await?),
+        }
+    }
+
     /// Returns how many rows that took.
     pub(crate) async fn upgrade(&self) -> Result<u64> {
         let progress = output::progress("upgrading the database", None);
@@ -48,4 +58,24 @@ fn database_url(text: &str) -> Result<String> {
     } else {
         text.to_owned()
     })
+}
+
+/// The library's errors name its own ways out. This names the command's.
+pub(crate) fn in_flags(error: sent_webhook_sqlx::Error) -> anyhow::Error {
+    let mut text = error.to_string();
+    for (library, command) in [
+        (
+            "call `add_tenant` first",
+            "give `ledger record` the flag --new-namespace",
+        ),
+        ("`in_namespace`, `for_tenant` or `for_job`", "--namespace"),
+        ("`for_tenant` or `for_job`", "--namespace"),
+        (
+            "`for_tenant`, or use `for_all_tenants`",
+            "--namespace, or give --all-namespaces",
+        ),
+    ] {
+        text = text.replace(library, command);
+    }
+    anyhow::Error::msg(text)
 }

@@ -72,6 +72,14 @@ impl Subscription {
             .is_some_and(|names| names.is_empty() || names.contains(name))
     }
 
+    /// The same, but it is enough to have each known event of a family.
+    pub(crate) fn covers(&self, item: &str) -> bool {
+        let mut members = Sample::names()
+            .filter(|name| name.split('.').next() == Some(item))
+            .peekable();
+        self.includes(item) || (members.peek().is_some() && members.all(|name| self.includes(name)))
+    }
+
     /// Whole families, and single events.
     pub(crate) fn items(&self) -> Vec<String> {
         let items = self.0.iter().flat_map(|(family, names)| {

@@ -1,4 +1,4 @@
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use redis::RedisError;
 
@@ -9,7 +9,7 @@ enum Cause {
     Redis(RedisError),
     /// The start-up check failed, and this says what that means.
     Unusable(&'static str, RedisError),
-    Other(&'static str),
+    Other(Cow<'static, str>),
 }
 
 /// An error from a server that can be reached.
@@ -66,8 +66,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn other(message: &'static str) -> Self {
-        Self(Cause::Other(message))
+    pub(crate) fn other(message: impl Into<Cow<'static, str>>) -> Self {
+        Self(Cause::Other(message.into()))
     }
 }
 

@@ -52,6 +52,7 @@ impl RedisStore {
     /// settles that.
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let url = cleaned(url);
+        refuse_dropped_tls(url)?;
         choose_cryptography(url);
         let server = Connection::to_server(Client::open(url).map_err(|_| invalid_url())?);
         server.run::<()>(&cmd("PING")).await?;
@@ -75,6 +76,7 @@ impl RedisStore {
             .map(|url| cleaned(url.as_ref()).to_owned())
             .collect();
         for url in &urls {
+            refuse_dropped_tls(url)?;
             choose_cryptography(url);
         }
         let client = ClusterClientBuilder::new(urls)
@@ -286,6 +288,19 @@ fn millis(duration: Duration) -> String {
 /// An env file's quotes reach the process under some container tools.
 fn cleaned(url: &str) -> &str {
     url.trim().trim_matches(['"', '\''])
+}
+
+/// The `redis` crate would ignore such a parameter, and send the password in the clear.
+fn refuse_dropped_tls(url: &str) -> Result<(), Error> {
+    let clear =
+        redis::parse_redis_url(url).filter(|url| ["redis", "valkey"].contains(&url.scheme()));
+    let mut parameters = clear.iter().flat_map(|url| url.query_pairs());
+    match parameters.find(|(name, value)| sent_webhook::internal::asks_for_tls(name, value)) {
+        Some((name, _)) => Err(Error::other(format!(
+            "the parameter `{name}` does not turn TLS on: start the URL with rediss://"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn invalid_url() -> Error {

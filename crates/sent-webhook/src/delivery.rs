@@ -11,7 +11,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 
 use crate::{
-    Event, Fingerprint, WebhookVersion,
+    Event, Fingerprint, Payload, WebhookVersion,
     dedupe::{Key, Keys},
     event::InvalidJson,
     headers::SignedHeaders,
@@ -96,6 +96,8 @@ pub(crate) type EventKeyFn = dyn Fn(&Event) -> Option<String> + Send + Sync;
 pub(crate) struct Origin {
     pub(crate) receiver: Option<u64>,
     pub(crate) namespace: Option<Arc<str>>,
+    /// The end of the namespace, if the receiver has tenants.
+    pub(crate) tenant: Option<Arc<str>>,
     pub(crate) event_key: Option<Arc<EventKeyFn>>,
 }
 
@@ -177,32 +179,50 @@ impl Delivery {
         self.0.origin.namespace.as_deref().unwrap_or_default()
     }
 
+    /// The tenant's own name, without the receiver's namespace.
+    pub fn tenant(&self) -> Option<&str> {
+        self.0.origin.tenant.as_deref()
+    }
+
     /// The two keys that recognise a copy of this delivery.
     pub fn keys(&self) -> Keys {
         let namespace = self.namespace();
-        let event = self.event().ok();
-        let supplied = self.0.origin.event_key.as_ref().zip(event);
-        let which = match (
-            supplied.and_then(|(key, event)| key(event)),
-            self.event_id(),
-        ) {
-            (Some(key), _) => Key::of_event_key(namespace, &key),
-            (None, Some(id)) => Key::of_event_id(namespace, id),
-            (None, None) => match event {
-                Some(event) => Key::of_event_key(namespace, &event.key()),
-                None => Key::of_body(namespace, self.body()),
-            },
+        let signed = self.signed_key();
+        let by_id = self.event_id().map(|id| Key::of_event_id(namespace, id));
+        let Ok(event) = self.event() else {
+            return Keys::new(
+                by_id.unwrap_or_else(|| Key::of_body(namespace, self.body())),
+                signed,
+            );
         };
+        if let Some(supplied) = self.0.origin.event_key.as_ref().and_then(|key| key(event)) {
+            return Keys::new(Key::of_event_key(namespace, &supplied), signed);
+        }
+        // A text's id is signed, so it catches a replay too.
+        if let Some(text) = text_key(namespace, event) {
+            return Keys::new(text, by_id.unwrap_or(signed));
+        }
+        // With no id and no time, a template's second approval looks like a retry of its first.
+        let can_recur =
+            event.occurred_at().is_none() && !matches!(event.payload(), Payload::Call(_));
+        let which = match by_id {
+            Some(key) => key,
+            None if can_recur => Key::of_event_key(namespace, &signed.to_string()),
+            None => Key::of_event_key(namespace, &event.key()),
+        };
+        Keys::new(which, signed)
+    }
+
+    pub(crate) fn signed_key(&self) -> Key {
         // With no time in the body, only the signing time tells two like events apart.
-        let timeless = event.and_then(Event::timestamp).is_none();
-        let signed_at = timeless.then(|| self.signed_at());
-        let signed = Key::of_signed(
-            namespace,
+        let is_timeless = self.event().ok().and_then(Event::timestamp).is_none();
+        let signed_at = is_timeless.then(|| self.signed_at());
+        Key::of_signed(
+            self.namespace(),
             self.0.signed_id.as_bytes(),
             signed_at,
             self.body(),
-        );
-        Keys::new(which, signed)
+        )
     }
 
     /// Whether the dedupe store failed, so that the handler runs though this may be a duplicate
@@ -218,6 +238,15 @@ impl Delivery {
     pub(crate) fn receiver(&self) -> Option<u64> {
         self.0.origin.receiver
     }
+}
+
+/// The key of a text that has a `message_id`, which is the same whatever brought it.
+pub fn text_key(namespace: &str, event: &Event) -> Option<Key> {
+    let Payload::Inbound(text) = event.payload() else {
+        return None;
+    };
+    let has_id = text.message_id.as_ref().is_some_and(|id| !id.is_empty());
+    has_id.then(|| Key::of_event_key(namespace, &event.key()))
 }
 
 impl fmt::Debug for Delivery {

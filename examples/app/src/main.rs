@@ -11,7 +11,7 @@ use std::{
     io::{self, Write},
 };
 
-use axum::Router;
+use axum::{Router, routing::get};
 use sent_webhook::{BoxError, Event, Receiver, Shutdown, event::Inbound, ledger::PhoneNumber};
 use sent_webhook_sqlx::{Handlers, Inbox, Job, Ledger};
 use tokio::net::TcpListener;
@@ -37,12 +37,14 @@ async fn main() -> Result<(), BoxError> {
         .prefetch(200);
     let app = Router::new()
         .route_service("/webhooks/sent", inbox.endpoint(receiver))
-        .merge(operations::routes(inbox.clone(), metrics));
+        .route("/ready", get(operations::ready).with_state(inbox.clone()));
+    let metrics_address = operations::serve_metrics(inbox.clone(), metrics).await?;
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;
     let address = listener.local_addr()?;
     let shutdown = Shutdown::on_signal()?;
+    print(&format!("metrics are at http://{metrics_address}/metrics"));
     print(&format!("listening on http://{address}/webhooks/sent"));
     let server = axum::serve(listener, app).with_graceful_shutdown(shutdown.requested());
     inbox.serve(server, [worker], &shutdown).await
@@ -50,7 +52,7 @@ async fn main() -> Result<(), BoxError> {
 
 async fn answer(reply: Inbound, job: Job, ledger: Ledger) -> Result<(), BoxError> {
     // The ledger knows of a STOP as soon as it is stored, even one that came after this reply.
-    if let Some(number) = PhoneNumber::from_payload(&reply.inbound_number)
+    if let Some(number) = job.contact()
         && !ledger.for_job(&job).consent(&number).await?.is_opted_out()
     {
         // `{:?}` escapes the text, which anyone with a phone can choose.

@@ -1,10 +1,11 @@
-//! `/ready` for the load balancer, and `/metrics` for Prometheus. Keep both off the public internet.
+//! `/ready` for the load balancer, and `/metrics` for Prometheus.
 
-use std::time::Duration;
+use std::{env, io, net::SocketAddr, time::Duration};
 
 use axum::{Router, extract::State, http::StatusCode, routing::get};
 use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
 use sent_webhook_sqlx::Inbox;
+use tokio::net::TcpListener;
 
 /// Call this before making the receiver and the inbox, so that their counters start at zero.
 pub fn install_recorder() -> Result<PrometheusHandle, BuildError> {
@@ -23,19 +24,25 @@ pub fn install_recorder() -> Result<PrometheusHandle, BuildError> {
     Ok(metrics)
 }
 
-pub fn routes(inbox: Inbox, metrics: PrometheusHandle) -> Router {
+/// Serves `/metrics` on a port of its own, since anyone can reach the one that Sent delivers to.
+pub async fn serve_metrics(inbox: Inbox, metrics: PrometheusHandle) -> io::Result<SocketAddr> {
     let render = async move |State(inbox): State<Inbox>| {
         // While the database is down, the counters matter more than ever.
         inbox.update_gauges().await.ok();
         metrics.render()
     };
-    Router::new()
-        .route("/ready", get(ready))
+    let router = Router::new()
         .route("/metrics", get(render))
-        .with_state(inbox)
+        .with_state(inbox);
+    // With no address given, the system chooses a free port, so that several copies can run side by side.
+    let address = env::var("METRICS_ADDR").unwrap_or_else(|_| "127.0.0.1:0".to_owned());
+    let listener = TcpListener::bind(address).await?;
+    let address = listener.local_addr()?;
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(address)
 }
 
-async fn ready(State(inbox): State<Inbox>) -> StatusCode {
+pub async fn ready(State(inbox): State<Inbox>) -> StatusCode {
     inbox
         .ready()
         .await

@@ -8,6 +8,7 @@
 use std::{env, io};
 
 use axum::Router;
+use phonenumber::{Type, country::Id};
 use sent_webhook_axum::{
     BoxError, Secrets, SentVoice, Shutdown,
     voice::{
@@ -17,12 +18,17 @@ use sent_webhook_axum::{
 };
 use tokio::net::TcpListener;
 
+/// Where your users may call.
+const COUNTRIES: [Id; 3] = [Id::US, Id::CA, Id::GB];
+
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     // With internal errors on, a log that cannot be written would panic the request.
     let log = tracing_subscriber::fmt().log_internal_errors(false);
     log.with_writer(io::stderr).init();
 
+    // Loading the numbering plans would take a caller's time otherwise.
+    may_dial("+12025550143");
     let secrets = Secrets::from_env_var("SENT_DM_VOICE_SECRET")?;
     let fallback = Answer::builder()
         .say("Sorry, please call again later.")
@@ -40,9 +46,11 @@ async fn main() -> Result<(), BoxError> {
 
 async fn on_question(question: Question) -> Result<Answer, BoxError> {
     Ok(match question.kind() {
-        // A user of your app is calling out. Check here what they may dial: you pay for it.
+        // A user of your app is calling out.
         QuestionKind::Request(call) if matches!(call.from, Party::User(_)) => match &call.to {
-            Party::Number(number) => Answer::new(ConnectToNumber::new(&number.parse()?))?,
+            Party::Number(number) if may_dial(number) => {
+                Answer::new(ConnectToNumber::new(&number.parse()?))?
+            }
             Party::User(identity) => Answer::new(ConnectToUser::new(identity))?,
             Party::Conference(name) => Answer::new(ConnectToConference::new(name))?,
             _ => Answer::new(Action::reject(RejectReason::Declined))?,
@@ -53,6 +61,28 @@ async fn on_question(question: Question) -> Result<Answer, BoxError> {
         QuestionKind::Input(input) => on_input(input)?,
         _ => Answer::new(Action::hangup())?,
     })
+}
+
+/// You pay for each call, and some cost dollars a minute.
+fn may_dial(number: &str) -> bool {
+    // These are kept for fiction, so they serve for trying this out.
+    if number.starts_with("+155555501") {
+        return true;
+    }
+    let Ok(number) = phonenumber::parse(None, number) else {
+        return false;
+    };
+    // A prefix would not do: +1 is also that of many Caribbean countries.
+    let is_allowed = number
+        .country()
+        .id()
+        .is_some_and(|country| COUNTRIES.contains(&country));
+    let kind = number.number_type(&phonenumber::metadata::DATABASE);
+    is_allowed
+        && matches!(
+            kind,
+            Type::FixedLine | Type::Mobile | Type::FixedLineOrMobile | Type::TollFree
+        )
 }
 
 fn on_input(input: &CallInput) -> Result<Answer, BoxError> {
@@ -83,6 +113,20 @@ mod tests {
     use sent_webhook_axum::testing::SampleQuestion;
 
     use super::*;
+
+    #[test]
+    fn only_ordinary_numbers_in_the_listed_countries_are_dialled() {
+        assert!(may_dial("+12025550143") && may_dial("+442079460000"));
+        for number in [
+            "+881612345678",
+            "+18762101234",
+            "+19005550142",
+            "+449098790000",
+            "+4915112345678",
+        ] {
+            assert!(!may_dial(number), "{number}");
+        }
+    }
 
     #[tokio::test]
     async fn a_silent_caller_hears_the_menu_twice() -> Result<(), BoxError> {

@@ -25,6 +25,8 @@ fn fill_log(sent: &StandIn) {
         .zip(statuses)
         .map(|(n, status)| row(n, status, Some(500), ""))
         .collect();
+    // Sent is still at work on this one, and gave up on the one before it long ago.
+    rows[5]["created_at"] = json!(jiff::Timestamp::now());
     rows[1]["event_data"] = "ODD".into();
     rows[3]["event_data"] = json!({ "valueKind": "Undefined" });
     rows[6]["event_data"] = json!(null);
@@ -50,14 +52,21 @@ async fn failed_events_go_again_oldest_first_and_a_second_run_is_all_duplicates(
         let (sent, shell) = StandIn::start(version).await;
         let (recorder, url) = Recorder::start(&shell.secret).await;
         fill_log(&sent);
-        let to = format!("--to {url}");
+        shell
+            .run(&format!("backfill w1 --to {url}"))
+            .await
+            .fails(3, "give --since");
+        let to = format!("--to {url} --since 2026-05-04");
         let planned = results(&shell, &format!("{to} --dry-run"), 0).await;
-        assert_eq!(planned, "would_send would_send skipped skipped would_send");
+        assert_eq!(
+            planned,
+            "would_send would_send skipped would_send skipped would_send"
+        );
         assert!(recorder.take().is_empty());
 
         assert_eq!(
             results(&shell, &to, 0).await,
-            "delivered delivered skipped skipped delivered"
+            "delivered delivered skipped delivered skipped delivered"
         );
         let received = recorder.take();
         assert_eq!(received[0].0.event_id(), Some("row-1"));
@@ -67,15 +76,15 @@ async fn failed_events_go_again_oldest_first_and_a_second_run_is_all_duplicates(
         let again = shell.run(&format!("backfill w1 {to}")).await;
         again
             .exits(0)
-            .says("3 duplicate, 2 skipped")
+            .says("4 duplicate, 2 skipped")
             .says("row-4 message.failed the row holds no event");
         let stuck = results(
             &shell,
-            &format!("{to} --include-stuck --since 2026-05-04T08:05Z"),
+            &format!("--to {url} --include-stuck --since 2026-05-04T08:05Z"),
             0,
         )
         .await;
-        assert_eq!(stuck, "delivered delivered skipped duplicate");
+        assert_eq!(stuck, "duplicate skipped duplicate delivered");
     }
 }
 
@@ -89,15 +98,15 @@ async fn one_refused_event_holds_up_no_other_but_a_wrong_secret_stops_the_run() 
         .push(oldest.replace("\"n\"", "\"unwelcome\""));
     let (_, url) = Recorder::start(&shell.secret).await;
     assert_eq!(
-        results(&shell, &format!("--to {url}"), 1).await,
-        "failed delivered skipped skipped delivered"
+        results(&shell, &format!("--to {url} --since 2026-05-04"), 1).await,
+        "failed delivered skipped delivered skipped delivered"
     );
 
     let (_, others) = Recorder::start(&Shell::new().secret).await;
     for url in [others, dead_url()] {
         assert_eq!(
-            results(&shell, &format!("--to {url}"), 1).await,
-            "failed not_sent skipped skipped not_sent"
+            results(&shell, &format!("--to {url} --since 2026-05-04"), 1).await,
+            "failed not_sent skipped not_sent skipped not_sent"
         );
     }
 }

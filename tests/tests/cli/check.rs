@@ -1,4 +1,13 @@
-use sent_webhook_tests::program::{Process, program};
+use sent_webhook::{
+    ledger::ConsentEvent,
+    testing::{Rehearsal, Sample},
+};
+use sent_webhook_sqlx::Inbox;
+use sent_webhook_tests::{
+    database::{Database, Engine},
+    program::{Process, program},
+    replica::replica,
+};
 
 use crate::{
     receivers::{Flaw, Recorder, dead_url, flawed},
@@ -122,4 +131,38 @@ async fn a_slow_receiver_is_a_warning_and_a_silent_one_a_failure() {
         .await
         .exits(1)
         .says("another secret");
+}
+
+#[tokio::test]
+async fn made_up_events_keep_no_start_from_lifting_an_import() {
+    let shell = Shell::new();
+    let database = Database::new(Engine::Sqlite).await;
+    let mut app = replica("example-app", &database, &shell.secret);
+    let url = format!("http://{}/webhooks/sent", app.address().await);
+    let inbox = Inbox::connect(&database.url).await.unwrap();
+    let ledger = inbox.ledger().await.unwrap();
+    shell.run(&format!("check {url} --slow 1h")).await.exits(0);
+    assert_eq!(ledger.summary(None).await.unwrap(), []);
+    assert_eq!(ledger.namespaces().await.unwrap(), [""; 0]);
+
+    for name in ["message.delivered", "channel.approved"] {
+        shell
+            .run(&format!("trigger {name} --to {url}"))
+            .await
+            .exits(0);
+    }
+    for sample in Rehearsal::new(1).events() {
+        inbox.push(&sample.delivery()).await.unwrap();
+    }
+    let number = "+15555550142";
+    let import =
+        ConsentEvent::opt_out(number.parse().unwrap(), "import").at(jiff::Timestamp::UNIX_EPOCH);
+    ledger.record([import]).await.unwrap();
+    let start = Sample::new("message.received")
+        .unwrap()
+        .account_id("real")
+        .contact(number)
+        .text("START");
+    inbox.push(&start.delivery()).await.unwrap();
+    assert!(!ledger.consent(number).await.unwrap().is_opted_out());
 }

@@ -207,3 +207,24 @@ async fn a_retry_with_an_old_timestamp_is_told_from_a_wrong_clock() {
         assert_eq!(diagnosis(&shell, "").await, expected);
     }
 }
+
+#[tokio::test]
+async fn a_ledger_needs_all_of_message_and_contact() {
+    let (sent, shell) = StandIn::start(2).await;
+    log(&sent, "...", None, "");
+    assert_eq!(diagnosis(&shell, "").await, "0 ");
+    let url = format!("sqlite:{}", shell.path("inbox.db").display());
+    let inbox = sent_webhook_sqlx::Inbox::connect(&url).await.unwrap();
+    assert_eq!(diagnosis(&shell, "").await, "0 ");
+    inbox.ledger().await.unwrap();
+    assert_eq!(diagnosis(&shell, "").await, "1 ledger_not_subscribed");
+    shell
+        .run("doctor w1")
+        .await
+        .says("needs all of message")
+        .says("--events 'contact,message'");
+
+    // It never advises subscribing to less than the ledger needs.
+    sent.set("event_filters", json!({}));
+    assert_eq!(diagnosis(&shell, "--handles message.failed").await, "0 ");
+}

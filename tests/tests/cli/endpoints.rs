@@ -102,16 +102,22 @@ async fn settings_are_checked_before_anything_is_sent() {
         .run("endpoints delete ../contacts --yes")
         .await
         .exits(3);
+    for command in [
+        "endpoints update w1 --url http://example.com",
+        "endpoints create --name n --events message --secret-file s --url http://10.0.0.1",
+        "voice set +15555550100 http://example.com",
+        "backfill w1 --since 1d --to http://example.com",
+    ] {
+        shell.run(command).await.fails(3, "use https://");
+    }
     assert!(sent.changes().is_empty());
 
     let risky = shell
-        .run("endpoints update w1 --url http://10.0.0.1/ --events message,contact.stop")
+        .run("endpoints update w1 --url https://10.0.0.1/ --events message,contact.stop")
         .await;
     risky
         .exits(0)
-        .says("use https://")
         .says("private address")
-        .says("no filter")
         .says("contact.stop is not known");
     let sound = shell
         .run("endpoints update w1 --url https://example.com --events message.read")

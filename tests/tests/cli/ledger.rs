@@ -82,7 +82,7 @@ async fn the_ledger_answers_for_an_inbox_that_had_none(database: Database) {
         .run("ledger consent +15555550142 --namespace other")
         .await
         .exits(0)
-        .says("unknown")
+        .says("opted out elsewhere")
         .says(r#"the namespace "other" has had no events"#);
     for (typed, cause) in [
         ("5555550142", "no country code"),

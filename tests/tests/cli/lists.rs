@@ -139,12 +139,38 @@ async fn a_list_with_a_bad_line_changes_nothing_and_names_each() {
         (
             "+15555550142,01/02/2026\n",
             "--date-column 2",
-            "line 1 of list: write its date year first",
+            "line 1 of list: its date is ambiguous",
         ),
         (
             "+15555550142,2999-01-01\n+15555550143,\n",
             "--date-column 2",
             "line 2 of list: it has no date",
+        ),
+        (
+            "+15555550142,3/4/26\n",
+            "--date-column 2",
+            "its year is ambiguous",
+        ),
+        (
+            "447700900142\n",
+            "--country DE",
+            "line 1 of list: it may or may not start with a country code",
+        ),
+        (
+            "Phone,Status\n+15555550142,subscribed\n+15555550143,unsubscribed\n",
+            "",
+            "line 2 of list: its column \"Status\" says otherwise",
+        ),
+        (
+            "Phone,Opted out\n+15555550142,TRUE\n+15555550143,FALSE\n",
+            "",
+            "line 3 of list: its column \"Opted out\"",
+        ),
+        (&",".repeat(2 << 20), "", "line 1 is too long"),
+        (
+            &format!("+15555550142,\"{}", "a\n".repeat(1 << 20)),
+            "",
+            "line 1 is too long",
         ),
         ("\n", "", "the file has no numbers"),
     ] {
@@ -171,16 +197,28 @@ async fn the_csv_stays_text_and_is_read_back() {
 "'+15555550142","'1970-01-01T00:00:00Z","'=1+1","","","'007"
 "'+9995550142","'1970-01-01T00:00:00Z","a;=2,""b""\n@c","","","'007"
 "#;
-    assert_eq!(csv, expected);
+    let without_history = csv
+        .lines()
+        .flat_map(|row| [row.rsplit_once(',').unwrap().0, "\n"]);
+    assert_eq!(without_history.collect::<String>(), expected);
     shell.run("ledger opt-outs").await.says("2 opt-outs in all");
+    inbox
+        .push(
+            &Sample::new("message.sent")
+                .unwrap()
+                .account_id("other")
+                .delivery(),
+        )
+        .await
+        .unwrap();
     assert_eq!(opt_outs(&shell, "--account other").await, "");
 
     let (_database, _inbox, elsewhere) = start().await;
-    elsewhere.write("list", csv);
+    elsewhere.write("list", expected);
     let import = elsewhere
         .run(&format!("{IMPORT} --date-column since"))
         .await;
-    import.exits(0).says("1 number cannot exist");
+    import.exits(0);
     assert_eq!(opt_outs(&elsewhere, "").await, "+15555550142 +9995550142");
     elsewhere
         .run("ledger consent +15555550142")
@@ -264,4 +302,206 @@ async fn messages_and_resends_are_listed() {
         .run("ledger messages +447700900142")
         .await
         .says("DELIVERY_013");
+}
+
+async fn is_opted_out(inbox: &Inbox, namespace: &str, number: &str) -> bool {
+    let ledger = inbox.ledger().await.unwrap().in_namespace(namespace);
+    ledger.consent(number).await.unwrap().is_opted_out()
+}
+
+#[tokio::test]
+async fn a_list_of_subscribers_lifts_only_what_it_dates_later() {
+    let (_database, inbox, shell) = start().await;
+    shell
+        .run(&format!(
+            "ledger record opted-out {BOTH} --source form --at 2026-03-01"
+        ))
+        .await
+        .exits(0);
+    shell.write("list", "Phone,Status,Since\n+15555550142,Subscribed,4 March 2026\n+447700900142,unsubscribed,2026/03/04 15:22\n");
+    let import = "ledger record opted-in --file list --source crm";
+    shell
+        .run(import)
+        .await
+        .fails(3, r#"--where "Status=VALUE""#);
+
+    let import = format!("{import} --where status=subscribed");
+    shell
+        .run(&import)
+        .await
+        .exits(0)
+        .says("That lifted 0 opt-outs");
+    assert!(is_opted_out(&inbox, "", "+15555550142").await);
+    shell
+        .run(&format!("{import} --date-column since"))
+        .await
+        .exits(0)
+        .says("That lifted 1 opt-out");
+    assert_eq!(opt_outs(&shell, "").await, "+447700900142");
+}
+
+#[tokio::test]
+async fn a_number_that_cannot_exist_or_a_file_that_is_too_large_is_refused() {
+    let (_database, _inbox, shell) = start().await;
+    for command in [
+        "ledger record opted-out --source form",
+        "ledger consent",
+        "inbox erase --yes",
+        "inbox export",
+    ] {
+        shell
+            .run(&format!("{command} +1555555014"))
+            .await
+            .exits(3)
+            .says("this many digits");
+    }
+    std::fs::File::create(shell.path("list"))
+        .unwrap()
+        .set_len(1 << 40)
+        .unwrap();
+    shell.run(IMPORT).await.fails(3, "is over 256 MiB");
+}
+
+#[tokio::test]
+async fn an_import_that_is_cut_short_says_how_far_it_came() {
+    let (database, _inbox, shell) = start().await;
+    database.execute(
+        "CREATE TRIGGER full BEFORE INSERT ON sent_webhook_consent_events WHEN NEW.contact = '+15550001500'
+         BEGIN SELECT RAISE(ABORT, 'disk is full'); END",
+    ).await;
+    shell.write(
+        "list",
+        (0..2000)
+            .flat_map(|n| format!("+1555{n:07}\n").into_bytes())
+            .collect::<Vec<_>>(),
+    );
+    shell.run(IMPORT).await.fails(
+        3,
+        "recorded only 1000 of 2000. It is safe to run this again",
+    );
+}
+
+#[tokio::test]
+async fn an_export_gives_the_same_answers_in_a_new_database() {
+    let (_database, inbox, shell) = start().await;
+    let numbers = [
+        "+15555550101",
+        "+15555550102",
+        "+15555550103",
+        "+15555550104",
+    ];
+    let [stopped, imported, erased, restarted] = numbers;
+    let text = |namespace, number, text, age: u64| {
+        let sample = Sample::new("message.received")
+            .unwrap()
+            .namespace(namespace)
+            .contact(number)
+            .text(text);
+        sample
+            .at(Timestamp::now() - std::time::Duration::from_mins(age))
+            .delivery()
+    };
+    shell
+        .run(&format!(
+            "ledger record opted-out {imported} --source import --at 1h"
+        ))
+        .await
+        .exits(0);
+    for delivery in [
+        text("south", stopped, "hello", 9),
+        text("north", stopped, "STOP", 9),
+        text("north", imported, "START", 9),
+        text("north", erased, "STOP", 9),
+        text("north", restarted, "STOP", 9),
+    ] {
+        inbox.push(&delivery).await.unwrap();
+    }
+    inbox.erase(&erased.parse().unwrap()).await.unwrap();
+    let csv = shell.run("ledger opt-outs --csv").await.exits(0).stdout;
+    assert!(csv.lines().count() == 5 && !csv.contains(erased));
+
+    let (database, new, elsewhere) = start().await;
+    for inbox in [&inbox, &new] {
+        inbox
+            .push(&text("north", restarted, "START", 5))
+            .await
+            .unwrap();
+    }
+    elsewhere.write("list", csv.replace(stopped, "+15555550199"));
+    elsewhere.run(IMPORT).await.fails(3, "another number's");
+    elsewhere.write("list", csv);
+    elsewhere
+        .run(&format!("{IMPORT} --namespace south"))
+        .await
+        .fails(3, "another namespace");
+    elsewhere
+        .run(&IMPORT.replace("opted-out", "opted-in"))
+        .await
+        .fails(3, "this is a list of opt-outs");
+    for _ in 0..2 {
+        elsewhere.run(IMPORT).await.exits(0);
+        assert_eq!(database.count("sent_webhook_consent_events").await, 6);
+    }
+    for inbox in [&inbox, &new] {
+        for (namespace, expected) in [
+            ("north", [true, false, true, false]),
+            ("south", [false, true, false, false]),
+        ] {
+            for (number, expected) in numbers.into_iter().zip(expected) {
+                assert_eq!(
+                    is_opted_out(inbox, namespace, number).await,
+                    expected,
+                    "{namespace} {number}"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_mistyped_namespace_records_erases_and_exports_nothing() {
+    let (_database, inbox, shell) = start().await;
+    for namespace in ["north", "south"] {
+        let text = Sample::new("message.received")
+            .unwrap()
+            .namespace(namespace)
+            .contact("+15555550142");
+        inbox.push(&text.delivery()).await.unwrap();
+    }
+    let record = "ledger record opted-out +15555550142 --source form";
+    for command in [
+        record,
+        "ledger opt-outs --csv",
+        "inbox erase +15555550142 --yes",
+        "inbox export +15555550142",
+    ] {
+        let refused = shell
+            .run(&format!("{command} --namespace North"))
+            .await
+            .exits(3);
+        assert_eq!(
+            refused
+                .says(r#"but "north" is"#)
+                .says("--new-namespace")
+                .stdout,
+            ""
+        );
+    }
+    shell
+        .run(&format!("{record} --namespace west --new-namespace"))
+        .await
+        .exits(0);
+    assert_eq!(opt_outs(&shell, "--namespace west").await, "+15555550142");
+
+    shell
+        .run("inbox export +15555550142")
+        .await
+        .fails(3, "--all-namespaces");
+    for (flag, jobs) in [("--namespace north", 1), ("--all-namespaces", 2)] {
+        let export = shell
+            .run(&format!("inbox export +15555550142 {flag}"))
+            .await
+            .json();
+        assert_eq!(export["jobs"].as_array().unwrap().len(), jobs);
+    }
 }

@@ -31,6 +31,9 @@ on_both_databases!(
     an_equal_event_from_before_the_window_is_not_counted,
     an_error_is_never_taken_for_nothing_missing,
     with_every_it_outlives_an_outage,
+    by_default_it_goes_back_to_the_inboxs_first_row,
+    another_tenants_webhook_is_refused,
+    a_text_is_recovered_once_however_many_rows_have_it,
     each_run_ends_in_one_of_three_states,
     a_retry_that_never_comes_and_a_late_first_answer_are_recovered,
     a_bad_page_is_read_again_and_a_refused_key_ends_it,
@@ -225,15 +228,12 @@ async fn rows_are_matched_by_value_and_counted(database: Database) {
         row(&thrice, "FAILED", now - HOUR, ""),
         row(&sample(), "DELIVERED", now - 30 * HOUR, ""),
     ];
-    let found = totals(&shell, "--dry-run", 1).await;
+    let found = totals(&shell, "--dry-run --since 1d", 1).await;
     assert_eq!(
         ["missing", "in_flight", "duplicates", "compared"].map(|name| &found[name]),
         [1, 1, 1, 3]
     );
-    assert_eq!(
-        totals(&shell, "--dry-run --since 2d", 1).await["missing"],
-        2
-    );
+    assert_eq!(totals(&shell, "--dry-run", 1).await["missing"], 2);
     assert_eq!(
         totals(&shell, "--dry-run --since 2d --until 20h", 1).await["missing"],
         1
@@ -249,7 +249,7 @@ async fn rows_are_matched_by_value_and_counted(database: Database) {
         .run("reconcile w1")
         .await
         .exits(0)
-        .says("1 recovered")
+        .says("2 recovered")
         .says("the webhook is disabled")
         .says("It cannot tell whether more are missing.");
     assert_eq!(
@@ -278,7 +278,23 @@ async fn it_stops_where_pruning_or_erasure_did(database: Database) {
     shell.run("inbox erase +15555550142 --yes").await.exits(0);
     let found = totals(&shell, "", 0).await;
     assert_eq!(["missing", "erased"].map(|name| &found[name]), [0, 1]);
-    shell.run("reconcile w1").await.says("no record of a prune");
+
+    let missed = Sample::new("message.received")
+        .unwrap()
+        .contact("+15555550142")
+        .text("STOP");
+    log(&sent, &missed, "FAILED");
+    assert_eq!(totals(&shell, "", 0).await["erased"], 2);
+    assert!(
+        inbox
+            .ledger()
+            .await
+            .unwrap()
+            .consent("+15555550142")
+            .await
+            .unwrap()
+            .is_opted_out()
+    );
 
     inbox
         .worker(async |_| Ok::<_, BoxError>(()))
@@ -286,7 +302,7 @@ async fn it_stops_where_pruning_or_erasure_did(database: Database) {
         .drain()
         .await
         .unwrap();
-    let found = totals(&shell, "", 0).await;
+    let found = totals(&shell, "--since 1d", 0).await;
     assert_eq!(
         (&found["missing"], &found["limited_by_pruning"]),
         (&json!(0), &json!(true))
@@ -297,7 +313,7 @@ async fn it_stops_where_pruning_or_erasure_did(database: Database) {
         .exits(0)
         .says("warning: events may be missing");
     assert_eq!(
-        totals(&shell, "--dry-run", 1).await["doubts"],
+        totals(&shell, "--dry-run --since 1d", 1).await["doubts"],
         json!(["nothing_compared", "pruned"])
     );
 }
@@ -331,7 +347,10 @@ async fn an_equal_event_from_before_the_window_is_not_counted(database: Database
     inbox.push(&twice.delivery()).await.unwrap();
     sent.account().log =
         Vec::from([HOUR, 30 * HOUR].map(|age| row(&twice, "DELIVERED", now - age, "")));
-    assert_eq!(totals(&shell, "--dry-run", 0).await["missing"], 0);
+    assert_eq!(
+        totals(&shell, "--dry-run --since 1d", 0).await["missing"],
+        0
+    );
 }
 
 async fn an_error_is_never_taken_for_nothing_missing(database: Database) {
@@ -474,7 +493,10 @@ async fn a_retry_that_never_comes_and_a_late_first_answer_are_recovered(database
         .map(|entry| entry.event().unwrap().key())
         .collect();
     assert_eq!(keys, [2, 3, 0].map(|index| samples[index].event().key()));
-    assert_eq!(totals(&shell, "--dry-run", 0).await["missing"], 0);
+    assert_eq!(
+        totals(&shell, "--dry-run --since 1d", 0).await["missing"],
+        0
+    );
 }
 
 async fn a_bad_page_is_read_again_and_a_refused_key_ends_it(database: Database) {
@@ -500,4 +522,59 @@ async fn a_bad_page_is_read_again_and_a_refused_key_ends_it(database: Database) 
         .exits(3)
         .says("check SENT_API_KEY");
     assert_eq!(sent.account().calls.len(), 1);
+}
+
+async fn by_default_it_goes_back_to_the_inboxs_first_row(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let failed = |days: u32| row(&sample(), "FAILED", Timestamp::now() - 24 * days * HOUR, "");
+    sent.account().log = vec![failed(2), failed(10), failed(30)];
+    assert_eq!(totals(&shell, "--dry-run", 1).await["missing"], 1);
+    for _ in 0..5 {
+        inbox.push(&sample().delivery()).await.unwrap();
+    }
+    database
+        .set_jobs("received_at = received_at - 20 * 86400000 WHERE id = 1")
+        .await;
+    assert_eq!(totals(&shell, "--dry-run", 1).await["missing"], 2);
+}
+
+async fn another_tenants_webhook_is_refused(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let north = sample().namespace("north");
+    for sample in [
+        &north,
+        &sample().namespace("south"),
+        &sample().namespace("west").account_id("west"),
+    ] {
+        inbox.push(&sample.delivery()).await.unwrap();
+    }
+    log(&sent, &sample(), "FAILED");
+    shell
+        .run("reconcile w1 --namespace west")
+        .await
+        .fails(3, "another Sent account");
+    log(&sent, &north, "DELIVERED");
+    shell
+        .run("reconcile w1 --namespace south")
+        .await
+        .fails(3, r#"stored under the namespace "north""#);
+    assert_eq!(inbox.counts().await.unwrap().pending, 3);
+    assert_eq!(totals(&shell, "--namespace north", 0).await["recovered"], 1);
+}
+
+async fn a_text_is_recovered_once_however_many_rows_have_it(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let text = Sample::new("message.received").unwrap();
+    log(&sent, &text, "FAILED");
+    log(
+        &sent,
+        &text.clone().with("provider", "another body"),
+        "FAILED",
+    );
+    assert_eq!(totals(&shell, "", 0).await["recovered"], 1);
+    assert_eq!(totals(&shell, "--dry-run", 0).await["missing"], 0);
+    assert_eq!(
+        inbox.push(&text.delivery()).await.unwrap(),
+        sent_webhook_sqlx::Pushed::Duplicate
+    );
 }

@@ -1,6 +1,6 @@
 //! `ledger repair`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::StatusCode;
 use sent_webhook::{WebhookVersion, testing::Sample};
@@ -15,7 +15,9 @@ use crate::{
 
 sent_webhook_tests::on_both_databases!(
     it_records_what_no_webhook_said,
-    an_old_or_odd_answer_undoes_nothing
+    an_old_or_odd_answer_undoes_nothing,
+    bad_rows_stop_no_other_and_a_refused_key_stops_all,
+    a_hold_that_has_moved_puts_the_timeout_off
 );
 
 async fn totals(shell: &Shell, flags: &str, status: i32) -> [Value; 4] {
@@ -91,19 +93,14 @@ async fn an_old_or_odd_answer_undoes_nothing(database: Database) {
         sent.plan(cached);
         assert_eq!(totals(&shell, "", 0).await, [0, 0, 1, 0]);
     }
-    sent.plan(StatusCode::FORBIDDEN);
+    sent.plan(StatusCode::CONFLICT);
     assert_eq!(totals(&shell, "", 1).await, [0, 0, 0, 0]);
-    sent.plan(StatusCode::UNAUTHORIZED);
-    shell
-        .run("ledger repair --older-than 0s")
-        .await
-        .fails(3, "SENT_API_KEY");
 
     sent.plan((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "0")]));
     sent.plan(answer("FAILED", "08:31:00"));
     assert_eq!(totals(&shell, "", 0).await, [1, 1, 0, 0]);
     sent.plan(answer("DELIVERED", "08:32:00"));
-    assert_eq!(totals(&shell, "--include-failed", 0).await, [1, 1, 0, 0]);
+    assert_eq!(totals(&shell, "", 0).await, [1, 1, 0, 0]);
     assert!(
         ledger
             .message("m-1")
@@ -113,4 +110,70 @@ async fn an_old_or_odd_answer_undoes_nothing(database: Database) {
             .status()
             .is_delivered()
     );
+}
+
+async fn bad_rows_stop_no_other_and_a_refused_key_stops_all(database: Database) {
+    let (sent, shell) = StandIn::start(2).await;
+    let shell = shell.with("DATABASE_URL", &database.url);
+    let ledger = Inbox::connect(&database.url)
+        .await
+        .unwrap()
+        .ledger()
+        .await
+        .unwrap();
+    let tracking = |n| Tracking::new(&format!("m-{n}"), "+15555550142".parse().unwrap());
+    ledger.track_all((0..30).map(tracking)).await.unwrap();
+    for (calls, refusal) in [(1, StatusCode::UNAUTHORIZED), (2, StatusCode::FORBIDDEN)] {
+        sent.plan(refusal);
+        shell
+            .run("ledger repair --older-than 0s")
+            .await
+            .fails(3, "SENT_API_KEY");
+        assert_eq!(sent.account().calls.len(), calls);
+    }
+
+    let answer = async |axum::extract::Path(id): axum::extract::Path<String>| {
+        if id[2..].parse::<u8>().unwrap() < 25 {
+            return Err((StatusCode::INTERNAL_SERVER_ERROR, [("retry-after", "0")]));
+        }
+        Ok(success(json!({ "status": "DELIVERED" })))
+    };
+    let api = axum::Router::new().route("/v3/messages/{id}", axum::routing::get(answer));
+    let shell = shell.with("SENT_BASE_URL", crate::receivers::serve(api).await);
+    assert_eq!(totals(&shell, "", 1).await, [5, 5, 0, 0]);
+}
+
+async fn a_hold_that_has_moved_puts_the_timeout_off(database: Database) {
+    let (sent, shell) = StandIn::start(2).await;
+    let shell = shell.with("DATABASE_URL", &database.url);
+    let inbox = Inbox::connect(&database.url).await.unwrap();
+    let ledger = inbox.ledger().await.unwrap();
+    let tracking = Tracking::new("m-1", "+15555550142".parse().unwrap());
+    inbox
+        .push(
+            &Sample::new("message.scheduled")
+                .unwrap()
+                .message_id("m-1")
+                .delivery(),
+        )
+        .await
+        .unwrap();
+
+    let moved = jiff::Timestamp::now() + Duration::from_hours(8);
+    for expected in [[1, 1, 0, 0], [0, 0, 1, 0]] {
+        sent.plan(success(
+            json!({ "status": "SCHEDULED", "scheduled_at": moved }),
+        ));
+        assert_eq!(totals(&shell, "", 0).await, expected);
+    }
+    ledger
+        .track(tracking.timeout(Duration::ZERO))
+        .await
+        .unwrap();
+    inbox
+        .worker(async |_| Ok::<_, String>(()))
+        .drain()
+        .await
+        .unwrap();
+    assert_eq!(ledger.tracked("m-1").await.unwrap().unwrap().verdict, None);
 }

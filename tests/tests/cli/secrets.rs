@@ -188,3 +188,24 @@ async fn a_signal_waits_for_the_secret() {
     assert!(rotate.status().await.success());
     assert_eq!(shell.lines("s"), [&*sent.account().next_secret]);
 }
+
+#[tokio::test]
+async fn on_version_1_a_rotation_retires_the_old_secret_at_once() {
+    let (sent, shell) = StandIn::start(1).await;
+    let [old, other] = [(); 2].map(|()| sent_webhook::Secret::generate().unwrap().reveal());
+    shell.write("s", format!("{old}\n{other}\n"));
+    let rotate = "endpoints rotate w1 --secret-file s --yes";
+    shell.run(rotate).await.fails(3, "holds 2 secrets");
+    assert!(sent.changes().is_empty());
+
+    sent.set("signing_secret", old);
+    shell
+        .run(rotate)
+        .await
+        .exits(0)
+        .says("The old one is retired");
+    assert_eq!(
+        shell.lines("s"),
+        [sent.account().next_secret.clone(), other]
+    );
+}

@@ -174,7 +174,10 @@ async fn a_numbers_callback_is_managed_and_its_secret_kept() {
     )
     .await
     .says("stops at once");
-    assert_eq!(shell.lines("s"), [&*second, &first]);
+    assert_eq!(
+        [shell.lines("s"), shell.lines("retired.s")],
+        [[&*second], [&first]]
+    );
 
     // None of these reaches Sent.
     for arguments in [

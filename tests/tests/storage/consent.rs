@@ -99,7 +99,10 @@ async fn a_recovered_stop_counts_at_once(database: Database) {
 }
 
 async fn an_import_counts_for_every_tenant(database: Database) {
-    let (_inbox, ledger) = open(&database).await;
+    let (inbox, ledger) = open(&database).await;
+    for name in ["billing/acme", "billings"] {
+        inbox.add_tenant(name).await.unwrap();
+    }
     let billing = ledger.in_namespace("billing");
     let answers = async || {
         let mut answers = Vec::new();

@@ -56,20 +56,27 @@ fn is_within(inner: &str, outer: &str) -> bool {
 }
 
 impl Model {
+    /// Under an account that has had no event there, an opt-out anywhere counts.
     fn is_opted_out(&self, person: usize, asked: Option<&str>, account: Option<&str>) -> bool {
-        let is_in_use = |namespace| {
-            let has_change = |change: &Change| {
-                change.person == person
-                    && change.namespace == namespace
-                    && change.status != ConsentStatus::Unknown
-            };
-            self.events.iter().any(|event| event.0 == namespace)
-                || self.changes.iter().any(has_change)
-        };
+        let is_known = account.is_none_or(|account| {
+            let is_covered = |namespace| asked.is_none_or(|asked| is_within(namespace, asked));
+            self.events
+                .iter()
+                .any(|event| is_covered(event.0) && event.1 == account)
+        });
+        self.is_opted_out_under(person, asked, account)
+            || (!is_known && self.is_opted_out_under(person, None, None))
+    }
+
+    fn is_opted_out_under(
+        &self,
+        person: usize,
+        asked: Option<&str>,
+        account: Option<&str>,
+    ) -> bool {
         let is_covered = |namespace| asked.is_none_or(|asked| is_within(namespace, asked));
         NAMESPACES.into_iter().any(|namespace| {
-            (asked == Some(namespace) || (is_covered(namespace) && is_in_use(namespace)))
-                && self.is_opted_out_in(person, namespace, account)
+            is_covered(namespace) && self.is_opted_out_in(person, namespace, account)
         })
     }
 
@@ -127,6 +134,9 @@ impl World {
     async fn new(database: Database, seed: u64) -> Self {
         let replica = connect(&database.url).await;
         let (inbox, ledger) = open(&database).await;
+        for namespace in NAMESPACES {
+            inbox.in_namespace("").add_tenant(namespace).await.unwrap();
+        }
         Self {
             reader: read_only(&database).await,
             database,

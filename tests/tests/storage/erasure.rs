@@ -60,7 +60,7 @@ fn raw(body: &str) -> Delivery {
 }
 
 /// Every column that could hold personal data, as text.
-async fn dump(database: &Database) -> String {
+pub(crate) async fn dump(database: &Database) -> String {
     let mut all = String::new();
     for (table, column) in [
         ("events", "body"),

@@ -162,7 +162,7 @@ async fn consent_fails_closed(database: Database) {
             .await
             .unwrap();
     }
-    for (namespace, expected) in [("x", "opted_out"), ("y", "opted_in"), ("z", "unknown")] {
+    for (namespace, expected) in [("x", "opted_out"), ("y", "opted_in"), ("z", "opted_out")] {
         assert_eq!(
             consent(&ledger.in_namespace(namespace), PHONE).await,
             expected

@@ -4,6 +4,7 @@ mod admin;
 mod bursts;
 mod consent;
 mod consent_model;
+mod defaults;
 mod endpoint;
 mod erasure;
 mod files;
@@ -26,6 +27,7 @@ mod stalls;
 mod store;
 mod sweep;
 mod tables;
+mod tenants;
 mod upgrade;
 mod worker;
 

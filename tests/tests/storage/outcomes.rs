@@ -216,6 +216,9 @@ async fn no_tenant_decides_for_another(database: Database) {
         .await;
     let resend = status("delivered", "r").with("parent_message_id", "m");
     service.push(resend.namespace("app/north")).await;
+    service
+        .push(status("sent", "another").namespace("app"))
+        .await;
     for namespace in ["app", "app/north", "app/south"] {
         let tracking = tracking("m").reference(namespace).timeout(Duration::ZERO);
         service
@@ -238,7 +241,7 @@ async fn no_tenant_decides_for_another(database: Database) {
     assert_eq!(database.count(jobs).await, 2);
 
     let refused = service.ledger.track(tracking("x")).await.unwrap_err();
-    assert!(refused.to_string().contains("app/north"), "{refused}");
+    assert!(refused.to_string().contains("for_tenant"), "{refused}");
     let refused = service.ledger.wait("x", HOUR).await.unwrap_err();
     assert_eq!(refused.kind(), ErrorKind::InvalidTracking);
     service.push(status("sent", "y")).await;

@@ -438,6 +438,7 @@ async fn the_opt_outs_are_those_that_lookups_give(database: Database) {
     let reader = read_only(&database).await;
     assert_eq!(opt_outs(&reader.for_tenant("north")).await, expected);
     assert_eq!(opt_outs(&ledger.for_tenant("north")).await, expected);
+    push_in(&inbox, "north", says(PHONE, "hello", 2).account_id("b")).await;
     assert_eq!(
         opt_outs(&ledger.for_tenant("north").for_account("b")).await,
         imported

@@ -13,7 +13,7 @@ use std::{
 };
 
 use jiff::Timestamp;
-use sent_webhook::{Delivery, Receiver, Secret, Signer, testing::Sample};
+use sent_webhook::{Delivery, Receiver, Secret, Signer, WebhookVersion, testing::Sample};
 use sent_webhook_sqlx::{
     Dialect, ErrorKind, Handlers, Inbox, JobState, ListFilter, Pool, Pushed, SqlStore,
 };
@@ -124,11 +124,18 @@ async fn old_tables(database: &Database) -> usize {
 /// A retry of one of the fixture's deliveries.
 async fn copy_of_an_old_event(expected: &Value) -> Delivery {
     let job = &expected["jobs"][0];
+    signed_anew(job, job["event_id"].as_str().unwrap()).await
+}
+
+/// A job's body, under version 1's headers with this event id.
+async fn signed_anew(job: &Value, event_id: &str) -> Delivery {
     let [id, namespace, body] =
         ["event_id", "namespace", "body"].map(|name| job[name].as_str().unwrap().to_owned());
     let secret = Secret::generate().unwrap();
     let headers = Signer::new(secret.clone())
-        .sign(&id, body.as_bytes())
+        .version(WebhookVersion::V1)
+        .endpoint_id(id)
+        .sign(event_id, body.as_bytes())
         .unwrap();
     let receiver = Receiver::builder(secret).namespace(namespace).build();
     receiver
@@ -158,6 +165,20 @@ async fn each_fixture_gives_the_answers_that_it_gave(database: Database) {
             recorded => assert_eq!(json!(pruned_until), recorded),
         }
         assert_same(&answers(&inbox).await, &json!(expected), name);
+        let jobs = expected["jobs"].as_array().unwrap().iter();
+        let text = jobs
+            .rev()
+            .find(|job| job["body"].as_str().unwrap().contains("message.received"))
+            .unwrap();
+        for event_id in [text["event_id"].as_str().unwrap(), "a-replay"] {
+            assert_eq!(
+                inbox
+                    .push(&signed_anew(text, event_id).await)
+                    .await
+                    .unwrap(),
+                Pushed::Duplicate
+            );
+        }
         eventually("the old tables are gone", async || {
             old_tables(&database).await == 0
         })

@@ -1,7 +1,7 @@
 use std::fmt;
 
-use jiff::Timestamp;
-use sent_webhook::Event;
+use jiff::{SignedDuration, Timestamp};
+use sent_webhook::{Event, WebhookVersion};
 use serde_json::Value;
 
 use super::transport::Object;
@@ -125,4 +125,15 @@ impl Row {
     pub(crate) fn json(&self) -> Value {
         self.raw.to_value()
     }
+}
+
+/// Whether Sent has surely given up on a row, whatever its status says. Version 1's retries end after about
+/// half an hour, and version 2's after about two and a half.
+pub(crate) fn are_retries_over(
+    created_at: Timestamp,
+    version: WebhookVersion,
+    now: Timestamp,
+) -> bool {
+    let hours = if version == WebhookVersion::V1 { 2 } else { 4 };
+    now.duration_since(created_at) > SignedDuration::from_hours(hours)
 }

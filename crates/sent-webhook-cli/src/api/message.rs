@@ -1,11 +1,15 @@
 //! Reads a message's status.
 
 use anyhow::{Context, Result};
+use http::Method;
 use jiff::Timestamp;
 use sent_webhook::{Event, event::MessageStatus};
 use serde_json::{Value, json};
 
-use super::{Api, transport::NoSuchThing};
+use super::{
+    Api,
+    transport::{Effect, NoSuchThing},
+};
 
 pub(crate) enum Reading {
     NotFound,
@@ -24,7 +28,15 @@ impl Api {
         {
             return Ok(Reading::NotFound);
         }
-        let message = match self.read(&format!("/messages/{id}")).await {
+        let message = match self
+            .call(
+                Effect::ReadsOne,
+                Method::GET,
+                &format!("/messages/{id}"),
+                None,
+            )
+            .await
+        {
             Err(error) if error.is::<NoSuchThing>() => return Ok(Reading::NotFound),
             answer => answer?.to_value(),
         };

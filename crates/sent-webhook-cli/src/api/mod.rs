@@ -22,9 +22,9 @@ use serde_json::{Value, json};
 
 use self::transport::{Effect, Object};
 pub(crate) use self::{
-    log::{LogPage, Row, Status},
+    log::{LogPage, Row, Status, are_retries_over},
     message::Reading,
-    transport::{Api, ApiArgs, KeyRefused, LongWait},
+    transport::{Api, ApiArgs, InternalError, KeyRefused, LongWait},
     webhook::{Webhook, WebhookId},
 };
 use crate::output;

@@ -67,7 +67,9 @@ impl ApiArgs {
         let base = args::url(base.as_deref().unwrap_or(sent::client::DEFAULT_BASE_URL))
             .context("SENT_BASE_URL")?;
         if base.scheme() == "http" && !net::is_private(&base) {
-            output::warning("SENT_BASE_URL is http://, so the API key travels unencrypted");
+            bail!(
+                "SENT_BASE_URL is http://, so the API key would travel unencrypted: use https://"
+            );
         }
         let client = net::client(&base, TIMEOUT)?;
         Ok(Api {
@@ -82,6 +84,8 @@ impl ApiArgs {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effect {
     Reads,
+    /// One of many reads, whose failure must not hold up the others for long.
+    ReadsOne,
     Changes,
     MakesSecret,
 }
@@ -105,7 +109,7 @@ impl Api {
             attempt += 1;
             let mut request = self.client.request(method.clone(), &url);
             request = request.headers(self.headers.clone());
-            if effect != Effect::Reads {
+            if method != Method::GET {
                 request = request.header("idempotency-key", &idempotency_key);
             }
             if let Some(body) = &body {
@@ -173,13 +177,23 @@ impl fmt::Display for LongWait {
     }
 }
 
-/// A 401, with what Sent said.
+/// A 401 or a 403, with what Sent said.
 #[derive(Debug)]
 pub(crate) struct KeyRefused(String);
 
 impl fmt::Display for KeyRefused {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (check SENT_API_KEY)", self.0)
+    }
+}
+
+/// A 500, 502 or 504, which can be about just the one thing that was asked for.
+#[derive(Debug)]
+pub(crate) struct InternalError(String);
+
+impl fmt::Display for InternalError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }
 
@@ -209,7 +223,10 @@ fn wait_before_retry(answer: &Answer, effect: Effect, attempt: u32) -> Option<Du
         answer.status,
         StatusCode::INTERNAL_SERVER_ERROR | StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT
     );
-    let is_worth_it = is_busy || is_in_flight(answer) || (has_failed && effect == Effect::Reads);
+    let is_worth_it = is_busy
+        || is_in_flight(answer)
+        || (has_failed
+            && (effect == Effect::Reads || (effect == Effect::ReadsOne && attempt == 1)));
     if !is_worth_it {
         return None;
     }
@@ -263,7 +280,10 @@ fn data(answer: &Answer) -> Result<Object> {
 
 fn failure(status: StatusCode, message: String) -> anyhow::Error {
     match status {
-        StatusCode::UNAUTHORIZED => anyhow!(KeyRefused(message)),
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => anyhow!(KeyRefused(message)),
+        StatusCode::INTERNAL_SERVER_ERROR
+        | StatusCode::BAD_GATEWAY
+        | StatusCode::GATEWAY_TIMEOUT => anyhow!(InternalError(message)),
         StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST => anyhow!(NoSuchThing(message)),
         _ => anyhow!(message),
     }

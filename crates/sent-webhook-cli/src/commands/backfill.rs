@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use http::StatusCode;
 use jiff::Timestamp;
@@ -11,9 +11,9 @@ use url::Url;
 
 use crate::{
     Exit,
-    api::{ApiArgs, Row, Status, WebhookId},
+    api::{ApiArgs, Row, Status, WebhookId, are_retries_over},
     args,
-    net::Target,
+    net::{self, Target},
     output::{self, Format, Tone},
     secret_source::{SecretSource, newest},
     symptom::Symptom,
@@ -30,7 +30,7 @@ const LIMIT: &str = "This cannot recover an event that Sent never logged, such a
 #[command(after_help = "\
 Examples:
   sent-webhook backfill <ID> --dry-run
-  sent-webhook backfill <ID> --to https://example.com/webhooks/sent --since 2d --include-stuck
+  sent-webhook backfill <ID> --to https://example.com/webhooks/sent --since 2d
 
 It needs SENT_API_KEY, and the webhook's secret: SENT_DM_WEBHOOK_SECRET unless another is named.
 It exits 1 if an event was not accepted.")]
@@ -42,11 +42,11 @@ pub(crate) struct Args {
     #[arg(long, value_name = "URL", required_unless_present = "dry_run", value_parser = args::url)]
     to: Option<Url>,
 
-    /// Only events since a time ago (2h), a date in UTC, or a time with its offset [default: the whole log]
+    /// When the outage began: a time ago (2h), a date in UTC, or a time with its offset
     #[arg(long, value_name = "WHEN", value_parser = args::since)]
     since: Option<Timestamp>,
 
-    /// Also rows that are pending or retrying. Sent may still deliver those itself
+    /// Also the rows that Sent is still retrying, and may yet deliver itself
     #[arg(long)]
     include_stuck: bool,
 
@@ -157,13 +157,22 @@ impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
         let api = self.api.connect()?;
         let to = self.to.filter(|_| !self.dry_run);
+        if let Some(url) = &to {
+            ensure!(
+                self.since.is_some(),
+                "give --since, with a time just before the outage. The log also has the failures of earlier \
+                 outages, which would be handled again: --dry-run lists them all"
+            );
+            if !net::is_private(url) {
+                args::require_tls(url)?;
+            }
+        }
         let secret = to
             .as_ref()
             .map(|_| newest(self.secret.or_default()?))
             .transpose()?;
-        let version = self
-            .webhook_version
-            .unwrap_or(api.webhook(&self.id).await?.version());
+        let own_version = api.webhook(&self.id).await?.version();
+        let version = self.webhook_version.unwrap_or(own_version);
         let mut resender = match to.zip(secret) {
             Some((url, secret)) => Some(Resender {
                 target: Target::new(url, self.timeout)?,
@@ -175,9 +184,15 @@ impl Args {
             None => None,
         };
 
+        let now = Timestamp::now();
         let wanted = |row: &Row| match row.status {
             Status::Failed => true,
-            Status::Pending | Status::Retrying => self.include_stuck,
+            Status::Pending | Status::Retrying => {
+                self.include_stuck
+                    || row
+                        .created_at
+                        .is_some_and(|at| are_retries_over(at, own_version, now))
+            }
             Status::Delivered | Status::Other => false,
         };
         let mut rows = api.rows(&self.id, self.since, usize::MAX, wanted).await?;

@@ -2,7 +2,7 @@ use std::{path::PathBuf, str::FromStr, time::Duration};
 
 use anyhow::{Context, Error, Result, ensure};
 use bytes::Bytes;
-use sent_webhook::{Event, Signer, WebhookVersion, testing::Sample};
+use sent_webhook::{Event, Signer, WebhookVersion, internal, testing::Sample};
 use serde_json::{Map, Value, json};
 use url::Url;
 use uuid::Uuid;
@@ -110,7 +110,11 @@ impl Args {
                     !name.contains('/') && !name.ends_with(".json"),
                     "to send a file, use --file {name}"
                 );
-                Sample::new(&name.to_lowercase())?.body()
+                let sample = Sample::new(&name.to_lowercase())?;
+                match internal::account_id(&sample.event()) {
+                    Some(_) => sample.account_id(internal::MADE_UP_ACCOUNT).body(),
+                    None => sample.body(),
+                }
             }
         };
         if self.set.is_empty() {
@@ -118,7 +122,7 @@ impl Args {
         }
         let event = Event::from_slice(&body).context("--set needs a JSON object")?;
         let mut envelope = serde_json::from_value(
-            sent_webhook::internal::json_value(event.json().as_bytes()).unwrap_or_default(),
+            internal::json_value(event.json().as_bytes()).unwrap_or_default(),
         )?;
         for change in &self.set {
             change.apply(&mut envelope)?;

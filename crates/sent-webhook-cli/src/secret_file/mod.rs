@@ -7,12 +7,17 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use sent_webhook::{Secret, SecretErrorKind, Secrets};
 
 use crate::output;
 
 pub(crate) struct SecretFile(PathBuf);
+
+pub(crate) struct OldSecret {
+    text: String,
+    is_confirmed: bool,
+}
 
 impl SecretFile {
     /// Proves that the file can take a secret, and leaves it as it was.
@@ -32,12 +37,12 @@ impl SecretFile {
     }
 
     /// Where a secret goes that is retired, but may have been another webhook's.
-    pub(crate) fn retired(&self) -> Self {
+    fn retired(&self) -> Self {
         let name = self.0.file_name().unwrap_or_default().display();
         Self(self.0.with_file_name(format!("retired.{name}")))
     }
 
-    pub(crate) fn secrets(&self) -> Result<Vec<String>> {
+    fn secrets(&self) -> Result<Vec<String>> {
         let text = disk::read(&self.0)?;
         let spans = spans(&text)?.into_iter();
         Ok(spans.map(|span| text[span].to_owned()).collect())
@@ -49,9 +54,49 @@ impl SecretFile {
         disk::write(&self.0, &format!("{secret}\n{others}"))
     }
 
-    pub(crate) fn remove(&self, secret: &str) -> Result<()> {
+    fn remove(&self, secret: &str) -> Result<()> {
         let _lock = disk::lock(&self.0)?;
         disk::write(&self.0, &without(&disk::read(&self.0)?, secret)?)
+    }
+
+    /// The secret that a rotation would replace, if the file has it. `shown` is the one that Sent says is in use.
+    ///
+    /// The file may hold another webhook's secret too, as it does during a migration.
+    pub(crate) fn find_old(&self, shown: Option<&str>) -> Result<Option<OldSecret>> {
+        let mut held = self.secrets()?;
+        held.retain(|secret| shown.is_none_or(|shown| same(secret, shown)));
+        held.dedup_by(|a, b| same(a, b));
+        ensure!(
+            held.len() < 2,
+            "{} holds {} secrets, and Sent does not say which is the one to retire. Remove those that are not in \
+             use, or rotate into a new file and put its secret in the old one's place",
+            self.path(),
+            held.len()
+        );
+        Ok(held.pop().map(|text| OldSecret {
+            text,
+            is_confirmed: shown.is_some(),
+        }))
+    }
+
+    /// Takes the old secret out, and returns whether it did. It stays if the new one cannot take its place.
+    pub(crate) fn retire(&self, old: &OldSecret, new: &str) -> Result<bool> {
+        // Sent could answer a repeated call with the secret that it gave before.
+        if same(&old.text, new) || new.parse::<Secret>().is_err() {
+            return Ok(false);
+        }
+        if !old.is_confirmed {
+            let kept = self.retired();
+            kept.add(&old.text)
+                .context("the old secret could not be retired")?;
+            output::note(format_args!(
+                "Sent does not confirm that the old secret was the one that it replaced, so {} has a copy.",
+                kept.path()
+            ));
+        }
+        self.remove(&old.text)
+            .context("the old secret could not be retired")?;
+        Ok(true)
     }
 
     /// Saves a secret that Sent has just made. Failing that, prints it.
@@ -105,7 +150,7 @@ fn without(text: &str, secret: &str) -> Result<String> {
 }
 
 /// Whether two texts are one secret, whatever their prefix and padding.
-pub(crate) fn same(a: &str, b: &str) -> bool {
+fn same(a: &str, b: &str) -> bool {
     let key = |text: &str| {
         text.parse()
             .as_ref()

@@ -15,7 +15,6 @@ use crate::{
         Messages,
         erased::{self, Fate, Late},
     },
-    gate::Need,
     inbox::Inbox,
     model::{Entry, JobId, Report, SendOutcome, Setting, keys},
     sweeper::{
@@ -65,9 +64,10 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// The database failed, and calling it again finishes the work.
+    /// The handle's namespace is not known, and the person has data in another. Otherwise the database
+    /// failed, and calling it again finishes the work.
     pub async fn erase(&self, number: &PhoneNumber) -> Result<Erased, Error> {
-        self.gate.wait(Need::Ledger).await?;
+        self.require_known_if_held(number).await?;
         // A text that is about to be emptied may be an opt-out by a new keyword.
         self.sweeper.finish_refold().await?;
         let began = self.sweeper.step(|db| Box::pin(begin(db))).await?;
@@ -117,11 +117,12 @@ impl Inbox {
 
     /// From its end on, a push stores their events erased.
     async fn record_erasure(&self, person: &Person, at: i64) -> Result<(), Error> {
+        let scope = &self.scope().await?;
         let own_key = keys::number(&person.number.given);
         for keys in person.own_keys().chunks(BATCH_SIZE) {
             let started = Instant::now();
             let record = self.database.run(Operation::WRITE, |db| {
-                Box::pin(erasures::record(db, &self.scope, own_key, keys, at))
+                Box::pin(erasures::record(db, scope, own_key, keys, at))
             });
             record.await?;
             self.database.give_way(started).await;
@@ -141,13 +142,13 @@ impl Inbox {
 
     /// Treats the rows that were stored during the search as a push would now.
     async fn settle_latecomers(&self, plan: &mut Plan, began: Began) -> Result<(), Error> {
+        let scope = &self.scope().await?;
         let mut after = began.last_id;
         loop {
             let page = self.database.run(Operation::SCAN, move |db| {
                 Box::pin(async move {
                     let page =
-                        entries::page(db, &self.scope, entries::Cursor::After(after), BATCH_SIZE)
-                            .await?;
+                        entries::page(db, scope, entries::Cursor::After(after), BATCH_SIZE).await?;
                     let last = page.last().map(Entry::id);
                     let events: Vec<_> = page
                         .iter()
@@ -204,7 +205,8 @@ impl Inbox {
         plan: &Plan,
         began: Began,
     ) -> Result<(u64, bool), Error> {
-        let mut changes = consent_events::history(db, &self.scope, &plan.consent_keys).await?;
+        let scope = self.names.scope(db).await?;
+        let mut changes = consent_events::history(db, &scope, &plan.consent_keys).await?;
         changes.retain(|change| plan.consent_keys.contains(&change.key));
         let opt_outs = opt_outs::standing(&person.number, &changes)?;
 

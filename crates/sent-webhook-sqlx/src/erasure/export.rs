@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use sent_webhook::ledger::{ConsentEvent, MessageState, PhoneNumber};
 
+use super::search::Found;
 use crate::{
     database::Operation,
-    error::Error,
+    error::{Error, ErrorKind},
     inbox::Inbox,
     model::{Entry, JobId, Record, TrackedMessage},
     tables::erasures,
@@ -37,9 +38,13 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// The database failed.
+    /// The person has data with several tenants, and this handle is neither for one nor
+    /// [for all](Self::for_all_tenants). Otherwise as for [`erase`](Self::erase).
     pub async fn export(&self, number: &PhoneNumber) -> Result<Export, Error> {
+        self.require_known_if_held(number).await?;
+        let scope = self.scope().await?;
         let found = self.find_person(number, JobId(i64::MAX)).await?;
+        self.require_one_tenant(&found).await?;
         let number = &found.person.number;
         let plan = found.person.select(&found.sightings);
 
@@ -56,7 +61,7 @@ impl Inbox {
             let Some(record) = all.get(*key, namespace).filter(is_theirs) else {
                 continue;
             };
-            tracked.extend(record.as_tracked());
+            tracked.extend(record.as_tracked(namespace));
             let state = record.state();
             messages
                 .entry(key)
@@ -80,7 +85,7 @@ impl Inbox {
         let erasures = erasures.await?;
         let ours = erasures
             .iter()
-            .filter(|erasure| erasure.scope.intersect(&self.scope).is_some());
+            .filter(|erasure| erasure.scope.intersect(&scope).is_some());
         Ok(Export {
             entries,
             messages,
@@ -89,5 +94,23 @@ impl Inbox {
             mentions: plan.mentions.len() as u64,
             erased_at: ours.map(|erasure| timestamp(erasure.erased_at)).max(),
         })
+    }
+
+    async fn require_one_tenant(&self, found: &Found) -> Result<(), Error> {
+        let receivers = self
+            .database
+            .run(Operation::READ, |db| Box::pin(self.names.receivers(db)));
+        let receivers = receivers.await?;
+        let mut tenants = found.namespaces();
+        tenants.retain(|name| {
+            !receivers.with_tenants().any(|own| own == *name) && receivers.tenant_of(name).is_some()
+        });
+        if tenants.len() > 1 && !self.names.is_for_all_tenants() {
+            let message = format!(
+                "the person has data with several tenants, {tenants:?}: choose one with `for_tenant`, or use `for_all_tenants`"
+            );
+            return Err(Error::new(ErrorKind::AmbiguousNamespace, message));
+        }
+        Ok(())
     }
 }

@@ -1,17 +1,18 @@
 //! Reads everything that the inbox and the ledger hold about one person. It takes no lock.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use sent_webhook::{dedupe::Key, ledger::PhoneNumber};
 
 use super::person::{Number, Person, Sighting, What};
 use crate::{
     database::Operation,
-    error::Result,
+    error::{ErrorKind, Result},
     facts::{Messages, erased},
     gate::Need,
     inbox::Inbox,
     model::{Change, Entry, JobId, Record, json, keys},
+    scope::Scope,
     tables::{BATCH_SIZE, consent_events, erasures, messages},
 };
 
@@ -19,6 +20,17 @@ pub(super) struct Found {
     pub(super) person: Person,
     /// Everything that has the person's number or one of their ids, whoever it belongs to.
     pub(super) sightings: Vec<Sighting>,
+}
+
+impl Found {
+    /// Those in which anything is the person's.
+    pub(super) fn namespaces(&self) -> BTreeSet<&str> {
+        let own = self
+            .sightings
+            .iter()
+            .filter(|sighting| self.person.owns(sighting));
+        own.map(|sighting| sighting.namespace.as_str()).collect()
+    }
 }
 
 fn sight_entry(number: &Number, entry: &Entry) -> Sighting {
@@ -38,7 +50,7 @@ fn sight_entry(number: &Number, entry: &Entry) -> Sighting {
             is_in_error: number.is_in(error.as_bytes()),
         },
         namespace: entry.namespace().to_owned(),
-        contact: number.relation_to(entry.contact()),
+        contact: number.relation_to(entry.written_contact()),
         ids,
         has_number: number.is_in(entry.body()),
     }
@@ -85,8 +97,34 @@ impl Inbox {
         Ok(Found { person, sightings })
     }
 
+    /// Under a mistyped name, an erasure or an export would find nothing, and seem to have succeeded.
+    pub(super) async fn require_known_if_held(&self, number: &PhoneNumber) -> Result<()> {
+        self.gate.wait(Need::Ledger).await?;
+        let scope = &self.scope().await?;
+        let known = self.database.run(Operation::READ, |db| {
+            Box::pin(self.names.require_known(db, scope))
+        });
+        match known.await {
+            Err(error) if error.kind() == ErrorKind::UnknownNamespace => {
+                let found = self
+                    .in_scope(Scope::EVERYTHING)
+                    .find_person(number, JobId(i64::MAX))
+                    .await?;
+                let elsewhere = found
+                    .namespaces()
+                    .into_iter()
+                    .find(|&name| !scope.covers(name));
+                elsewhere.map_or(Ok(()), |name| {
+                    Err(error.context(format_args!("the person has data in {name:?}")))
+                })
+            }
+            known => known,
+        }
+    }
+
     /// The keys of the message ids and contact ids that stand beside the number anywhere.
     async fn ids_of(&self, number: &Number, last: JobId) -> Result<HashSet<Key>> {
+        let scope = &self.scope().await?;
         // An erasure that was interrupted may have emptied the rows that led to some.
         let earlier = self.database.run(Operation::READ, |db| {
             Box::pin(erasures::keys_of(db, &number.keys))
@@ -106,7 +144,7 @@ impl Inbox {
         };
         let rows = self.for_each_entry(JobId(i64::MIN), |entry| {
             // Searching a body is slow, and one that has another contact is not theirs whatever it says.
-            if entry.id() <= last && !number.is_another(entry.contact()) {
+            if entry.id() <= last && !number.is_another(entry.written_contact()) {
                 note(sight_entry(number, &entry));
             }
         });
@@ -116,7 +154,7 @@ impl Inbox {
         let mut after = None;
         loop {
             let keys = self.database.run(Operation::SCAN, move |db| {
-                Box::pin(messages::keys(db, &self.scope, after, BATCH_SIZE))
+                Box::pin(messages::keys(db, scope, after, BATCH_SIZE))
             });
             let keys = keys.await?;
             if keys.is_empty() {
@@ -131,13 +169,12 @@ impl Inbox {
     }
 
     async fn sight_messages(&self, number: &Number, keys: &[Key]) -> Result<Vec<Sighting>> {
+        let scope = &self.scope().await?;
         let parts = self
             .database
             .run(Operation::READ, |db| Box::pin(messages::read(db, keys)))
             .await?;
-        let in_scope = parts
-            .iter()
-            .filter(|part| self.scope.covers(&part.namespace));
+        let in_scope = parts.iter().filter(|part| scope.covers(&part.namespace));
         let sight = |part: &messages::Part| {
             Some(sight_message(
                 number,
@@ -156,9 +193,10 @@ impl Inbox {
     }
 
     pub(super) async fn consent_history(&self, keys: &[Key]) -> Result<Vec<Change>> {
+        let scope = &self.scope().await?;
         self.database
             .run(Operation::READ, |db| {
-                Box::pin(consent_events::history(db, &self.scope, keys))
+                Box::pin(consent_events::history(db, scope, keys))
             })
             .await
     }

@@ -59,6 +59,12 @@ pub enum ErrorKind {
     LedgerBehind,
     /// A message cannot be [tracked](crate::Ledger::track) or waited for as it was given.
     InvalidTracking,
+    /// The call is for one tenant, and the handle covers several.
+    AmbiguousNamespace,
+    /// The handle's namespace has had no delivery and was not [added](crate::Inbox::add_tenant), so it may be mistyped.
+    UnknownNamespace,
+    /// A [keyword](crate::Ledger::set_keyword) or a saved opt-out cannot be taken as it was given.
+    InvalidConsent,
 }
 
 impl Error {
@@ -107,6 +113,10 @@ impl Error {
             message: format!("{context}: {self}").into(),
             ..self
         }
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     pub(crate) fn fault(&self) -> Fault {

@@ -8,9 +8,10 @@ use sent_webhook::{
     ledger::{Consent, ConsentEvent, ConsentState, ConsentStatus, PhoneNumber},
 };
 
+use super::names::Names;
 use crate::{
     database::Db,
-    error::Result,
+    error::{ErrorKind, Result},
     model::{Change, keys},
     scope::Scope,
     tables::{accounts, consent_events},
@@ -51,6 +52,65 @@ pub(crate) async fn histories(db: &mut Db<'_>, numbers: &[PhoneNumber]) -> Resul
     Ok(histories)
 }
 
+/// The consent of each number, in the order given.
+pub(crate) async fn consents(
+    db: &mut Db<'_>,
+    names: &Names,
+    account_id: Option<&str>,
+    numbers: &[PhoneNumber],
+) -> Result<Vec<Consent>> {
+    let histories = histories(db, numbers).await?;
+    if histories.iter().all(|history| history.changes.is_empty()) {
+        return answer(db, &histories, &Scope::EVERYTHING, None).await;
+    }
+    let resolved = match names.scope(db).await {
+        Err(error) if error.kind() == ErrorKind::AmbiguousNamespace => None,
+        scope => Some(scope?),
+    };
+    let scope = resolved
+        .clone()
+        .unwrap_or_else(|| Scope::of(&names.as_written()));
+    let mut consents = answer(db, &histories, &scope, account_id).await?;
+
+    let could_hide_one =
+        |(history, consent): (&History, &Consent)| history.has_opt_out() && !consent.is_opted_out();
+    if !histories.iter().zip(&consents).any(could_hide_one) {
+        return Ok(consents);
+    }
+    let mut is_known = resolved.is_some() && names.is_known(db, &scope).await?;
+    if is_known && let Some(id) = account_id {
+        is_known = accounts::find(db, &scope, id).await?.is_some();
+    }
+    if !is_known {
+        let anywhere = answer(db, &histories, &Scope::EVERYTHING, None).await?;
+        for (own, mut wide) in consents.iter_mut().zip(anywhere) {
+            if wide.is_opted_out() && !own.is_opted_out() {
+                wide.evidence
+                    .take_if(|evidence| !scope.covers(&evidence.namespace));
+                *own = wide;
+            }
+        }
+    }
+    Ok(consents)
+}
+
+/// The answers of the rules alone, whether or not the names are known.
+pub(crate) async fn answer(
+    db: &mut Db<'_>,
+    histories: &[History],
+    scope: &Scope,
+    account_id: Option<&str>,
+) -> Result<Vec<Consent>> {
+    let mut accounts = ConsentState::default();
+    if histories.iter().any(History::uses_accounts) {
+        accounts = accounts_in(db, scope).await?;
+    }
+    Ok(histories
+        .iter()
+        .map(|history| history.consent(scope, account_id, &accounts))
+        .collect())
+}
+
 /// A state that knows the namespaces in a scope and, if they are certain, their accounts.
 pub(crate) async fn accounts_in(db: &mut Db<'_>, scope: &Scope) -> Result<ConsentState> {
     let accounts = accounts::in_scope(db, scope, MAX_ACCOUNTS + 1).await?;
@@ -63,6 +123,12 @@ pub(crate) async fn accounts_in(db: &mut Db<'_>, scope: &Scope) -> Result<Consen
 }
 
 impl History {
+    fn has_opt_out(&self) -> bool {
+        self.changes
+            .iter()
+            .any(|(_, event)| event.status() == ConsentStatus::OptedOut)
+    }
+
     /// Other contacts' events matter only if an opt-in could have lifted an opt-out in part.
     pub(crate) fn uses_accounts(&self) -> bool {
         let is_opt_in = |event: &ConsentEvent| event.status() == ConsentStatus::OptedIn;

@@ -3,6 +3,7 @@
 pub(crate) mod consent;
 pub(crate) mod erased;
 mod messages;
+pub(crate) mod names;
 
 use sent_webhook::{
     Event, Payload,
@@ -13,9 +14,25 @@ use sent_webhook::{
 
 pub(crate) use self::messages::Messages;
 use crate::{
+    database::Db,
+    error::Result,
     model::{Account, Change, Entry, NewEvent, Report, Settings},
-    tables::events::Facts,
+    tables::{self, events::Facts},
 };
+
+/// Adds a status that was read from Sent's API, and has no row in the inbox.
+pub(crate) async fn add_reading(db: &mut Db<'_>, namespace: &str, event: &Event) -> Result<()> {
+    let source = Source {
+        event,
+        event_key: Key::of_event_key(namespace, &format!("repaired {}", event.key())),
+        event_id: None,
+        namespace,
+        received_at: tables::settings::now(db).await?,
+    };
+    let facts = source.facts(&tables::settings::read(db).await?);
+    tables::messages::insert_updates(db, facts.update.as_slice()).await?;
+    tables::consent_events::insert(db, facts.change.as_slice()).await
+}
 
 /// An event, and where it is stored.
 #[derive(Clone, Copy)]
@@ -59,6 +76,9 @@ impl<'a> Source<'a> {
     /// With no ledger, only the change is kept, and only under hashes. It must outlive its event,
     /// for a ledger that is opened later.
     pub(crate) fn facts(&self, settings: &Settings) -> Facts {
+        if internal::is_check(self.event) {
+            return Facts::default();
+        }
         let report = Report::of(self.event);
         let consent = self.consent(report.as_ref(), settings);
         let report = report.filter(|_| settings.has_ledger);

@@ -177,7 +177,7 @@ macro_rules! methods {
             /// Handles the events of Sent Agents.
             on_agent(Agent, Route::Typed("agent"))
             /// Handles events that are [incomplete](Event::is_incomplete), such as a reply with no
-            /// number.
+            /// number. Without this, such a job is dead if another handler was meant for it.
             on_incomplete(Event, Route::Incomplete)
             /// Handles every event that has no other handler.
             fallback(Event, Route::Fallback)

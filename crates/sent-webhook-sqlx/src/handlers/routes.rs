@@ -60,6 +60,18 @@ impl Route {
         }
     }
 
+    /// Whether its handler was written for the events of this name, among those that it matches.
+    fn is_for(&self, name: &str) -> bool {
+        let name = name.to_ascii_lowercase();
+        let family = name.split('.').next().unwrap_or_default();
+        match self {
+            Self::Event(_) | Self::Family(_) => true,
+            Self::Typed(own) => [&name, family].contains(own),
+            Self::Statuses => family == "message" && name != "message.received",
+            Self::Incomplete | Self::Fallback => false,
+        }
+    }
+
     fn matches(&self, event: &Event) -> bool {
         match self {
             Self::Event(name) => event.name().eq_ignore_ascii_case(name),
@@ -122,11 +134,16 @@ impl Routes {
         // The rest of a burst would be lost on any other handler.
         let is_burst = !job.followers.is_empty();
         let mut job = Some(job);
+        let mut is_wanted = false;
         for (route, handler) in self
             .events
             .iter()
             .filter(|(route, _)| route.matches(&event) && (!is_burst || **route == Route::INBOUND))
         {
+            if *route == Route::Fallback && is_wanted {
+                break;
+            }
+            is_wanted |= event.is_incomplete() && route.is_for(event.name());
             match (handler(&event, &mut job), route) {
                 (Some(work), _) => return work,
                 // Passing over it would drop, in silence, the very events that it was written for.
@@ -137,6 +154,10 @@ impl Routes {
                 }
                 (None, _) => {}
             }
+        }
+        if is_wanted {
+            let name = event.name();
+            return fail(format!("this {name:?} event lacks a required field, so its handler cannot take it, and there is no `on_incomplete` handler").into());
         }
         Box::pin(ready(Ok(())))
     }

@@ -92,10 +92,11 @@ impl Inbox {
     /// This and the methods below cover every namespace, unless the handle came from
     /// [`in_namespace`](Self::in_namespace).
     pub async fn counts(&self) -> Result<Counts, Error> {
+        let scope = &self.scope().await?;
         self.gate.wait(Need::Inbox).await?;
-        let rows = self.database.run(Operation::SCAN, |db| {
-            Box::pin(jobs::counts(db, &self.scope))
-        });
+        let rows = self
+            .database
+            .run(Operation::SCAN, |db| Box::pin(jobs::counts(db, scope)));
         let mut counts = Counts::default();
         for count in rows.await? {
             match count.state {
@@ -113,7 +114,8 @@ impl Inbox {
 
     /// Lists rows, newest first.
     pub async fn list(&self, filter: &ListFilter) -> Result<Vec<Entry>, Error> {
-        let Some(scope) = self.scope.intersect(&filter.0.scope) else {
+        let scope = &self.scope().await?;
+        let Some(scope) = scope.intersect(&filter.0.scope) else {
             return Ok(Vec::new());
         };
         let page = &Page {
@@ -132,9 +134,10 @@ impl Inbox {
 
     /// Reads one row.
     pub async fn get(&self, id: JobId) -> Result<Option<Entry>, Error> {
+        let scope = &self.scope().await?;
         self.gate.wait(Need::Inbox).await?;
         let entry = self.entries(&[id]).await?.pop();
-        Ok(entry.filter(|entry| self.scope.covers(entry.namespace())))
+        Ok(entry.filter(|entry| scope.covers(entry.namespace())))
     }
 
     /// Reads every row after this one, oldest first.
@@ -143,12 +146,13 @@ impl Inbox {
         mut after: JobId,
         mut visit: impl FnMut(Entry),
     ) -> Result<(), Error> {
+        let scope = &self.scope().await?;
         self.gate.wait(Need::Inbox).await?;
         loop {
             let page = self.database.run(Operation::SCAN, move |db| {
                 Box::pin(entries::page(
                     db,
-                    &self.scope,
+                    scope,
                     Cursor::After(after),
                     tables::BATCH_SIZE,
                 ))
@@ -241,9 +245,10 @@ impl Inbox {
         which: Finished,
         previous: &[FinishedJob],
     ) -> Result<Vec<FinishedJob>, Error> {
+        let scope = &self.scope().await?;
         let after = previous.last().map_or(JobId(i64::MIN), |job| job.id);
         let read = self.database.run(Operation::SCAN, |db| {
-            Box::pin(jobs::finished(db, &self.scope, which, after, BATCH_SIZE))
+            Box::pin(jobs::finished(db, scope, which, after, BATCH_SIZE))
         });
         read.await
     }

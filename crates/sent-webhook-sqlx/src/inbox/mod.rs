@@ -8,6 +8,7 @@ mod prune;
 mod ready;
 mod recover;
 mod replay;
+mod tenants;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,14 +23,14 @@ pub use self::{
     replay::ReplayFilter,
 };
 use crate::{
-    database::{Database, Pool, deadline},
+    database::{Database, Operation, Pool, deadline},
     error::Error,
+    facts::names::Names,
     gate::Gate,
     metrics,
     model::NewEvent,
     push::{Pushed, Writer},
     schema::Purpose,
-    scope::Scope,
     sweeper::Sweeper,
     task::Task,
     time::CENTURY,
@@ -41,7 +42,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Inbox {
     pub(crate) database: Database,
-    pub(crate) scope: Scope,
+    pub(crate) names: Names,
     pub(crate) purpose: Purpose,
     pub(crate) gate: Gate,
     pub(crate) sweeper: Sweeper,
@@ -50,6 +51,7 @@ pub struct Inbox {
     pub(crate) shared: Arc<Shared>,
     writer: Writer,
     push_timeout: Duration,
+    runtime: tokio::runtime::Handle,
 }
 
 /// What the clones of one handle have in common. Its tasks stop when the last of them is dropped.
@@ -78,26 +80,6 @@ impl Inbox {
         self
     }
 
-    /// A handle that sees only this namespace, and the tenants under it.
-    ///
-    /// That applies to its counts, listings, retries, pruning and workers. A push still goes to
-    /// its delivery's own namespace.
-    ///
-    /// ```no_run
-    /// # #[tokio::main] async fn main() -> Result<(), sent_webhook::BoxError> {
-    /// let inbox = sent_webhook_sqlx::Inbox::open("sqlite:inbox.db").await?;
-    /// let billing = inbox.in_namespace("billing");
-    /// println!("{} of {} run again", billing.retry_dead().await?, inbox.counts().await?.dead);
-    /// # Ok(()) }
-    /// ```
-    #[must_use]
-    pub fn in_namespace(&self, namespace: &str) -> Self {
-        Self {
-            scope: Scope::of(namespace),
-            ..self.clone()
-        }
-    }
-
     /// The pool, for transactions that [complete a job](crate::Job::commit).
     ///
     /// With [`connect`](Self::connect) it has 10 connections by default, and the inbox itself uses
@@ -119,7 +101,10 @@ impl Inbox {
     pub async fn close(&self) -> Result<(), Error> {
         self.shared.sweeping.stop();
         self.shared.upgrading.stop();
-        self.writer.close(deadline::CLOSE).await;
+        let (_, ()) = tokio::join!(
+            self.record_receivers(Operation::QUICK),
+            self.writer.close(deadline::CLOSE)
+        );
         self.database.close(deadline::CLOSE).await
     }
 
@@ -157,6 +142,7 @@ impl Inbox {
     /// `route_service`, to any tower stack, or to `sent_webhook_actix::endpoint`. The
     /// [crate](crate) has an example.
     pub fn endpoint(&self, receiver: Receiver) -> SentEndpoint {
+        self.announce(&receiver);
         let inbox = self.clone();
         let push = move |delivery: Delivery| {
             let inbox = inbox.clone();

@@ -12,11 +12,11 @@ use super::Inbox;
 use crate::{
     database::{Database, IfMissing, Operation, Pool},
     error::Error,
+    facts::names::Names,
     gate::Gate,
     metrics,
     push::{Committer, Writer},
     schema::{self, Purpose},
-    scope::Scope,
     sweeper::Sweeper,
     tables::events,
     upgrade,
@@ -112,7 +112,8 @@ impl Inbox {
         let inbox = Self {
             gate: Gate::new(database.clone()),
             database,
-            scope: Scope::EVERYTHING,
+            names: Names::default(),
+            runtime: tokio::runtime::Handle::current(),
             purpose,
             sweeper,
             arrivals,

@@ -70,6 +70,7 @@ impl Inbox {
         batch: &[FinishedJob],
         which: Finished,
     ) -> Result<u64, Error> {
+        let own = self.names.scope(db).await?;
         let ids: Vec<_> = batch.iter().map(|job| job.id).collect();
         if which.state == JobState::Dead {
             record_each(db, &ids, which.until).await?;
@@ -77,10 +78,9 @@ impl Inbox {
             let prunes = settings::prunes(db).await?;
             if !prunes
                 .iter()
-                .any(|(scope, known)| *scope == self.scope && *known >= until)
+                .any(|(scope, known)| *scope == own && *known >= until)
             {
-                let scope = self.scope.clone();
-                settings::write(db, &Setting::PrunedUntil { scope, until }).await?;
+                settings::write(db, &Setting::PrunedUntil { scope: own, until }).await?;
             }
         }
         jobs::delete(db, &ids, which).await

@@ -1,6 +1,6 @@
 //! Stores events from Sent's delivery log, and tells a lost event from a pruned one.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -8,12 +8,13 @@ use jiff::Timestamp;
 use sent_webhook::{
     Event,
     dedupe::{Key, Keys},
+    internal,
 };
 
 use super::{Inbox, prune::pruned_key};
 use crate::{
     database::{Db, Operation},
-    error::Error,
+    error::{Error, ErrorKind},
     facts::{
         Source,
         erased::{self, Fate, Late},
@@ -21,7 +22,8 @@ use crate::{
     gate::Need,
     model::{Change, NewEvent, Origin, Place, Settings},
     push::Pushed,
-    tables::{self, consent_events, erasures, settings},
+    scope::Scope,
+    tables::{self, accounts, consent_events, erasures, settings},
     time::timestamp,
 };
 
@@ -53,8 +55,12 @@ impl LoggedEvent {
     fn to_new(&self, namespace: &str) -> NewEvent {
         let signed_id = format!("recovered:{}", self.id.escape_default());
         let key = Key::of_event_id(namespace, &self.id);
+        let row_keys = Keys::new(key, Key::of_event_key(namespace, &signed_id));
+        let text_key = internal::text_key(namespace, &self.event);
         NewEvent {
-            keys: Keys::new(key, Key::of_event_key(namespace, &signed_id)),
+            keys: text_key.map_or(row_keys, |text| Keys::new(text, key)),
+            delivery_keys: text_key.map(|_| row_keys),
+            receiver: None,
             origin: Origin::Log,
             namespace: namespace.to_owned(),
             event_id: Some(self.id.escape_default().to_string()),
@@ -89,8 +95,8 @@ impl Inbox {
     /// Stores events that were read from Sent's API, in this handle's namespace, and returns how
     /// many were new. `sent-webhook reconcile` works out which events are missing, and calls this.
     ///
-    /// Nothing is verified, so never give it the body of a request. Each event is keyed by its log
-    /// row's id, and is worked like any other. The jobs are queued in the order given. Events of
+    /// Nothing is verified, so never give it the body of a request. A text is keyed by its `message_id`,
+    /// and any other event by its log row's id. Each is worked like any other. The jobs are queued in the order given. Events of
     /// an [erased](Self::erase) contact are left out, but their STOP counts.
     ///
     /// ```no_run
@@ -105,10 +111,10 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// The database failed. Some events may be stored, and it is safe to give them all again.
+    /// The handle covers several tenants, or the events are from another tenant's account. Otherwise the
+    /// database failed: some events may be stored, and it is safe to give them all again.
     pub async fn recover(&self, events: Vec<LoggedEvent>) -> Result<u64, Error> {
-        let namespace = self.scope.namespace().unwrap_or_default();
-        let sorted = self.sort_out(&events).await?;
+        let (namespace, sorted) = self.sort_out(&events).await?;
         for changes in sorted.erased_changes.chunks(tables::BATCH_SIZE) {
             self.database
                 .run(Operation::WRITE, |db| {
@@ -120,7 +126,7 @@ impl Inbox {
         for batch in sorted.kept.chunks(BATCH_SIZE) {
             let pushes = batch
                 .iter()
-                .map(|event| self.push_event(event.to_new(namespace)));
+                .map(|event| self.push_event(event.to_new(&namespace)));
             for pushed in try_join_all(pushes).await? {
                 stored += u64::from(pushed == Pushed::Stored);
             }
@@ -139,22 +145,61 @@ impl Inbox {
         &self,
         events: Vec<LoggedEvent>,
     ) -> Result<Vec<LoggedEvent>, Error> {
-        Ok(self.sort_out(&events).await?.kept)
+        Ok(self.sort_out(&events).await?.1.kept)
     }
 
-    async fn sort_out(&self, events: &[LoggedEvent]) -> Result<Sorted, Error> {
+    async fn sort_out(&self, events: &[LoggedEvent]) -> Result<(String, Sorted), Error> {
         self.gate.wait(Need::Inbox).await?;
-        let namespace = self.scope.namespace().unwrap_or_default();
+        let namespace = self.database.run(Operation::READ, |db| {
+            Box::pin(self.namespace_for(db, events))
+        });
+        let namespace = namespace.await?;
         let mut all = Sorted::default();
         for events in events.chunks(tables::BATCH_SIZE) {
             let sorted = self.database.run(Operation::READ, |db| {
-                Box::pin(sort_out(db, namespace, events))
+                Box::pin(sort_out(db, &namespace, events))
             });
             let sorted = sorted.await?;
             all.kept.extend(sorted.kept);
             all.erased_changes.extend(sorted.erased_changes);
         }
-        Ok(all)
+        Ok((namespace, all))
+    }
+
+    /// The handle's one namespace, unless the events' accounts show that they are another tenant's.
+    async fn namespace_for(
+        &self,
+        db: &mut Db<'_>,
+        events: &[LoggedEvent],
+    ) -> Result<String, Error> {
+        let scope = self.names.scope(db).await?;
+        let namespace = scope.namespace().unwrap_or_default().to_owned();
+        let receivers = self.names.receivers(db).await?;
+        if scope == Scope::EVERYTHING || receivers.with_tenants().any(|own| own == namespace) {
+            self.names.one(db).await?;
+        }
+        let own = accounts::in_scope(db, &scope, 2).await?;
+        if receivers.tenant_of(&namespace).is_none()
+            || own.iter().all(|account| account.id.is_none())
+        {
+            return Ok(namespace);
+        }
+        let ids: BTreeSet<_> = events
+            .iter()
+            .filter_map(|logged| internal::account_id(&logged.event))
+            .collect();
+        for id in ids {
+            if accounts::find(db, &scope, id).await?.is_none()
+                && let Some(other) = accounts::find(db, &Scope::EVERYTHING, id).await?
+            {
+                let message = format!(
+                    "these events are of the namespace {:?}, and not of {namespace:?}, which has another Sent account",
+                    other.namespace
+                );
+                return Err(Error::new(ErrorKind::AmbiguousNamespace, message));
+            }
+        }
+        Ok(namespace)
     }
 
     /// The time up to which this handle's events may have been pruned, or `None` if no prune is on
@@ -164,6 +209,7 @@ impl Inbox {
     ///
     /// The database failed.
     pub async fn pruned_until(&self) -> Result<Option<Timestamp>, Error> {
+        let own = self.scope().await?;
         self.gate.wait(Need::Inbox).await?;
         let prunes = self
             .database
@@ -171,7 +217,7 @@ impl Inbox {
             .await?;
         let ours = prunes
             .iter()
-            .filter(|(scope, _)| scope.intersect(&self.scope).is_some());
+            .filter(|(scope, _)| scope.intersect(&own).is_some());
         Ok(ours.map(|(_, until)| timestamp(*until)).max())
     }
 }

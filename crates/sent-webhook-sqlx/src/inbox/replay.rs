@@ -68,7 +68,6 @@ impl ReplayFilter {
             };
             self.names.iter().any(is_it)
         };
-        let contact = || PhoneNumber::from_payload(entry.contact()?);
         entry.finished_at().is_some()
             && !entry.is_erased()
             && self.state.is_none_or(|state| entry.state() == state)
@@ -76,7 +75,9 @@ impl ReplayFilter {
             && self.until.is_none_or(|until| entry.received_at() < until)
             && (self.names.is_empty() || is_named())
             && (self.contact.is_empty()
-                || contact().is_some_and(|number| self.contact.contains(&number)))
+                || entry
+                    .contact()
+                    .is_some_and(|number| self.contact.contains(&number)))
     }
 }
 

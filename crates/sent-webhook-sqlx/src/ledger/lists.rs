@@ -2,12 +2,17 @@
 
 use std::cmp::Reverse;
 
-use sent_webhook::ledger::{ConsentStatus, Evidence, MessageState, PhoneNumber};
+use sent_webhook::{
+    dedupe::Key,
+    ledger::{ConsentStatus, Evidence, MessageState, PhoneNumber},
+};
 
 use super::{Ledger, lookup::parse_numbers};
 use crate::{
+    database::Db,
     error::Error,
     model::{Record, keys},
+    scope::Scope,
     tables::{
         BATCH_SIZE, consent_events,
         message_lists::{self, Listed},
@@ -15,8 +20,7 @@ use crate::{
 };
 
 impl Ledger {
-    /// The messages that were sent to a contact, newest first, up to `limit`. A reply never names
-    /// the message that it answers, so this is how to find it.
+    /// The messages that were sent to a contact, newest first, up to `limit`.
     ///
     /// ```no_run
     /// # async fn last(ledger: sent_webhook_sqlx::Ledger) -> Result<(), sent_webhook::BoxError> {
@@ -34,7 +38,10 @@ impl Ledger {
         number: impl AsRef<str>,
         limit: usize,
     ) -> Result<Vec<MessageState>, Error> {
-        let mut records = self.newest_to(number.as_ref(), Listed::All, limit).await?;
+        let spellings = parse_numbers([number])?.remove(0).spellings();
+        let keys = self.look_up(|db| Box::pin(self.newest_to(db, &spellings, Listed::All, limit)));
+        let mut records: Vec<_> = self.records(&keys.await?).await?.into_values().collect();
+        records.retain(|record| record.is_to(&spellings));
         records.sort_by_cached_key(|record| Reverse(record.began()));
         Ok(records
             .into_iter()
@@ -46,37 +53,19 @@ impl Ledger {
     /// The newest `limit` are among these.
     pub(super) async fn newest_to(
         &self,
-        number: &str,
-        listed: Listed,
+        db: &mut Db<'_>,
+        spellings: &[PhoneNumber],
+        listed: Listed<'_>,
         limit: usize,
-    ) -> Result<Vec<Record>, Error> {
-        let spellings = parse_numbers([number])?.remove(0).spellings();
+    ) -> Result<Vec<Key>, Error> {
+        let scope = self.inbox.names.scope(db).await?;
         let mut keys = Vec::new();
-        for spelling in &spellings {
-            let newest = self.look_up(|db| {
-                Box::pin(message_lists::to_contact(
-                    db,
-                    &self.inbox.scope,
-                    spelling.as_str(),
-                    listed,
-                    limit,
-                ))
-            });
-            keys.extend(newest.await?);
+        for spelling in spellings {
+            keys.extend(
+                message_lists::to_contact(db, &scope, spelling.as_str(), listed, limit).await?,
+            );
         }
-        let is_theirs = |record: &Record| {
-            let recipient = record
-                .state()
-                .recipient()
-                .and_then(PhoneNumber::from_payload);
-            recipient.is_some_and(|recipient| spellings.contains(&recipient))
-        };
-        Ok(self
-            .records(&keys)
-            .await?
-            .into_values()
-            .filter(is_theirs)
-            .collect())
+        Ok(keys)
     }
 
     /// The resends of a message, oldest first. Sent names only the first message of a chain as the
@@ -106,17 +95,26 @@ impl Ledger {
             .collect())
     }
 
+    /// Gives the handle's scope.
+    pub(super) async fn require_known(&self) -> Result<Scope, Error> {
+        let scope = self.inbox.scope().await?;
+        self.look_up(|db| Box::pin(self.inbox.names.require_known(db, &scope)))
+            .await?;
+        Ok(scope)
+    }
+
     /// Calls `visit` with each contact that [`consent`](Self::consent) gives as opted out, once, by
     /// the usual [spelling](PhoneNumber::spellings) of their number and in the order of those.
     /// Erased people are left out, since the ledger no longer has their numbers.
     ///
     /// # Errors
     ///
-    /// The database failed.
+    /// The handle's namespace is not known while others are, or the database failed.
     pub async fn for_each_opt_out(
         &self,
         mut visit: impl FnMut(PhoneNumber, Evidence),
     ) -> Result<(), Error> {
+        self.require_known().await?;
         let mut after = String::new();
         loop {
             let mut page = self

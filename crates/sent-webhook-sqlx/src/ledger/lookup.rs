@@ -5,17 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::future::BoxFuture;
 use sent_webhook::{
     dedupe::Key,
-    ledger::{Consent, ConsentState, MessageState, PhoneNumber},
+    ledger::{Consent, MessageState, PhoneNumber},
 };
 
 use super::Ledger;
 use crate::{
     database::{Db, Operation},
     error::{Error, ErrorKind},
-    facts::{
-        Messages,
-        consent::{History, accounts_in, histories},
-    },
+    facts::{Messages, consent::consents},
     gate::Need,
     model::{Record, keys},
     tables::{BATCH_SIZE, accounts},
@@ -60,6 +57,9 @@ impl Ledger {
     /// A contact's consent. The number can be written as people type it, and every
     /// [spelling](PhoneNumber::spellings) of it counts.
     ///
+    /// Under a tenant or an account that is not [known](crate::Inbox::add_tenant), a contact who has opted
+    /// out anywhere has opted out. That answer has no evidence, since it is another tenant's.
+    ///
     /// # Errors
     ///
     /// Do not send then. The text is no phone number or has no country code, the database failed,
@@ -93,25 +93,17 @@ impl Ledger {
         db: &mut Db<'_>,
         numbers: &[PhoneNumber],
     ) -> Result<Vec<Consent>, Error> {
-        let scope = &self.inbox.scope;
-        let histories = histories(db, numbers).await?;
-        let mut accounts = ConsentState::default();
-        if histories.iter().any(History::uses_accounts) {
-            accounts = accounts_in(db, scope).await?;
-        }
-        let consent =
-            |history: &History| history.consent(scope, self.account_id.as_deref(), &accounts);
-        Ok(histories.iter().map(consent).collect())
+        consents(db, &self.inbox.names, self.account_id.as_deref(), numbers).await
     }
 
-    /// The namespaces that have had events, of those that this handle covers.
+    /// The namespaces that have had events or were added, of those that this handle covers.
     ///
     /// # Errors
     ///
     /// The database failed.
     pub async fn namespaces(&self) -> Result<Vec<String>, Error> {
-        let accounts =
-            self.look_up(|db| Box::pin(accounts::in_scope(db, &self.inbox.scope, usize::MAX)));
+        let scope = &self.inbox.scope().await?;
+        let accounts = self.look_up(|db| Box::pin(accounts::in_scope(db, scope, usize::MAX)));
         let namespaces: BTreeSet<_> = accounts
             .await?
             .into_iter()
@@ -159,9 +151,10 @@ impl Ledger {
         db: &mut Db<'_>,
         keys: &[Key],
     ) -> Result<BTreeMap<Key, Record>, Error> {
+        let scope = self.inbox.names.scope(db).await?;
         let all = Messages::read(db, keys).await?;
         all.check(keys)?;
-        let record = |&key| Some((key, all.in_scope(key, &self.inbox.scope)?));
+        let record = |&key| Some((key, all.in_scope(key, &scope)?));
         Ok(keys.iter().filter_map(record).collect())
     }
 

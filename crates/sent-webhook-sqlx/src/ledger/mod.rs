@@ -5,12 +5,13 @@
 //! | `lookup`, `transaction` | consent and messages, by their keys |
 //! | `lists`, `tracked`, `overview` | answers that start from the tables for SQL |
 //! | `track`, `wait` | a message's verdict, as a job or as a future |
-//! | `record` | changes of consent from elsewhere, settings and upkeep |
+//! | `record`, `saved` | changes of consent from elsewhere, settings and upkeep |
 
 mod lists;
 mod lookup;
 mod overview;
 mod record;
+mod saved;
 mod track;
 mod tracked;
 mod transaction;
@@ -57,7 +58,7 @@ use crate::{
 /// ```
 #[derive(Clone, Debug)]
 pub struct Ledger {
-    inbox: Inbox,
+    pub(crate) inbox: Inbox,
     account_id: Option<String>,
     waiters: Arc<Waiters>,
 }
@@ -124,13 +125,22 @@ impl Ledger {
         self.in_namespace(job.namespace())
     }
 
-    /// A handle that answers for one tenant under this handle's namespace. For a receiver with
-    /// `.namespace("billing")`, that is `ledger.in_namespace("billing").for_tenant("acme")`.
+    /// A handle that answers for one tenant, as [`Inbox::for_tenant`] does.
     #[must_use]
     pub fn for_tenant(&self, tenant: &str) -> Self {
-        match self.inbox.scope.namespace() {
-            None | Some("") => self.in_namespace(tenant),
-            Some(namespace) => self.in_namespace(&format!("{namespace}/{tenant}")),
+        self.on(self.inbox.for_tenant(tenant))
+    }
+
+    /// A handle that lists the tracked messages of all tenants together, for an operator's tools.
+    #[must_use]
+    pub fn for_all_tenants(&self) -> Self {
+        self.on(self.inbox.for_all_tenants())
+    }
+
+    fn on(&self, inbox: Inbox) -> Self {
+        Self {
+            inbox,
+            ..self.clone()
         }
     }
 
@@ -138,10 +148,7 @@ impl Ledger {
     /// name: it replaces this handle's own.
     #[must_use]
     pub fn in_namespace(&self, namespace: &str) -> Self {
-        Self {
-            inbox: self.inbox.in_namespace(namespace),
-            ..self.clone()
-        }
+        self.on(self.inbox.in_namespace(namespace))
     }
 
     /// A handle that gives consent only for this Sent account. Otherwise, a contact has opted out

@@ -58,7 +58,7 @@ impl UnfinishedFilter {
     }
 
     fn matches(&self, message: &Record) -> bool {
-        // A status that is dated ahead is as old as its receipt.
+        // A status that is dated a little ahead is as old as its receipt.
         let since = message.status_at().min(message.last_received);
         self.stages.contains(&message.stage()) && since <= self.until
     }
@@ -122,6 +122,7 @@ impl Ledger {
     /// # Ok(()) }
     /// ```
     pub async fn unfinished(&self, filter: &UnfinishedFilter) -> Result<Unfinished, Error> {
+        let scope = &self.inbox.scope().await?;
         let mut count = 0;
         let mut oldest = Oldest {
             limit: filter.limit,
@@ -132,7 +133,7 @@ impl Ledger {
             let read = self.inbox.database.run(Operation::SCAN, |db| {
                 Box::pin(message_lists::unfinished(
                     db,
-                    &self.inbox.scope,
+                    scope,
                     stage,
                     filter.until,
                     filter.limit,
@@ -163,11 +164,12 @@ impl Ledger {
     /// Counts the messages by status, channel and reason code, in that order. With `since`, it counts
     /// only those that reached their status then or later.
     pub async fn summary(&self, since: Option<Timestamp>) -> Result<Vec<StatusCount>, Error> {
+        let scope = &self.inbox.scope().await?;
         let since = since.unwrap_or(Timestamp::MIN);
         let mut counts = BTreeMap::<StatusGroup, u64>::new();
         self.merge_updates().await?;
         let groups = self.inbox.database.run(Operation::SCAN, |db| {
-            Box::pin(message_lists::status_groups(db, &self.inbox.scope, since))
+            Box::pin(message_lists::status_groups(db, scope, since))
         });
         for (group, count) in groups.await? {
             *counts.entry(group).or_default() += count;
@@ -220,7 +222,7 @@ impl Ledger {
         which: Which,
         mut visit: impl FnMut(Key, Record),
     ) -> Result<(), Error> {
-        let scope = &self.inbox.scope;
+        let scope = &self.inbox.scope().await?;
         let mut after = None;
         loop {
             let keys = self

@@ -1,22 +1,22 @@
 //! What the user adds to the ledger, its settings, and the upkeep that can be asked for.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use sent_webhook::{
     Event, Payload,
-    dedupe::Key,
-    ledger::{ConsentEvent, ConsentStatus},
+    ledger::{ConsentEvent, ConsentStatus, Keywords},
 };
 use tokio::time::Instant;
 
 use super::Ledger;
 use crate::{
     database::{Db, Operation},
-    error::Error,
-    facts::{Messages, Source},
+    error::{Error, ErrorKind},
+    facts::{self, Messages},
     gate::Need,
-    model::{Change, Keyword, Setting, keys},
-    tables::{BATCH_SIZE, consent_events, messages, settings},
+    model::{Change, Keyword, Record, Report, Setting, Settings, keys},
+    scope::Scope,
+    tables::{BATCH_SIZE, consent_events, settings},
     time::millis,
 };
 
@@ -31,30 +31,44 @@ impl Ledger {
     ///
     /// An opt-out counts for its namespace and all beneath it, and with no namespace for all. An
     /// opt-in does not lift every opt-out, so ask for the contact's [consent](Self::consent) afterwards.
+    ///
+    /// It refuses a namespace that is not [known](crate::Inbox::add_tenant) while others are, and then
+    /// records nothing. If the database fails, it says how many were recorded, and it is safe to give all again.
     pub async fn record(
         &self,
         changes: impl IntoIterator<Item = ConsentEvent>,
     ) -> Result<(), Error> {
+        let scope = self.inbox.scope().await?;
         let changes: Vec<_> = changes
             .into_iter()
-            .map(|change| self.narrow(change))
+            .map(|change| self.narrow(&scope, change))
             .collect();
-        let database = &self.inbox.database;
+        let namespaces: BTreeSet<_> = changes.iter().map(ConsentEvent::namespace).collect();
+        for namespace in namespaces
+            .into_iter()
+            .filter(|namespace| !namespace.is_empty())
+        {
+            self.in_namespace(namespace).require_known().await?;
+        }
         let now = self.inbox.now().await?;
-        let mut last_batch = None;
-        for changes in changes.chunks(BATCH_SIZE) {
-            if let Some(started) = last_batch {
-                database.give_way(started).await;
+        let row = |change| Change::new(change, &rand::random::<[u8; 16]>(), now);
+        for (index, batch) in changes.chunks(BATCH_SIZE).enumerate() {
+            let rows: Vec<_> = batch.iter().filter_map(row).collect();
+            let started = Instant::now();
+            let insert = self.inbox.database.run(Operation::WRITE, |db| {
+                Box::pin(consent_events::insert(db, &rows))
+            });
+            insert.await.map_err(|error| match index * BATCH_SIZE {
+                0 => error,
+                done => error.context(format_args!(
+                    "recorded only the first {done} of {}",
+                    changes.len()
+                )),
+            })?;
+            self.inbox.sweeper.report(batch.len());
+            if batch.len() == BATCH_SIZE {
+                self.inbox.database.give_way(started).await;
             }
-            let row = |change| Change::new(change, &rand::random::<[u8; 16]>(), now);
-            let rows: Vec<_> = changes.iter().filter_map(row).collect();
-            last_batch = Some(Instant::now());
-            database
-                .run(Operation::WRITE, |db| {
-                    Box::pin(consent_events::insert(db, &rows))
-                })
-                .await?;
-            self.inbox.sweeper.report(changes.len());
         }
         Ok(())
     }
@@ -63,42 +77,47 @@ impl Ledger {
     /// handle's. It raises no job of its own. `sent-webhook ledger repair` calls this.
     #[doc(hidden)]
     pub async fn record_status(&self, event: &Event) -> Result<(), Error> {
-        let Payload::Message(message) = event.payload() else {
-            return Ok(());
-        };
         self.inbox.gate.wait(Need::Ledger).await?;
         // Under the lock, so that it cannot bring back a message that is being erased.
-        let key = keys::message(&message.message_id);
         self.inbox
             .sweeper
-            .step(|db| Box::pin(self.add_status(db, key, event)))
+            .step(|db| Box::pin(self.add_status(db, event)))
             .await
     }
 
-    async fn add_status(&self, db: &mut Db<'_>, key: Key, event: &Event) -> Result<(), Error> {
+    /// Whether [`record_status`](Self::record_status) would change a message's status, or put off its release.
+    #[doc(hidden)]
+    pub async fn is_news(&self, event: &Event) -> Result<bool, Error> {
+        let Some(report) = Report::of(event) else {
+            return Ok(false);
+        };
+        let key = keys::message(report.state.message_id());
+        let Some(known) = self.records(&[key]).await?.remove(&key) else {
+            return Ok(false);
+        };
+        let mut merged = known.clone();
+        merged.merge(Record::new(report, jiff::Timestamp::now()));
+        Ok(merged.state().status() != known.state().status()
+            || merged.heard.released_at() != known.heard.released_at())
+    }
+
+    async fn add_status(&self, db: &mut Db<'_>, event: &Event) -> Result<(), Error> {
+        let Payload::Message(message) = event.payload() else {
+            return Ok(());
+        };
+        let key = keys::message(&message.message_id);
+        let scope = self.inbox.names.scope(db).await?;
         let known = Messages::read(db, &[key]).await?;
-        let settings = settings::read(db).await?;
-        let received_at = settings::now(db).await?;
         for (namespace, _) in known.namespaces(key) {
-            if !self.inbox.scope.covers(namespace) {
-                continue;
+            if scope.covers(namespace) {
+                facts::add_reading(db, namespace, event).await?;
             }
-            let source = Source {
-                event,
-                event_key: Key::of_event_key(namespace, &format!("repaired {}", event.key())),
-                event_id: None,
-                namespace,
-                received_at,
-            };
-            let facts = source.facts(&settings);
-            messages::insert_updates(db, facts.update.as_slice()).await?;
-            consent_events::insert(db, facts.change.as_slice()).await?;
         }
         Ok(())
     }
 
-    fn narrow(&self, mut change: ConsentEvent) -> ConsentEvent {
-        if let Some(namespace) = self.inbox.scope.namespace() {
+    fn narrow(&self, scope: &Scope, mut change: ConsentEvent) -> ConsentEvent {
+        if let Some(namespace) = scope.namespace() {
             change = change.in_namespace(namespace);
         }
         if let Some(account_id) = &self.account_id {
@@ -107,21 +126,34 @@ impl Ledger {
         change
     }
 
+    /// Whether Sent acts on a text itself, so that you should not answer it: it is one of Sent's
+    /// keywords, HELP and INFO included, or one that you have [added](Self::set_keyword).
+    pub async fn is_keyword(&self, text: &str) -> Result<bool, Error> {
+        let scope = self.inbox.scope().await?;
+        let settings = self.look_up(|db| Box::pin(settings::read(db))).await?;
+        Ok(settings
+            .keywords_in(scope.namespace().unwrap_or_default())
+            .contains(text))
+    }
+
     /// Gives a word the meaning that your Sent account gives it, in this handle's namespace.
     /// `Unknown` takes an added word's meaning away again.
     ///
     /// Keywords are kept in the database. A change also counts for the texts that the inbox still
     /// has, so this reads them all again. That can add an opt-out or remove an opt-in, but it never
     /// does the opposite. Setting a word that is already set reads no texts.
+    ///
+    /// It fails if the word would keep another meaning, as Sent's own keywords always do.
     pub async fn set_keyword(&self, word: &str, meaning: ConsentStatus) -> Result<(), Error> {
         let keyword = Keyword {
-            namespace: self.inbox.scope.clone(),
+            namespace: self.inbox.scope().await?,
             word: word.trim().to_uppercase(),
             meaning,
         };
         let sweeper = &self.inbox.sweeper;
         // A service sets its keywords each time that it starts, and must not wait for an upgrade then.
         let settings = sweeper.settings().await?;
+        check_keyword(&keyword, &settings)?;
         if settings.keywords.contains(&keyword) {
             return sweeper.finish_refold().await;
         }
@@ -167,6 +199,33 @@ impl Ledger {
     /// never does the opposite.
     pub async fn rebuild(&self) -> Result<u64, Error> {
         self.inbox.gate.wait(Need::Ledger).await?;
-        self.inbox.sweeper.rebuild(&self.inbox.scope).await
+        self.inbox.sweeper.rebuild(&self.inbox.scope().await?).await
     }
+}
+
+fn check_keyword(keyword: &Keyword, settings: &Settings) -> Result<(), Error> {
+    let Keyword {
+        word,
+        namespace,
+        meaning,
+    } = keyword;
+    let mut after = Settings::default();
+    let others = settings
+        .keywords
+        .iter()
+        .filter(|other| other.namespace != *namespace);
+    after.keywords = others.chain([keyword]).cloned().collect();
+    let keywords = after.keywords_in(namespace.namespace().unwrap_or_default());
+    let problem = if word.is_empty() {
+        "a keyword cannot be empty".to_owned()
+    } else if keywords.meaning(word) == *meaning
+        && keywords.contains(word) == (*meaning != ConsentStatus::Unknown)
+    {
+        return Ok(());
+    } else if Keywords::default().contains(word) {
+        format!("{word:?} is one of Sent's own keywords, and Sent acts on it whatever is set here")
+    } else {
+        format!("{word:?} is set for a wider namespace too: change it there")
+    };
+    Err(Error::new(ErrorKind::InvalidConsent, problem))
 }

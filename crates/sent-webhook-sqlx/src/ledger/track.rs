@@ -11,7 +11,7 @@ use crate::{
     error::{Error, ErrorKind},
     facts::Messages,
     model::{Report, Tracked, Update, keys},
-    tables::{BATCH_SIZE, accounts, messages, settings},
+    tables::{BATCH_SIZE, messages, settings},
     time::timestamp,
 };
 
@@ -131,7 +131,7 @@ impl Ledger {
     /// It makes no difference whether the message's webhooks have come already. Tracking an id again
     /// changes nothing. Until an event says more, the ledger has the message as queued.
     ///
-    /// Only events in exactly this handle's namespace count, so with tenants, use
+    /// Only events in exactly this handle's namespace count. With tenants, use
     /// [`for_tenant`](Self::for_tenant) or [`for_job`](Self::for_job). To track inside a transaction of
     /// yours, use [`within`](Self::within).
     ///
@@ -159,8 +159,8 @@ impl Ledger {
     /// # Errors
     ///
     /// [`InvalidTracking`](ErrorKind::InvalidTracking) if the id is empty, the id or the reference is
-    /// too long, the timeout is longer than the ledger's retention, or this handle has no namespace
-    /// while all the events have one. Otherwise the database failed, and it is safe to call again.
+    /// too long, the timeout is longer than the ledger's retention, or this handle is not for
+    /// one tenant or receiver. Otherwise the database failed, and it is safe to call again.
     pub async fn track(&self, tracking: Tracking) -> Result<(), Error> {
         self.track_all([tracking]).await
     }
@@ -176,10 +176,10 @@ impl Ledger {
     ) -> Result<(), Error> {
         let trackings: Vec<_> = trackings.into_iter().collect();
         let check = self.look_up(|db| Box::pin(self.check_trackings(db, &trackings)));
-        check.await?;
+        let namespace = check.await?;
         for trackings in trackings.chunks(BATCH_SIZE) {
             let store = self.inbox.database.run(Operation::TRACK, |db| {
-                Box::pin(self.store_trackings(db, trackings))
+                Box::pin(store_trackings(db, &namespace, trackings))
             });
             store.await?;
         }
@@ -192,14 +192,19 @@ impl Ledger {
         db: &mut Db<'_>,
         trackings: &[Tracking],
     ) -> Result<(), Error> {
-        self.check_trackings(db, trackings).await?;
+        let namespace = self.check_trackings(db, trackings).await?;
         for trackings in trackings.chunks(BATCH_SIZE) {
-            self.store_trackings(db, trackings).await?;
+            store_trackings(db, &namespace, trackings).await?;
         }
         Ok(())
     }
 
-    async fn check_trackings(&self, db: &mut Db<'_>, trackings: &[Tracking]) -> Result<(), Error> {
+    /// Returns their namespace.
+    async fn check_trackings(
+        &self,
+        db: &mut Db<'_>,
+        trackings: &[Tracking],
+    ) -> Result<String, Error> {
         let retention = settings::read(db).await?.retention();
         for tracking in trackings {
             tracking.check()?;
@@ -210,51 +215,23 @@ impl Ledger {
                 )));
             }
         }
-        self.require_own_events(db).await
+        self.own_namespace(db).await
     }
 
-    /// Two calls at once may each store a tracking of one message. Only one of those counts.
-    async fn store_trackings(&self, db: &mut Db<'_>, trackings: &[Tracking]) -> Result<(), Error> {
-        let now = settings::now(db).await?;
-        let namespace = self.own_namespace();
-        let keys: Vec<_> = trackings
-            .iter()
-            .map(|tracking| keys::message(&tracking.message_id))
-            .collect();
-        let known = Messages::read(db, &keys).await?;
-        let mut seen = HashSet::new();
-        let mut new = Vec::new();
-        for (tracking, key) in trackings.iter().zip(keys) {
-            let is_tracked = known
-                .get(key, namespace)
-                .is_some_and(|record| record.tracked().is_some());
-            if !is_tracked && seen.insert(key) {
-                new.push(tracking.to_update(namespace, now));
+    /// The namespace whose events decide a verdict. It fails if this handle would never hear of a message.
+    pub(super) async fn own_namespace(&self, db: &mut Db<'_>) -> Result<String, Error> {
+        let names = &self.inbox.names;
+        let checked = async {
+            let namespace = names.one(db).await?;
+            names.require_plausible(db, &namespace).await?;
+            Ok(namespace)
+        };
+        checked.await.map_err(|error: Error| match error.kind() {
+            ErrorKind::AmbiguousNamespace | ErrorKind::UnknownNamespace => {
+                error.with_kind(ErrorKind::InvalidTracking)
             }
-        }
-        messages::insert_updates(db, &new).await
-    }
-
-    pub(super) fn own_namespace(&self) -> &str {
-        self.inbox.scope.namespace().unwrap_or_default()
-    }
-
-    /// Fails if this handle has no namespace, while the ledger's events all have one.
-    pub(super) async fn require_own_events(&self, db: &mut Db<'_>) -> Result<(), Error> {
-        let scope = &self.inbox.scope;
-        if scope.namespace().is_some() {
-            return Ok(());
-        }
-        // The empty namespace sorts first.
-        let first = accounts::in_scope(db, scope, 1).await?;
-        match first.first() {
-            Some(account) if !account.namespace.is_empty() => Err(invalid(format!(
-                "this handle has no namespace, but every event is in one, such as {:?}, so it would \
-                 never hear of the message: use `in_namespace`, `for_tenant` or `for_job`",
-                account.namespace
-            ))),
-            _ => Ok(()),
-        }
+            _ => error,
+        })
     }
 
     /// A value for the `Idempotency-Key` of the send that has this reference. With it, a request
@@ -264,7 +241,32 @@ impl Ledger {
     pub fn idempotency_key(&self, reference: &str) -> String {
         format!(
             "reference-{}",
-            Key::of_event_key(self.own_namespace(), reference)
+            Key::of_event_key(&self.inbox.names.as_written(), reference)
         )
     }
+}
+
+/// Two calls at once may each store a tracking of one message. Only one of those counts.
+async fn store_trackings(
+    db: &mut Db<'_>,
+    namespace: &str,
+    trackings: &[Tracking],
+) -> Result<(), Error> {
+    let now = settings::now(db).await?;
+    let keys: Vec<_> = trackings
+        .iter()
+        .map(|tracking| keys::message(&tracking.message_id))
+        .collect();
+    let known = Messages::read(db, &keys).await?;
+    let mut seen = HashSet::new();
+    let mut new = Vec::new();
+    for (tracking, key) in trackings.iter().zip(keys) {
+        let is_tracked = known
+            .get(key, namespace)
+            .is_some_and(|record| record.tracked().is_some());
+        if !is_tracked && seen.insert(key) {
+            new.push(tracking.to_update(namespace, now));
+        }
+    }
+    messages::insert_updates(db, &new).await
 }

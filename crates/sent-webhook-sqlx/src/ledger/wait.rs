@@ -111,8 +111,7 @@ impl Ledger {
     pub async fn wait(&self, message_id: &str, timeout: Duration) -> Result<SendOutcome, Error> {
         let ends_at = Instant::now() + timeout.min(CENTURY);
         check_id(message_id)?;
-        self.look_up(|db| Box::pin(self.require_own_events(db)))
-            .await?;
+        let namespace = self.look_up(|db| Box::pin(self.own_namespace(db))).await?;
         loop {
             let is_over = Instant::now() >= ends_at;
             let answer = match self.poll(message_id).await {
@@ -120,9 +119,12 @@ impl Ledger {
                 answer => answer?,
             };
             answer.messages.check(&[keys::message(message_id)])?;
-            if let Some(outcome) =
-                self.outcome_by(&answer, message_id, is_over.then_some(answer.now))
-            {
+            if let Some(outcome) = Self::outcome_by(
+                &answer,
+                &namespace,
+                message_id,
+                is_over.then_some(answer.now),
+            ) {
                 return Ok(outcome);
             }
         }
@@ -142,13 +144,13 @@ impl Ledger {
     }
 
     fn outcome_by(
-        &self,
         answer: &Answer,
+        namespace: &str,
         id: &str,
         deadline: Option<Timestamp>,
     ) -> Option<SendOutcome> {
         let key = keys::message(id);
-        let record = answer.messages.get(key, self.own_namespace());
+        let record = answer.messages.get(key, namespace);
         let tracked = record.and_then(|record| record.tracked());
         let terms = Terms {
             tracked_at: answer.now,
@@ -157,7 +159,7 @@ impl Ledger {
             put_off_until: None,
             deadline,
         };
-        let forecast = answer.messages.forecast(key, self.own_namespace(), &terms);
+        let forecast = answer.messages.forecast(key, namespace, &terms);
         if forecast.rests_on_silence && forecast.due_at > answer.now {
             return None;
         }

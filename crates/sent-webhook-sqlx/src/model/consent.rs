@@ -5,7 +5,6 @@ use sent_webhook::{
     internal::{anonymous, usual_spelling, with_subject},
     ledger::{ConsentEvent, PhoneNumber},
 };
-use serde::{Deserialize, Serialize};
 
 use super::{json, keys};
 use crate::{
@@ -125,18 +124,5 @@ impl Change {
             number,
             self.contact_key.map(|key| key.to_string()),
         ))
-    }
-}
-
-/// That a namespace has had an event, and from which Sent account if the event says.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Account {
-    pub(crate) namespace: String,
-    pub(crate) id: Option<String>,
-}
-
-impl Account {
-    pub(crate) fn key(&self) -> Key {
-        Key::of_event_key(&self.namespace, self.id.as_deref().unwrap_or_default())
     }
 }

@@ -2,9 +2,12 @@ use std::{fmt, sync::OnceLock};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use sent_webhook::{Delivery, Event, dedupe::Key, event::InvalidJson, ledger::PhoneNumber};
+use sent_webhook::{
+    Delivery, Event, dedupe::Key, event::InvalidJson, internal::ReceiverDescription,
+    ledger::PhoneNumber,
+};
 
-use super::{JobId, JobState, Origin, Queue, SendOutcome};
+use super::{JobId, JobState, Origin, Queue, Receivers, SendOutcome};
 
 /// The body of a row whose contact was erased.
 pub(crate) const ERASED_BODY: &[u8] = b"{}";
@@ -51,6 +54,8 @@ pub struct Entry {
     outcome: OnceLock<Option<Box<SendOutcome>>>,
     /// If it is being worked as the first text of a burst, the others.
     pub(crate) followers: Vec<Entry>,
+    /// The length of the tenant's name, which ends the namespace.
+    tenant_length: Option<usize>,
 }
 
 impl Entry {
@@ -60,6 +65,7 @@ impl Entry {
             event: OnceLock::new(),
             outcome: OnceLock::new(),
             followers: Vec::new(),
+            tenant_length: None,
         }
     }
 
@@ -81,10 +87,16 @@ impl Entry {
             event_key: delivery.keys().event(),
             body: delivery.body().clone(),
         };
-        Self {
-            event: delivery.event().cloned().into(),
-            ..Self::new(row)
-        }
+        let mut entry = Self::new(row);
+        entry.event = delivery.event().cloned().into();
+        entry.find_tenant(&Receivers(Vec::from_iter(
+            ReceiverDescription::of_delivery(delivery),
+        )));
+        entry
+    }
+
+    pub(crate) fn find_tenant(&mut self, receivers: &Receivers) {
+        self.tenant_length = receivers.tenant_of(self.namespace()).map(str::len);
     }
 
     #[cfg(feature = "testing")]
@@ -116,8 +128,12 @@ impl Entry {
         self.outcome.get_or_init(read).as_deref()
     }
 
-    /// The event's contact, or the outcome's recipient.
-    pub(crate) fn contact(&self) -> Option<&str> {
+    /// The number of the event's contact, or of the outcome's recipient.
+    pub fn contact(&self) -> Option<PhoneNumber> {
+        PhoneNumber::from_payload(self.written_contact()?)
+    }
+
+    pub(crate) fn written_contact(&self) -> Option<&str> {
         match self.outcome() {
             Some(outcome) => outcome.recipient().map(PhoneNumber::as_str),
             None => self.event().ok()?.contact(),
@@ -142,6 +158,12 @@ impl Entry {
     /// The delivery's [namespace](sent_webhook::Delivery::namespace).
     pub fn namespace(&self) -> &str {
         &self.row.namespace
+    }
+
+    /// The name of its [`Tenant`](sent_webhook::Tenant), if the receiver has tenants.
+    pub fn tenant(&self) -> Option<&str> {
+        let namespace = self.namespace();
+        namespace.get(namespace.len().checked_sub(self.tenant_length?)?..)
     }
 
     /// When it was stored, by the database's clock.

@@ -1,6 +1,10 @@
 use bytes::Bytes;
 use jiff::Timestamp;
-use sent_webhook::{Delivery, Event, dedupe::Keys};
+use sent_webhook::{
+    Delivery, Event,
+    dedupe::{Key, Keys},
+    internal::{self, ReceiverDescription},
+};
 
 use super::Place;
 use crate::{
@@ -49,13 +53,22 @@ pub(crate) struct NewEvent {
     /// The body, if it is an event.
     pub(crate) event: Option<Event>,
     pub(crate) place: Place,
+    pub(crate) receiver: Option<ReceiverDescription>,
+    /// For a text, the keys of its delivery alone, under which an upgraded database may have it.
+    pub(crate) delivery_keys: Option<Keys>,
 }
 
 impl NewEvent {
     pub(crate) fn of_delivery(delivery: &Delivery) -> Self {
         let keys = delivery.keys();
         let event = delivery.event().ok();
+        let by_id = delivery
+            .event_id()
+            .map(|id| Key::of_event_id(delivery.namespace(), id));
+        let delivery_keys = by_id.filter(|&key| key == keys.signed());
         Self {
+            receiver: ReceiverDescription::of_delivery(delivery),
+            delivery_keys: delivery_keys.map(|key| Keys::new(key, internal::signed_key(delivery))),
             keys,
             origin: Origin::Delivery,
             namespace: delivery.namespace().to_owned(),

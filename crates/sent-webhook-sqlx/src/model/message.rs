@@ -47,7 +47,7 @@ impl Report {
             state: MessageState::from_event(event)?,
             scheduled_at: message.scheduled_at.filter(|_| is_held),
             details: Details {
-                account_id: message.account_id.clone().filter(|id| !id.is_empty()),
+                account_id: sent_webhook::internal::account_id(event).map(str::to_owned),
                 template_id: message.template_id.clone(),
                 template_name: message.template_name.clone(),
                 tracked: None,
@@ -173,13 +173,19 @@ impl Record {
         self.tracked().filter(|tracked| tracked.verdict.is_none())
     }
 
-    pub(crate) fn as_tracked(&self) -> Option<TrackedMessage> {
+    pub(crate) fn is_to(&self, spellings: &[PhoneNumber]) -> bool {
+        let recipient = self.state().recipient().and_then(PhoneNumber::from_payload);
+        recipient.is_some_and(|recipient| spellings.contains(&recipient))
+    }
+
+    pub(crate) fn as_tracked(&self, namespace: &str) -> Option<TrackedMessage> {
         let tracked = self.tracked()?;
         Some(TrackedMessage {
             state: self.state().clone(),
             reference: tracked.reference.clone(),
             verdict: tracked.verdict,
             tracked_at: tracked.at,
+            namespace: namespace.to_owned(),
         })
     }
 
@@ -271,4 +277,7 @@ pub struct TrackedMessage {
     pub verdict: Option<Verdict>,
     /// When it was tracked, by the database's clock.
     pub tracked_at: Timestamp,
+    /// The namespace that it was tracked in.
+    #[serde(skip)]
+    pub namespace: String,
 }

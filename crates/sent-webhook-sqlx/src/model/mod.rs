@@ -7,16 +7,18 @@ mod event;
 mod job;
 pub(crate) mod json;
 pub(crate) mod keys;
+pub(crate) mod known;
 mod message;
 mod outcome;
 mod place;
 mod settings;
 
 pub(crate) use self::{
-    consent::{Account, Change, Standing},
+    consent::{Change, Standing},
     entry::{ERASED_BODY, EntryRow},
     event::{NewEvent, Origin},
     job::{Lease, Queue},
+    known::{Account, Receivers},
     message::{Details, Record, Report, Stage, Tracked, Update},
     place::Place,
     settings::{Clock, Keyword, Outage, Refold, Setting, Settings},

@@ -62,6 +62,8 @@ impl SendOutcome {
             signed_id: "outcome.1.job".to_owned(),
             body: json::write(&[self]).into(),
             event: None,
+            receiver: None,
+            delivery_keys: None,
             place: Place::at(namespace, contact, key, jiff::Timestamp::now()),
         }
     }

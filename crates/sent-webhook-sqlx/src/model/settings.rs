@@ -98,6 +98,8 @@ impl Setting {
 pub(crate) struct Settings {
     pub(crate) revision: Option<i64>,
     pub(crate) is_upgrading: bool,
+    /// Whether an upgrade has ever begun.
+    pub(crate) has_older_rows: bool,
     pub(crate) has_ledger: bool,
     pub(crate) refold: Option<Refold>,
     retention: Option<Duration>,
@@ -113,7 +115,10 @@ impl FromIterator<Setting> for Settings {
         for setting in rows {
             match setting {
                 Setting::Revision(revision) => all.revision = Some(revision),
-                Setting::Upgrading(is_upgrading) => all.is_upgrading = is_upgrading,
+                Setting::Upgrading(is_upgrading) => {
+                    all.is_upgrading = is_upgrading;
+                    all.has_older_rows = true;
+                }
                 Setting::Ledger(has_ledger) => all.has_ledger = has_ledger,
                 Setting::Refold(refold) => all.refold = refold,
                 Setting::RetentionMillis(millis) => {

@@ -214,8 +214,9 @@ impl Committer {
         settings: &Settings,
         batch: &mut Vec<Push>,
     ) -> Result<(), Error> {
-        if settings.is_upgrading {
-            self.answer_copies_of_old_events(operation, batch).await?;
+        if settings.has_older_rows {
+            self.answer_copies_of_old_events(operation, settings, batch)
+                .await?;
         }
         let rows: Vec<_> = batch.iter().map(|push| &push.row).collect();
         let stored = self.database.run(operation.access(Access::Atomic), |db| {
@@ -232,15 +233,18 @@ impl Committer {
         Ok(())
     }
 
-    /// One that is converted meanwhile is found in the new table.
     async fn answer_copies_of_old_events(
         &self,
         operation: Operation,
+        settings: &Settings,
         batch: &mut Vec<Push>,
     ) -> Result<(), Error> {
-        let keys = keys_of(batch);
+        let events: Vec<_> = batch.iter().map(|push| &push.row).collect();
+        if !settings.is_upgrading && events.iter().all(|event| event.delivery_keys.is_none()) {
+            return Ok(());
+        }
         let read = self.database.run(operation.access(Access::Read), |db| {
-            Box::pin(upgrade::are_stored(db, &keys))
+            Box::pin(upgrade::are_stored(db, settings, &events))
         });
         let mut are_stored = read.await?.into_iter();
         for push in batch.extract_if(.., |_| are_stored.next() == Some(true)) {

@@ -146,13 +146,16 @@ CREATE TABLE IF NOT EXISTS sent_webhook_consent (
 );
 
 CREATE TABLE IF NOT EXISTS sent_webhook_accounts (
-    namespace text COLLATE "C" NOT NULL,
-    key       bytea NOT NULL,
-    account   bytea NOT NULL,
-    is_new    boolean NOT NULL DEFAULT true,
+    namespace  text COLLATE "C" NOT NULL,
+    key        bytea NOT NULL,
+    kind       text NOT NULL,
+    account_id text,
+    account    bytea NOT NULL,
+    is_new     boolean NOT NULL DEFAULT true,
     PRIMARY KEY (namespace, key)
 );
 
+CREATE INDEX IF NOT EXISTS sent_webhook_accounts_receivers ON sent_webhook_accounts (kind) WHERE kind <> 'account';
 CREATE INDEX IF NOT EXISTS sent_webhook_accounts_new ON sent_webhook_accounts (key) WHERE is_new;
 
 CREATE TABLE IF NOT EXISTS sent_webhook_erasures (

@@ -172,16 +172,17 @@ CREATE TABLE IF NOT EXISTS sent_webhook_consent (
 
 -- Each namespace that has had an event, with each Sent account that its events came from.
 CREATE TABLE IF NOT EXISTS sent_webhook_accounts (
-    -- As in sent_webhook_messages.
-    namespace TEXT NOT NULL,
-    key       BLOB NOT NULL,
-    -- Both names whole, as JSON.
-    account   BLOB NOT NULL,
-    -- Until the sweeper has seen it.
-    is_new    INTEGER NOT NULL DEFAULT 1,
+    namespace  TEXT NOT NULL,
+    key        BLOB NOT NULL,
+    -- account, or for a receiver's own namespace, receiver or tenants.
+    kind       TEXT NOT NULL,
+    account_id TEXT,
+    account    BLOB NOT NULL,
+    is_new     INTEGER NOT NULL DEFAULT 1,
     PRIMARY KEY (namespace, key)
 ) STRICT, WITHOUT ROWID;
 
+CREATE INDEX IF NOT EXISTS sent_webhook_accounts_receivers ON sent_webhook_accounts (kind) WHERE kind <> 'account';
 CREATE INDEX IF NOT EXISTS sent_webhook_accounts_new ON sent_webhook_accounts (key) WHERE is_new;
 
 -- The hashes of the numbers, message ids and contact ids of the people who were erased.

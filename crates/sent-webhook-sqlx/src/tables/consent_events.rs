@@ -177,6 +177,20 @@ pub(crate) async fn keys(
     .await
 }
 
+/// The next keys that have a change which is kept under hashes alone, and is not replaced.
+pub(crate) async fn hashed_keys(
+    db: &mut Db<'_>,
+    after: Option<Key>,
+    limit: usize,
+) -> Result<Vec<Key>> {
+    sql("SELECT DISTINCT key FROM sent_webhook_consent_events /* INDEXED BY sent_webhook_consent_events_standing */
+         WHERE standing <> 'replaced' AND key > :after AND contact IS NULL ORDER BY key LIMIT :limit")
+    .bind("after", super::after(after))
+    .bind("limit", limit)
+    .fetch(db, |row| row.get("key"))
+    .await
+}
+
 /// The next numbers, in any namespace, by their usual spellings.
 pub(crate) async fn numbers(db: &mut Db<'_>, after: &str, limit: usize) -> Result<Vec<String>> {
     sql("SELECT DISTINCT contact FROM sent_webhook_consent_events

@@ -16,7 +16,7 @@ pub(crate) async fn read(db: &mut Db<'_>, ids: &[JobId]) -> Result<Vec<Entry>> {
     const JOB: &str =
         "jobs.id, state, state_at, queue, attempts, last_error, jobs.received_at, jobs.namespace";
     const EVENT: &str = "origin, event_id, signed_id, event_key, body";
-    sql(format!(
+    let mut entries = sql(format!(
         "SELECT {JOB}, {EVENT} FROM sent_webhook_jobs AS jobs,
              LATERAL (SELECT {EVENT} FROM sent_webhook_events WHERE id = jobs.id OFFSET 0) AS events
          WHERE jobs.id = ANY (:ids)"
@@ -27,7 +27,14 @@ pub(crate) async fn read(db: &mut Db<'_>, ids: &[JobId]) -> Result<Vec<Entry>> {
     ))
     .list("ids", ids.iter().copied())
     .fetch(db, entry)
-    .await
+    .await?;
+    if entries.iter().any(|entry| !entry.namespace().is_empty()) {
+        let receivers = super::accounts::receivers(db).await?;
+        for entry in &mut entries {
+            entry.find_tenant(&receivers);
+        }
+    }
+    Ok(entries)
 }
 
 fn entry(row: &dyn Row) -> Result<Entry> {

@@ -67,6 +67,17 @@ fn job_rows<'a>(arrivals: impl Iterator<Item = &'a Arrival<'a>> + Clone) -> Rows
         )
 }
 
+fn known_rows(arrivals: &[Arrival]) -> Rows<'static> {
+    accounts::rows(
+        arrivals
+            .iter()
+            .filter_map(|arrival| arrival.facts.account.as_ref()),
+        arrivals
+            .iter()
+            .filter_map(|arrival| arrival.event.receiver.as_ref()),
+    )
+}
+
 /// Stores the events that conflict with nothing, with ids in the order given, and returns their event
 /// keys. It stores none unless the settings are still at this revision. It needs `Access::Atomic`.
 pub(crate) async fn push(
@@ -107,7 +118,6 @@ pub(crate) async fn insert(db: &mut Db<'_>, arrivals: &[Arrival<'_>]) -> Result<
     let mut times = Vec::new();
     let mut updates = Vec::new();
     let mut changes = Vec::new();
-    let mut accounts = Vec::new();
     for arrival in arrivals {
         let Some(&(id, received_at)) = stored.get(&arrival.event.keys.event()) else {
             continue;
@@ -124,7 +134,6 @@ pub(crate) async fn insert(db: &mut Db<'_>, arrivals: &[Arrival<'_>]) -> Result<
             received_at,
             ..change
         }));
-        accounts.extend(facts.account);
     }
 
     let rows = job_rows(new.iter().copied())
@@ -138,7 +147,7 @@ pub(crate) async fn insert(db: &mut Db<'_>, arrivals: &[Arrival<'_>]) -> Result<
     jobs.run(db).await?;
     messages::insert_updates(db, &updates).await?;
     consent_events::insert(db, &changes).await?;
-    accounts::insert(db, &accounts).await?;
+    accounts::insert_rows(db, known_rows(arrivals)).await?;
     lanes::wake(db, &ids).await?;
     Ok(stored.into_keys().collect())
 }
@@ -163,10 +172,9 @@ async fn insert_at_once(
         .filter(|arrival| arrival.facts.change.is_some());
     let changes = consent_events::rows(facts().filter_map(|facts| facts.change.as_ref()))
         .column("from_event", with_changes.map(event_key));
-    let accounts = accounts::rows(facts().filter_map(|facts| facts.account.as_ref()));
 
     // The condition on `synchronous_commit` makes this one commit durable on a server whose commits are not.
-    sql(format!(
+    let mut text = format!(
         "WITH clock AS MATERIALIZED (
              SELECT now_ms() AS now
              WHERE (SELECT value FROM sent_webhook_settings WHERE name = 'revision') IS NOT DISTINCT FROM :revision
@@ -181,30 +189,36 @@ async fn insert_at_once(
              RETURNING id, state, state_at, queue, lane, namespace, consumer
          ), woken AS (
              {wake}
-         ), updated AS (
+         ), known AS (
+             INSERT INTO sent_webhook_accounts ({known}) SELECT {known} FROM clock, :accounts ON CONFLICT DO NOTHING
+         )",
+        wake = lanes::wake_those_of("added"), known = accounts::COLUMNS
+    );
+    // A part costs time even with no rows. A probe has no events, and needs every part's rights.
+    if updates.len() > 0 || arrivals.is_empty() {
+        text += ", updated AS (
              INSERT INTO sent_webhook_message_updates (received_at, key, namespace, contact, parent_message_id, reference, report)
              SELECT now, key, namespace, contact, parent_message_id, reference, report FROM clock, :updates
              WHERE (event_key IN (SELECT event_key FROM stored)) IS TRUE
-         ), changed AS (
+         )";
+    }
+    if changes.len() > 0 || arrivals.is_empty() {
+        text += ", changed AS (
              INSERT INTO sent_webhook_consent_events (received_at, key, event_key, contact_key, contact, standing, namespace, change)
              SELECT now, key, event_key, contact_key, contact, standing, namespace, change FROM clock, :changes
              WHERE (from_event IN (SELECT event_key FROM stored)) IS TRUE ON CONFLICT DO NOTHING
-         ), known AS (
-             INSERT INTO sent_webhook_accounts (namespace, key, account)
-             SELECT namespace, key, account FROM clock, :accounts ON CONFLICT DO NOTHING
-         )
-         SELECT event_key FROM stored",
-        wake = lanes::wake_those_of("added")
-    ))
-    .bind("revision", revision)
-    .table("events", event_rows(arrivals))
-    .table("jobs", jobs)
-    .table("updates", updates)
-    .table("changes", changes)
-    .table("accounts", accounts)
-    .even_if_empty()
-    .fetch(db, |row| row.get("event_key"))
-    .await
+         )";
+    }
+    sql(text + " SELECT event_key FROM stored")
+        .bind("revision", revision)
+        .table("events", event_rows(arrivals))
+        .table("jobs", jobs)
+        .table("updates", updates)
+        .table("changes", changes)
+        .table("accounts", known_rows(arrivals))
+        .even_if_empty()
+        .fetch(db, |row| row.get("event_key"))
+        .await
 }
 
 /// For each pair, the age in milliseconds of a stored event that has one of its keys.

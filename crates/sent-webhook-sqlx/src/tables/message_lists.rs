@@ -21,9 +21,10 @@ fn key(row: &dyn Row) -> Result<Key> {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Listed {
+pub(crate) enum Listed<'a> {
     All,
-    Tracked,
+    /// In exactly this namespace, if one is given.
+    Tracked(Option<&'a str>),
 }
 
 /// The newest `limit` that are merged, and all that have an update in any namespace.
@@ -31,12 +32,15 @@ pub(crate) async fn to_contact(
     db: &mut Db<'_>,
     scope: &Scope,
     contact: &str,
-    listed: Listed,
+    listed: Listed<'_>,
     limit: usize,
 ) -> Result<Vec<Key>> {
-    let newest = match listed {
-        Listed::All => "ORDER BY first_status_at DESC, first_seen_at DESC",
-        Listed::Tracked => "AND tracked_at IS NOT NULL ORDER BY tracked_at DESC",
+    let (newest, only) = match listed {
+        Listed::All => ("ORDER BY first_status_at DESC, first_seen_at DESC", None),
+        Listed::Tracked(only) => (
+            "AND tracked_at IS NOT NULL AND namespace = coalesce(:only, namespace) ORDER BY tracked_at DESC",
+            only.map(cell::text),
+        ),
     };
     sql(format!(
         "SELECT * FROM (
@@ -46,6 +50,7 @@ pub(crate) async fn to_contact(
     ))
     .text_scope(&cell::scope(scope))
     .bind("contact", contact)
+.bind("only", only)
     .bind("limit", limit)
     .fetch(db, key)
     .await

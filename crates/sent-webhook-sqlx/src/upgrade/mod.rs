@@ -12,7 +12,6 @@ mod sqlite;
 
 use std::time::Duration;
 
-use sent_webhook::dedupe::Keys;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::sqlite::begin_on_sqlite;
@@ -20,7 +19,7 @@ use crate::{
     database::{Db, Operation, sql},
     error::Result,
     gate::Gate,
-    model::{JobId, Setting},
+    model::{JobId, NewEvent, Setting, Settings},
     sweeper::Sweeper,
     tables::{self, settings, sweeping},
 };
@@ -29,10 +28,28 @@ const LOG_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const STOPPED_PAUSE: Duration = Duration::from_secs(30);
 
-/// For each pair of keys, whether an event that has yet to be converted has one of them.
-pub(crate) async fn are_stored(db: &mut Db<'_>, keys: &[Keys]) -> Result<Vec<bool>> {
-    let ages = tables::events::find_copies_in(db, "sent_webhook_inbox_1", keys).await?;
-    Ok(ages.iter().map(Option::is_some).collect())
+/// For each event, whether it has a copy that a push would not conflict with: one that has yet to be
+/// converted, or a text, which format 1 knew by its delivery's keys.
+pub(crate) async fn are_stored(
+    db: &mut Db<'_>,
+    settings: &Settings,
+    events: &[&NewEvent],
+) -> Result<Vec<bool>> {
+    let keys: Vec<_> = events
+        .iter()
+        .map(|event| event.delivery_keys.unwrap_or(event.keys))
+        .collect();
+    let mut are_stored = vec![false; keys.len()];
+    // The old table comes first, so that one which is converted meanwhile is found in the new.
+    if settings.is_upgrading {
+        let ages = tables::events::find_copies_in(db, "sent_webhook_inbox_1", &keys).await?;
+        are_stored = ages.iter().map(Option::is_some).collect();
+    }
+    let ages = tables::events::find_copies(db, &keys).await?;
+    for ((is_stored, age), event) in are_stored.iter_mut().zip(ages).zip(events) {
+        *is_stored |= age.is_some() && event.delivery_keys.is_some();
+    }
+    Ok(are_stored)
 }
 
 /// Whether [`finish`] has anything to do.

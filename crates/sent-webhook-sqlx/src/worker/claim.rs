@@ -20,6 +20,7 @@ use super::{
 use crate::{
     database::Db,
     error::Result,
+    facts::names::Names,
     model::{JobId, JobState, Queue},
     mutex::lock,
     scope::Scope,
@@ -38,7 +39,7 @@ const BURST_WINDOW: usize = 250;
 const PUT_OFF_MILLIS: i64 = 1000;
 
 pub(super) struct Claim {
-    pub(super) scope: Scope,
+    pub(super) names: Names,
     pub(super) order: Order,
     pub(super) quiet: Option<Duration>,
     pub(super) grant: Grant,
@@ -109,15 +110,16 @@ struct Visit {
 
 impl Claim {
     pub(super) async fn run(&self, db: &mut Db<'_>) -> Result<Claimed> {
+        let scope = &self.names.scope(db).await?;
         let mut claimed = Claimed::default();
         let mut named = &self.visit[..];
         for queue in Queue::ALL {
-            self.run_on(db, queue, named, &mut claimed).await?;
+            self.run_on(db, scope, queue, named, &mut claimed).await?;
             named = &[];
             if claimed.has_more {
                 break;
             }
-            let alarms = lanes::next_alarms(db, &self.scope, &Queue::ALL).await?;
+            let alarms = lanes::next_alarms(db, scope, &Queue::ALL).await?;
             let first = alarms.iter().map(|(_, wait)| *wait).min();
             claimed.next_alarm =
                 first.map(|wait| Duration::from_millis(wait.try_into().unwrap_or(0)));
@@ -134,13 +136,14 @@ impl Claim {
     async fn run_on(
         &self,
         db: &mut Db<'_>,
+        scope: &Scope,
         queue: Queue,
         named: &[Key],
         claimed: &mut Claimed,
     ) -> Result<()> {
         let room = self.room - claimed.turns.iter().map(Vec::len).sum::<usize>();
         let limit = room.saturating_sub(self.going_on.len().min(named.len()));
-        let locked = lanes::lock(db, &self.scope, queue, limit, named).await?;
+        let locked = lanes::lock(db, scope, queue, limit, named).await?;
         let now = locked.now;
         let is_queue_longer = locked.due.len() == limit;
         claimed.has_more = is_queue_longer;

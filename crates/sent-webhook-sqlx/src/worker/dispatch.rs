@@ -351,7 +351,7 @@ impl Dispatcher {
             .filter(may_go_on)
             .map(|ended| (ended.job.lane, ended.job.turn_began));
         Some(Claim {
-            scope: self.worker.inbox.scope.clone(),
+            names: self.worker.inbox.names.clone(),
             order: self.worker.order,
             quiet: self.worker.quiet,
             grant: Grant::new(self.worker.lease, self.capacity.ahead() > 0),

@@ -159,7 +159,9 @@ impl Job {
     /// Sets its [`namespace`](Entry::namespace).
     #[must_use]
     pub fn with_namespace(mut self, namespace: &str) -> Self {
-        Arc::make_mut(&mut self.entry).row_mut().namespace = namespace.to_owned();
+        let entry = Arc::make_mut(&mut self.entry);
+        entry.row_mut().namespace = namespace.to_owned();
+        entry.find_tenant(&crate::model::Receivers::default());
         self
     }
 

@@ -126,7 +126,7 @@ pub(super) fn masked(error: &str, entry: &Entry) -> String {
             error = without_text(&error, event);
         }
     }
-    let contact = entry.contact().and_then(PhoneNumber::from_payload);
+    let contact = entry.written_contact().and_then(PhoneNumber::from_payload);
     internal::mask_numbers(&error, contact.as_ref())
 }
 

@@ -15,6 +15,7 @@ mod envelope;
 mod inbound;
 mod key;
 mod link;
+pub(crate) mod made_up;
 mod message;
 pub(crate) mod names;
 mod open_sets;

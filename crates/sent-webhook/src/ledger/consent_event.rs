@@ -3,11 +3,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{ConsentStatus, Keywords, MessageState, PhoneNumber};
-use crate::{Event, Payload, event::MessageStatus};
-
-/// An event's time is believed if it is no further ahead of its receipt than this.
-const MAX_CLOCK_SKEW: Duration = Duration::from_secs(5 * 60);
+use super::{ConsentStatus, Keywords, MessageState, PhoneNumber, latest_believable};
+use crate::{
+    Event, Payload,
+    event::{MessageStatus, made_up},
+};
 
 /// The reason code of a send that Sent has filtered because its recipient has opted out.
 pub const REFUSAL_CODE: &str = "BUSINESS_004";
@@ -43,7 +43,7 @@ impl ConsentEvent {
     /// gives it. Other contact events change nothing, but tell whose number is whose.
     pub fn from_event(event: &Event, keywords: &Keywords) -> Option<Self> {
         let is_named = |name| event.name().eq_ignore_ascii_case(name);
-        let (status, account_id, contact_id, source) = match event.payload() {
+        let (status, contact_id, source) = match event.payload() {
             Payload::Contact(contact) => {
                 let status = if contact.opt_out || is_named("contact.opt_out") {
                     ConsentStatus::OptedOut
@@ -52,26 +52,20 @@ impl ConsentEvent {
                 } else {
                     ConsentStatus::Unknown
                 };
-                (
-                    status,
-                    &contact.account_id,
-                    &contact.contact_id,
-                    contact.source.as_deref(),
-                )
+                (status, &contact.contact_id, contact.source.as_deref())
             }
             Payload::Inbound(inbound) => match keywords.meaning(inbound.text.as_deref()?) {
                 ConsentStatus::Unknown => return None,
-                status => (status, &inbound.account_id, &None, Some("INBOUND_KEYWORD")),
+                status => (status, &None, Some("INBOUND_KEYWORD")),
             },
             _ => return None,
         };
-        let filled = |id: &Option<String>| id.clone().filter(|id| !id.is_empty());
         Some(Self {
             status,
             namespace: String::new(),
-            account_id: filled(account_id),
+            account_id: made_up::account_id(event).map(str::to_owned),
             number: event.contact().and_then(PhoneNumber::from_payload),
-            contact_id: filled(contact_id),
+            contact_id: contact_id.clone().filter(|id| !id.is_empty()),
             at: event.occurred_at(),
             name: Some(event.name().to_owned()),
             event_id: None,
@@ -180,11 +174,8 @@ impl ConsentEvent {
     /// dated over five minutes after its receipt. An opt-in with no time has none, and overrides
     /// nothing.
     pub fn counts_from(&self, received_at: Timestamp) -> Option<Timestamp> {
-        let latest = received_at
-            .saturating_add(MAX_CLOCK_SKEW)
-            .unwrap_or(Timestamp::MAX);
         match self.at {
-            Some(at) if at <= latest => Some(at),
+            Some(at) if at <= latest_believable(received_at) => Some(at),
             None if self.status != ConsentStatus::OptedOut => None,
             _ => Some(received_at),
         }
@@ -203,6 +194,11 @@ pub fn with_subject(
         contact_id,
         ..event
     }
+}
+
+/// The same change, from an unknown time. Such an opt-in lifts no opt-out.
+pub fn undated(event: ConsentEvent) -> ConsentEvent {
+    ConsentEvent { at: None, ..event }
 }
 
 /// What is kept of an erased person's change.

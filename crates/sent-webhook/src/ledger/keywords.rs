@@ -4,6 +4,7 @@ use super::ConsentStatus;
 
 const OPT_OUT: [&str; 5] = ["STOP", "CANCEL", "UNSUBSCRIBE", "QUIT", "END"];
 const OPT_IN: [&str; 3] = ["START", "UNSTOP", "SUBSCRIBE"];
+const HELP: [&str; 2] = ["HELP", "INFO"];
 
 /// The texts that change consent: Sent's standard keywords, and those that your account has added.
 ///
@@ -35,6 +36,12 @@ impl Keywords {
     pub fn opt_in(mut self, word: &str) -> Self {
         self.opt_in.insert(fold(word));
         self
+    }
+
+    /// Whether Sent acts on this text itself, so that you should not answer it: it changes consent, or
+    /// is HELP or INFO.
+    pub fn contains(&self, text: &str) -> bool {
+        self.meaning(text) != ConsentStatus::Unknown || HELP.contains(&&*fold(text))
     }
 
     /// What an inbound text asks for. Any other text is `Unknown`.

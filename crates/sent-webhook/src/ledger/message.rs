@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Event, Payload,
     event::{Channel, MessageStatus},
-    ledger::PhoneNumber,
+    ledger::{PhoneNumber, latest_believable},
 };
 
 /// What is known of one message that you sent. The [module](super) has an example.
@@ -177,6 +177,21 @@ impl MessageState {
         for (status, at) in other.reached {
             let known = self.reached.entry(status).or_insert(at);
             *known = at.min(*known);
+        }
+    }
+
+    /// Moves any time that cannot be true back to the second of its receipt.
+    pub(super) fn cap_times(&mut self, received_at: Timestamp) {
+        let latest = latest_believable(received_at);
+        let second = Timestamp::from_second(received_at.as_second()).unwrap_or(received_at);
+        let reports = std::iter::once(&mut self.first)
+            .chain(&mut self.others)
+            .chain(&mut self.failure);
+        let times = reports.filter_map(|report| report.at.as_mut());
+        for time in times.chain(self.reached.values_mut()) {
+            if *time > latest {
+                *time = second;
+            }
         }
     }
 

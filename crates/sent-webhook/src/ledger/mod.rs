@@ -29,3 +29,11 @@ pub use self::{
     outcome::Verdict,
 };
 pub use crate::phone::{InvalidPhoneNumber, PhoneNumber};
+
+/// An event that is dated later than this counts from its receipt.
+fn latest_believable(received_at: jiff::Timestamp) -> jiff::Timestamp {
+    const MAX_CLOCK_SKEW: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
+    received_at
+        .checked_add(MAX_CLOCK_SKEW)
+        .unwrap_or(jiff::Timestamp::MAX)
+}

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::MessageState;
+use crate::event::{Channel, MessageStatus};
 
 /// Sent holds a message for at most 30 days. A later `scheduled_at` must not keep its outcome away.
 const LONGEST_HOLD: SignedDuration = SignedDuration::from_hours(31 * 24);
@@ -80,22 +81,28 @@ pub struct Heard {
     /// The latest time at which Sent has said that it will release the message.
     #[serde(default, skip_serializing_if = "Option::is_none", rename = "release")]
     released_at: Option<Timestamp>,
+    /// By Sent's clock, when it was last queued or held.
+    #[serde(default, skip_serializing_if = "Option::is_none", rename = "queued")]
+    queued_at: Option<Timestamp>,
 }
 
 impl Heard {
     /// One status. It has `scheduled_at` if it says that the message is held.
     pub fn new(
-        state: MessageState,
+        mut state: MessageState,
         received_at: Timestamp,
         scheduled_at: Option<Timestamp>,
     ) -> Self {
+        state.cap_times(received_at);
         let status = state.status();
+        let is_queued = matches!(*status, MessageStatus::QUEUED | MessageStatus::SCHEDULED);
         let latest_release = received_at.checked_add(LONGEST_HOLD).ok();
         Self {
             delivered_at: status.is_delivered().then_some(received_at),
             stopped_at: (status.is_final() && !status.is_delivered()).then_some(received_at),
             failed_at: status.is_delivery_failure().then_some(received_at),
             released_at: scheduled_at.min(latest_release),
+            queued_at: state.current().at.filter(|_| is_queued),
             state,
         }
     }
@@ -108,6 +115,23 @@ impl Heard {
         self.stopped_at = first(self.stopped_at, other.stopped_at);
         self.failed_at = self.failed_at.max(other.failed_at);
         self.released_at = self.released_at.max(other.released_at);
+        self.queued_at = self.queued_at.max(other.queued_at);
+    }
+
+    /// When Sent will release it, if it is held or was.
+    pub fn released_at(&self) -> Option<Timestamp> {
+        self.released_at
+    }
+
+    /// Whether it was queued again in the second of its failure. If its whole life fell in that second,
+    /// that was the first time.
+    fn is_rerouted(&self) -> bool {
+        let failure = self.state.current();
+        let failed_in = failure.at.map(Timestamp::as_second);
+        let began_in = self.state.history().first().map(|(_, at)| at.as_second());
+        failure.channel != Some(Channel::AUTO)
+            && began_in < failed_in
+            && self.queued_at.map(Timestamp::as_second) == failed_in
     }
 
     fn standing(&self) -> Standing {
@@ -116,7 +140,7 @@ impl Heard {
             self.delivered_at.map(Standing::Delivered)
         } else if status.is_final() {
             self.stopped_at.map(Standing::Stopped)
-        } else if status.is_delivery_failure() {
+        } else if status.is_delivery_failure() && !self.is_rerouted() {
             self.failed_at.map(Standing::Failed)
         } else {
             None

@@ -3,6 +3,8 @@
 
 mod characters;
 #[cfg(feature = "phonenumber")]
+pub(crate) mod listed;
+#[cfg(feature = "phonenumber")]
 pub(crate) mod mentions;
 #[cfg(feature = "phonenumber")]
 pub(crate) mod plan;

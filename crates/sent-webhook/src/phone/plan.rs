@@ -1,14 +1,13 @@
 //! What depends on a country's numbering plan, from the tables of libphonenumber.
 //!
 //! It does not ask whether a number is valid, only whether its length is possible. The tables of valid numbers age, and leave
-//! out fictional ones. It does not use the port's parser, which drops digits from some whole
-//! numbers: it reads +7 812 123 4567 as +7 121234567.
+//! out fictional ones.
 
-use std::{collections::HashMap, error::Error, fmt, str::FromStr, sync::LazyLock};
+use std::{collections::HashMap, sync::LazyLock};
 
 use phonenumber::{Metadata, Type, metadata::DATABASE};
 
-use super::{InvalidPhoneNumber, PhoneNumber, characters::without_decoration};
+use super::PhoneNumber;
 
 /// The kinds of number that can take a message.
 const TYPES: [Type; 5] = [
@@ -31,7 +30,11 @@ struct Plan {
 
 static PLANS: LazyLock<HashMap<String, Plan>> = LazyLock::new(|| {
     let mut plans = HashMap::<String, Plan>::new();
-    for country in DATABASE.iter() {
+    // Only by their codes does the database give all the plans that are no country's, such as +881.
+    for country in (1..1000)
+        .filter_map(|code| DATABASE.by_code(&code))
+        .flatten()
+    {
         let plan = plans.entry(country.country_code().to_string()).or_default();
         if plan.trunk_prefix.is_none() || country.is_main_country_for_code() {
             plan.trunk_prefix = country.national_prefix();
@@ -58,23 +61,15 @@ impl Plan {
         !has_stray_zero && self.lengths.contains(&national.len())
     }
 
-    /// Where other numbers can be longer, a mobile with digits after it has a possible length too.
-    fn is_mobile_and_more(&self, national: &str) -> bool {
-        let starts_as = |kind| {
-            let mut kinds = self
-                .countries
-                .iter()
-                .filter_map(|country| country.descriptors().get(kind));
-            kinds.any(|numbers| {
-                let found = numbers.national_number().find(national);
-                found.is_some_and(|found| found.start() == 0)
-            })
-        };
-        self.mobile_lengths
+    fn starts_as(&self, kind: Type, national: &str) -> bool {
+        let mut patterns = self
+            .countries
             .iter()
-            .all(|&length| length < national.len())
-            && starts_as(Type::Mobile)
-            && !starts_as(Type::FixedLine)
+            .filter_map(|country| country.descriptors().get(kind));
+        patterns.any(|numbers| {
+            let found = numbers.national_number().find(national);
+            found.is_some_and(|found| found.start() == 0)
+        })
     }
 
     fn without_trunk_prefix<'a>(&self, national: &'a str) -> &'a str {
@@ -89,14 +84,14 @@ impl Plan {
 }
 
 /// A number's parts, with no trunk prefix between them.
-struct Parts<'a> {
+pub(super) struct Parts<'a> {
     code: &'a str,
     national: &'a str,
     plan: &'static Plan,
 }
 
 impl<'a> Parts<'a> {
-    fn of(number: &'a PhoneNumber) -> Option<Self> {
+    pub(super) fn of(number: &'a PhoneNumber) -> Option<Self> {
         let digits = number.as_str().strip_prefix('+')?;
         let code = country_code(digits)?;
         let plan = PLANS.get(code)?;
@@ -138,8 +133,40 @@ impl<'a> Parts<'a> {
         }
     }
 
-    fn is_possible(&self) -> bool {
+    pub(super) fn is_possible(&self) -> bool {
         self.forms().iter().any(|form| self.plan.allows(form))
+    }
+
+    pub(super) fn has_a_mobiles_length(&self) -> bool {
+        self.is_possible() && self.plan.mobile_lengths.contains(&self.national.len())
+    }
+
+    /// Whether the length of a number says little in its country.
+    pub(super) fn has_many_lengths(&self) -> bool {
+        self.plan
+            .lengths
+            .iter()
+            .any(|&length| length != self.national.len())
+    }
+
+    pub(super) fn is_mobile(&self) -> bool {
+        self.has_a_mobiles_length() && self.plan.starts_as(Type::Mobile, self.national)
+    }
+
+    /// Where other numbers can be longer, a mobile with digits after it has a possible length too.
+    pub(super) fn is_mobile_and_more(&self) -> bool {
+        self.forms().iter().all(|form| {
+            self.plan
+                .mobile_lengths
+                .iter()
+                .all(|&length| length < form.len())
+                && self.plan.starts_as(Type::Mobile, form)
+                && !self.plan.starts_as(Type::FixedLine, form)
+        })
+    }
+
+    pub(super) fn to_text(&self) -> String {
+        format!("+{}{}", self.code, self.national)
     }
 }
 
@@ -199,171 +226,9 @@ pub fn load_tables() {
     LazyLock::force(&PLANS);
 }
 
-/// Reads a number from a list, where `country` is that of the numbers that have no country code.
-///
-/// # Errors
-///
-/// The text is no number, or no number in its country has that many digits.
-pub fn read_listed(
-    text: &str,
-    country: Option<Country>,
-) -> Result<PhoneNumber, InvalidPhoneNumber> {
-    let written = without_decoration(text);
-    let is_national = !written.is_empty() && written.bytes().all(|byte| byte.is_ascii_digit());
-    let number = match country {
-        Some(country) if is_national => country.international(&written)?.parse()?,
-        _ => text.parse()?,
-    };
-    let Some(parts) = Parts::of(&number) else {
-        return Err(InvalidPhoneNumber("no country has this country code"));
-    };
-    if !parts.is_possible() {
-        return Err(InvalidPhoneNumber(
-            "no number in its country has this many digits",
-        ));
-    }
-    if parts
-        .forms()
-        .iter()
-        .all(|form| parts.plan.is_mobile_and_more(form))
-    {
-        return Err(InvalidPhoneNumber(
-            "more digits follow a whole mobile number",
-        ));
-    }
-    format!("+{}{}", parts.code, parts.national).parse()
-}
-
-/// A country, by its two-letter code.
-#[derive(Clone, Copy)]
-pub struct Country(&'static Metadata);
-
-impl Country {
-    /// The international form of digits that were written down in this country.
-    fn international(self, digits: &str) -> Result<String, InvalidPhoneNumber> {
-        let exit_code = self
-            .0
-            .international_prefix()
-            .and_then(|code| code.find(digits));
-        if let Some(exit_code) = exit_code.filter(|code| code.start() == 0) {
-            return Ok(format!("+{}", &digits[exit_code.end()..]));
-        }
-        let code = self.0.country_code().to_string();
-        let as_national = format!("+{code}{digits}");
-        if !digits.starts_with(&code) {
-            return Ok(as_national);
-        }
-        // A spreadsheet drops the plus sign, but a national number can start with the same digits.
-        let with_plus = format!("+{digits}");
-        match fit(&with_plus).cmp(&fit(&as_national)) {
-            std::cmp::Ordering::Greater => Ok(with_plus),
-            std::cmp::Ordering::Equal if are_two_lines(&with_plus, &as_national) => {
-                Err(InvalidPhoneNumber(
-                    "it may or may not start with the country code: write it with + and that code",
-                ))
-            }
-            _ => Ok(as_national),
-        }
-    }
-}
-
-/// How well a reading of some digits fits its country's plan.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Fit {
-    Impossible,
-    Possible,
-    Mobile,
-}
-
-fn fit(number: &str) -> Fit {
-    let Ok(number) = number.parse() else {
-        return Fit::Impossible;
-    };
-    let Some(parts) = Parts::of(&number).filter(Parts::is_possible) else {
-        return Fit::Impossible;
-    };
-    if parts.plan.mobile_lengths.contains(&parts.national.len()) {
-        Fit::Mobile
-    } else {
-        Fit::Possible
-    }
-}
-
-fn are_two_lines(a: &str, b: &str) -> bool {
-    match (a.parse::<PhoneNumber>(), b.parse()) {
-        (Ok(a), Ok(b)) => is_possible(&a) && !a.spellings().contains(&b),
-        _ => false,
-    }
-}
-
-impl FromStr for Country {
-    type Err = UnknownCountry;
-
-    fn from_str(text: &str) -> Result<Self, UnknownCountry> {
-        let id = text.trim().to_ascii_uppercase();
-        let id = if id == "UK" { "GB" } else { &id };
-        let country = DATABASE.by_id(id).filter(|_| id.len() == 2);
-        country.map(Self).ok_or(UnknownCountry)
-    }
-}
-
-impl fmt::Debug for Country {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0.id())
-    }
-}
-
-/// Text that names no [`Country`].
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct UnknownCountry;
-
-impl fmt::Display for UnknownCountry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("give a country's two-letter code, such as US or GB")
-    }
-}
-
-impl Error for UnknownCountry {}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn listed_numbers_are_read_as_their_country_writes_them() {
-        for (text, country, expected) in [
-            ("+44 07700 900142", "US", "+447700900142"),
-            ("07700 900142", "uk", "+447700900142"),
-            ("7700900142", "GB", "+447700900142"),
-            ("447700900142", "GB", "+447700900142"),
-            ("001 555 555 0142", "DE", "+15555550142"),
-            ("4915112345678", "DE", "+4915112345678"),
-            ("1 (555) 555-0142", "US", "+15555550142"),
-            ("011 44 7700 900142", "US", "+447700900142"),
-            ("02 1234 5678", "IT", "+390212345678"),
-            ("392 123 4567", "IT", "+393921234567"),
-            ("030 12345678 90", "DE", "+49301234567890"),
-            ("+7 812 123 4567", "US", "+78121234567"),
-            ("8 812 123 4567", "RU", "+78121234567"),
-            ("91234 56789", "IN", "+919123456789"),
-            ("+52 1 555 555 0142", "US", "+5215555550142"),
-        ] {
-            let number = read_listed(text, country.parse().ok());
-            assert_eq!(number.unwrap().as_str(), expected, "{text}");
-        }
-        for (text, country, cause) in [
-            ("+15555551026\t1", "US", "this many digits"),
-            ("555-0142", "US", "this many digits"),
-            ("+49 151 12345678 1", "US", "more digits follow"),
-            ("+999 555 0142", "US", "no country has"),
-            ("493012345", "DE", "may or may not"),
-            ("1.55556E+10", "US", "a + and digits"),
-        ] {
-            let error = read_listed(text, country.parse().ok()).unwrap_err();
-            assert!(error.to_string().contains(cause), "{text}: {error}");
-        }
-    }
 
     #[test]
     fn all_spellings_of_a_line_agree_on_its_spellings() {

@@ -7,6 +7,7 @@ mod body;
 mod builder;
 mod claim;
 mod deadline;
+pub(crate) mod description;
 mod endpoint;
 #[cfg(feature = "metrics")]
 pub(crate) mod metrics;
@@ -36,6 +37,7 @@ pub use self::{
 };
 use self::{
     claim::{Dedupe, Verdict},
+    description::Description,
     tenant::Lookup,
     trace::{Trace, Tracer},
 };
@@ -167,6 +169,19 @@ impl Receiver {
         Ok(Admitted::new(delivery, claim, trace))
     }
 
+    pub(crate) fn description(&self) -> Description {
+        Description {
+            namespace: self
+                .0
+                .origin
+                .namespace
+                .as_deref()
+                .unwrap_or_default()
+                .to_owned(),
+            has_tenants: matches!(self.0.source, Source::Tenants(_)),
+        }
+    }
+
     fn trace(&self) -> Trace {
         self.0.tracer.start()
     }
@@ -190,6 +205,7 @@ impl Receiver {
             Source::Tenants(lookup) => {
                 tenant = lookup.find(TenantRequest::new(path, headers)).await?;
                 origin.namespace = Some(tenant.namespace_under(origin.namespace.as_deref()));
+                origin.tenant = Some(tenant.name());
                 trace.tenant.clone_from(&origin.namespace);
                 tenant.verifier()
             }

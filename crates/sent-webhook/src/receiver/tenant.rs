@@ -13,7 +13,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 /// One customer of a shared endpoint: its namespace and its secrets.
 ///
 /// Only these secrets open the request, and its events are duplicates only of each other. The
-/// handler learns whose event it has from [`Delivery::namespace`](crate::Delivery::namespace).
+/// handler learns whose event it has from [`Delivery::tenant`](crate::Delivery::tenant).
 ///
 /// ```
 /// use std::{collections::HashMap, convert::Infallible};
@@ -51,6 +51,10 @@ impl Tenant {
             namespace: namespace.into().into(),
             verifier: verifier.into(),
         }
+    }
+
+    pub(super) fn name(&self) -> Arc<str> {
+        Arc::clone(&self.namespace)
     }
 
     pub(super) fn verifier(&self) -> &Verifier {

@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::Sample;
 use crate::{
-    event::MessageStatus,
+    event::{MessageStatus, made_up::MADE_UP_ACCOUNT},
     ledger::{ConsentStatus, PhoneNumber},
 };
 
@@ -86,7 +86,6 @@ impl Rehearsal {
     pub fn new(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let start = Timestamp::now() - Duration::from_secs(60);
-        let account_id = Uuid::new_v4().to_string();
         let area_code = fastrand::u16(201..=989);
         // North America keeps 555-0100 to 555-0199 for fiction, in every area.
         let mut numbers = (101..).map(|line| format!("+1{area_code}5550{line}"));
@@ -96,7 +95,7 @@ impl Rehearsal {
                 .at(start + Duration::from_secs(second))
                 .with("rehearsal", true);
             sample.event_id = format!("rehearsal_{}", Uuid::new_v4().simple());
-            sample.account_id(&account_id)
+            sample.account_id(MADE_UP_ACCOUNT)
         };
 
         let mut events = Vec::new();

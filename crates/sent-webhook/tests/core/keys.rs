@@ -100,3 +100,41 @@ fn without_its_first_field_an_event_is_known_by_its_body() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_text_is_known_by_its_message_id_and_by_the_id_that_it_was_stored_under() {
+    const TEXT: &str =
+        r#"{"event":"message.received","payload":{"message_id":"m","from":"+15555550142"}}"#;
+    let by_message = Key::of_event_key("", r#"["message.received",["m"]]"#);
+    for (headers, id) in [
+        (v2("evt_1", TEXT), "evt_1"),
+        (v1(Some("evt_2"), TEXT), "evt_2"),
+    ] {
+        assert_eq!(
+            keys("", headers, TEXT).await,
+            format!("{by_message} {}", Key::of_event_id("", id))
+        );
+    }
+}
+
+#[tokio::test]
+async fn with_no_id_and_no_time_an_event_that_comes_round_again_is_handled() {
+    let secret = sent_webhook::Secret::generate().unwrap();
+    let receiver = Receiver::new(secret.clone());
+    let body = r#"{"field":"templates","value":{"template_id":"t","status":"APPROVED"}}"#;
+    let now = jiff::Timestamp::now();
+    for (seconds_ago, is_new) in [(9, true), (9, false), (1, true)] {
+        let signer =
+            sent_webhook::Signer::new(secret.clone()).version(sent_webhook::WebhookVersion::V1);
+        let signer = signer
+            .endpoint_id("w")
+            .at(now - std::time::Duration::from_secs(seconds_ago));
+        let mut headers = signer.sign("unused", body.as_bytes()).unwrap();
+        headers.remove("x-webhook-event-id");
+        let admitted = receiver.admit("/", &headers, body).await;
+        assert_eq!(admitted.is_ok(), is_new);
+        if let Ok(admitted) = admitted {
+            admitted.finish(http::StatusCode::OK).await;
+        }
+    }
+}

@@ -6,7 +6,11 @@ use anyhow::Result;
 use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
-use sent_webhook::{Secret, Secrets, Signer, WebhookVersion, testing::Sample};
+use sent_webhook::{
+    Secret, Secrets, Signer, WebhookVersion,
+    internal::{CHECK_ACCOUNT, CHECK_FAMILY},
+    testing::Sample,
+};
 use serde_json::Value;
 
 /// A minute past the window, which allows for clocks that differ a little.
@@ -74,7 +78,7 @@ impl Sender {
 
 /// Each probe has an event of its own, so that deduplication cannot hide a missing check.
 fn fresh() -> Result<Sample> {
-    Ok(Sample::new("message.delivered")?)
+    Ok(Sample::new("message.delivered")?.account_id(CHECK_ACCOUNT))
 }
 
 fn signed(signer: &Signer, sample: &Sample) -> Result<(HeaderMap, Bytes)> {
@@ -179,8 +183,8 @@ pub(super) const PROBES: [Probe; 10] = [
                ones that you do not know with a 2xx.",
         request: |sender| {
             rewritten(sender, |mut event| {
-                event["field"] = "sent_webhook_check".into();
-                event["event"] = "sent_webhook_check.unknown".into();
+                event["field"] = CHECK_FAMILY.into();
+                event["event"] = format!("{CHECK_FAMILY}.unknown").into();
                 event.to_string()
             })
         },

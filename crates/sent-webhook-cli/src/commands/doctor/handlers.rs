@@ -8,7 +8,14 @@ use super::{
 };
 use crate::{output::quoted, subscription::Subscription};
 
-pub(super) fn findings(case: &Case, handles: Option<&Subscription>) -> Vec<Finding> {
+/// Without these, it misses opt-outs and statuses.
+const LEDGER_NEEDS: [&str; 2] = ["contact", "message"];
+
+pub(super) fn findings(
+    case: &Case,
+    mut handles: Option<Subscription>,
+    has_ledger: anyhow::Result<bool>,
+) -> Vec<Finding> {
     let own = case.webhook.subscription();
     let profiles = case.webhook.profile_subscription();
     let finding = |severity, code, cause, mend, next| Finding {
@@ -23,7 +30,46 @@ pub(super) fn findings(case: &Case, handles: Option<&Subscription>) -> Vec<Findi
     let update = |events: &str| format!("{} --events {events}", case.command("endpoints update"));
     let mut findings = Vec::new();
 
-    let Some(handles) = handles else {
+    let mut wider = own.clone();
+    let mut missing = LEDGER_NEEDS.to_vec();
+    missing.retain(|family| !own.covers(family) && !profiles.covers(family));
+    for family in &missing {
+        wider.add(family);
+    }
+    let (missing, next) = (missing.join(" and "), update(&quoted(&wider.to_string())));
+    match has_ledger {
+        Ok(true) if !missing.is_empty() => {
+            let cause =
+                format!("The ledger needs all of {missing}, so it misses opt-outs or statuses.");
+            findings.push(finding(
+                Severity::Fault,
+                "ledger_not_subscribed",
+                cause,
+                "Subscribe to them.",
+                next,
+            ));
+        }
+        Err(ref error) if !missing.is_empty() => {
+            let cause = format!(
+                "A ledger would need all of {missing}, and the database cannot be read: {error:#}"
+            );
+            findings.push(finding(
+                Severity::Warning,
+                "ledger_unknown",
+                cause,
+                "If you have a ledger, subscribe to them.",
+                next,
+            ));
+        }
+        _ => {}
+    }
+    if let (Ok(true), Some(handles)) = (&has_ledger, &mut handles) {
+        for family in LEDGER_NEEDS.into_iter().filter(|family| own.covers(family)) {
+            handles.add(family);
+        }
+    }
+
+    let Some(handles) = &handles else {
         if own.is_empty() && profiles.is_empty() {
             let cause = "The webhook subscribes to nothing.".to_owned();
             findings.push(finding(

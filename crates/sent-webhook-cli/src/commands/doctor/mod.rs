@@ -15,6 +15,7 @@ use crate::{
     Exit,
     api::{ApiArgs, Row, Status, Webhook, WebhookId},
     args,
+    database::DatabaseArgs,
     output::{self, Format, Tone, count, or_dash},
     secret_source::SecretSource,
     subscription::Subscription,
@@ -28,7 +29,8 @@ Examples:
   sent-webhook doctor <ID> --handles message.delivered,message.failed,contact.opt_out
 
 It needs SENT_API_KEY, and changes nothing. Given the receiver's secret, in SENT_DM_WEBHOOK_SECRET
-or by a flag, it compares that with the webhook's if Sent shows it. It exits 1 if it finds a fault.")]
+or by a flag, it compares that with the webhook's if Sent shows it. If DATABASE_URL has a ledger, it checks that
+the webhook gets all that the ledger needs. It exits 1 if it finds a fault.")]
 pub(crate) struct Args {
     /// The webhook's id
     id: WebhookId,
@@ -44,6 +46,9 @@ pub(crate) struct Args {
     /// Only rows since a time ago (2h), a date in UTC, or a time with its offset
     #[arg(long, value_name = "WHEN", value_parser = args::since)]
     since: Option<Timestamp>,
+
+    #[command(flatten)]
+    database: DatabaseArgs,
 
     #[command(flatten)]
     api: ApiArgs,
@@ -119,7 +124,11 @@ impl Args {
 
         let mut findings = deliveries::findings(&case);
         findings.extend(endpoint::findings(&case));
-        findings.extend(handlers::findings(&case, self.handles.as_ref()));
+        findings.extend(handlers::findings(
+            &case,
+            self.handles,
+            self.database.has_ledger().await,
+        ));
         findings.sort_by_key(|finding| finding.step);
 
         let faults = findings

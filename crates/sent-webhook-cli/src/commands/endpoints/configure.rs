@@ -90,6 +90,9 @@ struct Settings {
 
 impl Settings {
     fn check(&self, version: WebhookVersion) -> Result<()> {
+        if let Some(url) = &self.url {
+            args::require_tls(url)?;
+        }
         for (given, flag, needs) in [
             (
                 self.retry_count.is_some(),
@@ -119,12 +122,6 @@ impl Settings {
         }
 
         for events in self.events.iter().chain(&self.profile_events) {
-            if events.includes("message") {
-                output::warning(
-                    "`message` with no filter is every status of every message. The ledger needs them \
-                     all. Without it, name the events that you use, such as message.failed",
-                );
-            }
             for name in events.unknown() {
                 output::warning(format_args!(
                     "{name} is not known here: `sent-webhook endpoints event-types` lists Sent's"
@@ -148,11 +145,6 @@ fn warn_of_address(url: Option<&Url>, webhook: &Webhook) {
     let Some(url) = url.filter(|_| !webhook.is_emulated()) else {
         return;
     };
-    if url.scheme() == "http" {
-        output::warning(
-            "over http://, anyone on the way can read phone numbers and messages: use https://",
-        );
-    }
     if net::is_private(url) {
         output::warning(
             "Sent cannot reach a private address: for local work, use a public HTTPS tunnel or `sent-webhook emulate`",

@@ -4,13 +4,18 @@ use sent_webhook_sqlx::Inbox;
 use serde_json::{Value, json};
 
 use super::view::{exact, summary};
-use crate::output::{self, Format, Tasks, count};
+use crate::{
+    args,
+    database::in_flags,
+    output::{self, Format, Tasks, count},
+};
 
 /// Remove a person from the inbox and the ledger. An opt-out is kept, under a hash of the number
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sent-webhook inbox erase +15555550142 --yes")]
 pub(super) struct Erase {
     /// Their number, with its country code
+    #[arg(value_parser = args::phone)]
     phone: PhoneNumber,
     /// Do not ask first
     #[arg(long, short)]
@@ -27,7 +32,11 @@ impl Erase {
         }
         let tasks = Tasks::default();
         let progress = tasks.start("searching and erasing", None);
-        let erased = tasks.watch(inbox.clone()).erase(&self.phone).await?;
+        let erased = tasks
+            .watch(inbox.clone())
+            .erase(&self.phone)
+            .await
+            .map_err(in_flags)?;
         drop(progress);
         // On SQLite, this empties the write-ahead log, which still has the old pages.
         inbox.close().await.ok();
@@ -54,14 +63,27 @@ impl Erase {
 #[command(after_help = "Example:\n  sent-webhook inbox export +15555550142 > export.json")]
 pub(super) struct Export {
     /// Their number, with its country code
+    #[arg(value_parser = args::phone)]
     phone: PhoneNumber,
+    /// Put the data of several tenants in one file
+    #[arg(long)]
+    all_namespaces: bool,
 }
 
 impl Export {
     pub(super) async fn run(self, inbox: &Inbox, format: Format) -> Result<()> {
         let tasks = Tasks::default();
         let progress = tasks.start("searching", None);
-        let export = tasks.watch(inbox.clone()).export(&self.phone).await?;
+        let inbox = if self.all_namespaces {
+            inbox.for_all_tenants()
+        } else {
+            inbox.clone()
+        };
+        let export = tasks
+            .watch(inbox)
+            .export(&self.phone)
+            .await
+            .map_err(in_flags)?;
         drop(progress);
         let jobs: Value = export
             .entries

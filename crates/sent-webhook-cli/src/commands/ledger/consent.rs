@@ -3,7 +3,21 @@ use sent_webhook::ledger::{Consent, ConsentStatus, Evidence, PhoneNumber};
 use sent_webhook_sqlx::Ledger;
 use serde_json::{Value, json};
 
-use crate::output::{self, Cell, Format, Tone, count, excerpt, or_dash, time};
+use crate::{
+    database,
+    output::{self, Cell, Format, Tone, count, excerpt, or_dash, time},
+};
+
+/// The last column has what `ledger record` needs to give the same answers in another database.
+pub(super) const CSV_HEADER: [&str; 7] = [
+    "phone",
+    "since",
+    "source",
+    "event",
+    "namespace",
+    "account",
+    "history",
+];
 
 pub(super) fn consent_json(number: &PhoneNumber, consent: &Consent) -> Value {
     json!({ "phone": number, "consent": consent.status, "evidence": consent.evidence })
@@ -35,6 +49,9 @@ pub(super) async fn show(ledger: &Ledger, number: &PhoneNumber, format: Format) 
             ]);
         }
         output::fields(fields);
+        if consent.is_opted_out() && consent.evidence.is_none() {
+            output::line("They have opted out elsewhere, which counts because this namespace or account is not known.");
+        }
     })
 }
 
@@ -42,7 +59,8 @@ pub(super) async fn opt_outs(ledger: &Ledger, format: Format) -> Result<()> {
     let mut opt_outs = Vec::new();
     ledger
         .for_each_opt_out(|number, evidence| opt_outs.push((number, evidence)))
-        .await?;
+        .await
+        .map_err(database::in_flags)?;
     let listed = opt_outs
         .iter()
         .map(|(number, evidence)| json!({ "phone": number, "evidence": evidence }));
@@ -67,24 +85,31 @@ pub(super) async fn opt_outs(ledger: &Ledger, format: Format) -> Result<()> {
 /// Writes each row as it comes, so its memory does not grow with the list.
 pub(super) async fn opt_outs_as_csv(ledger: &Ledger, format: Format) -> Result<()> {
     ensure!(format == Format::Text, "give either --csv or --json");
-    output::csv_row(["phone", "since", "source", "event", "namespace", "account"])?;
-    let mut written = Ok(());
-    let write = |number, evidence| {
+    ledger
+        .require_known_name()
+        .await
+        .map_err(database::in_flags)?;
+    let mut written = output::csv_row(CSV_HEADER);
+    let write = |number: Option<&PhoneNumber>, evidence: Option<&Evidence>, history: String| {
         if written.is_ok() {
-            written = csv_row(&number, &evidence);
+            written = csv_row(number, evidence, &history);
         }
     };
-    ledger.for_each_opt_out(write).await?;
+    ledger.save_opt_outs(write).await?;
     written
 }
 
-fn csv_row(number: &PhoneNumber, evidence: &Evidence) -> Result<()> {
+fn csv_row(number: Option<&PhoneNumber>, evidence: Option<&Evidence>, history: &str) -> Result<()> {
+    let Some(evidence) = evidence else {
+        return output::csv_row(["", "", "", "", "", "", history]);
+    };
     output::csv_row([
-        number.as_str(),
+        number.map_or("", PhoneNumber::as_str),
         &time(evidence.at),
         evidence.source.as_deref().unwrap_or_default(),
         evidence.event.as_deref().unwrap_or_default(),
         &evidence.namespace,
         evidence.account_id.as_deref().unwrap_or_default(),
+        history,
     ])
 }

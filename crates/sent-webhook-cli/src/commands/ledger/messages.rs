@@ -35,12 +35,21 @@ fn tracked_json(message: &MessageState, tracked: Option<&TrackedMessage>) -> Val
     let mut result = message_json(message);
     result["tracked_at"] = json!(tracked.map(|tracked| tracked.tracked_at));
     result["reference"] = json!(tracked.and_then(|tracked| tracked.reference.as_ref()));
+    result["namespace"] = json!(tracked.map(|tracked| &tracked.namespace));
     result["verdict"] = json!(tracked.and_then(|tracked| tracked.verdict));
     result
 }
 
 fn reference(tracked: Option<&TrackedMessage>) -> Cell {
     text(tracked.and_then(|tracked| tracked.reference.as_ref()))
+}
+
+fn namespace(tracked: Option<&TrackedMessage>) -> Cell {
+    text(
+        tracked
+            .map(|tracked| &tracked.namespace)
+            .filter(|name| !name.is_empty()),
+    )
 }
 
 fn verdict(tracked: Option<&TrackedMessage>) -> Cell {
@@ -74,6 +83,7 @@ pub(super) async fn show(ledger: &Ledger, id: &str, format: Format) -> Result<Ex
             ("resend of", text(message.parent_message_id())),
             ("reference", reference(tracked)),
             ("verdict", verdict(tracked)),
+            ("namespace", namespace(tracked)),
         ]);
         let routes = message.routes().map(|route| {
             [
@@ -98,8 +108,16 @@ pub(super) async fn list(
 ) -> Result<()> {
     let mut listed = Vec::with_capacity(messages.len());
     for message in messages {
-        listed.push((message, ledger.tracked(message.message_id()).await?));
+        listed.push((message.clone(), ledger.tracked(message.message_id()).await?));
     }
+    print_list(&listed, noun, format)
+}
+
+pub(super) fn print_list(
+    listed: &[(MessageState, Option<TrackedMessage>)],
+    noun: &str,
+    format: Format,
+) -> Result<()> {
     let json = listed
         .iter()
         .map(|(message, tracked)| tracked_json(message, tracked.as_ref()));
@@ -114,6 +132,7 @@ pub(super) async fn list(
                 text(current.reason_code.as_ref()),
                 reference(tracked.as_ref()),
                 verdict(tracked.as_ref()),
+                namespace(tracked.as_ref()),
             ]
         });
         output::table(
@@ -125,10 +144,11 @@ pub(super) async fn list(
                 "REASON CODE",
                 "REFERENCE",
                 "VERDICT",
+                "NAMESPACE",
             ],
             rows,
         );
-        output::line(format_args!("Listed {}.", count(messages.len(), noun)));
+        output::line(format_args!("Listed {}.", count(listed.len(), noun)));
     })
 }
 

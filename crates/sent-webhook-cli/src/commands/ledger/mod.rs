@@ -1,5 +1,5 @@
 mod consent;
-mod list_file;
+mod list;
 mod messages;
 mod record;
 mod repair;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use sent_webhook::ledger::PhoneNumber;
-use sent_webhook_sqlx::{Ledger, UnfinishedFilter};
+use sent_webhook_sqlx::{Inbox, Ledger, UnfinishedFilter};
 use serde_json::json;
 
 use crate::{
@@ -19,7 +19,7 @@ use crate::{
 
 /// Ask what became of a message, and who has opted out
 ///
-/// The first use creates the ledger's tables, and fills them from the inbox.
+/// The first use switches the ledger on, and fills it from the inbox.
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
@@ -139,7 +139,8 @@ If any line of the file cannot be read, nothing is recorded.")]
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
         let tasks = Tasks::default();
-        let open = || open(&self.database, self.namespace.as_deref(), &tasks);
+        let open_both = || open(&self.database, self.namespace.clone(), &tasks);
+        let open = async || anyhow::Ok(open_both().await?.ledger);
         let reading = || tasks.start("reading the ledger", None);
         match self.command {
             Command::Message { id } => return messages::show(&open().await?, &id, format).await,
@@ -150,13 +151,15 @@ impl Args {
             } => {
                 let ledger = open().await?;
                 let _progress = reading();
-                let tracked = ledger.tracked_by_reference(&reference).await?;
-                let messages: Vec<_> = tracked
+                let tracked = ledger
+                    .for_all_tenants()
+                    .tracked_by_reference(&reference)
+                    .await?;
+                let listed = tracked
                     .into_iter()
                     .take(limit)
-                    .map(|message| message.state)
-                    .collect();
-                messages::list(&ledger, &messages, "message", format).await?;
+                    .map(|tracked| (tracked.state.clone(), Some(tracked)));
+                messages::print_list(&listed.collect::<Vec<_>>(), "message", format)?;
             }
             Command::Messages { phone, limit, .. } => {
                 let number = typed_number(&phone)?;
@@ -185,8 +188,10 @@ impl Args {
                 }
             }
             Command::Record(record) => {
-                let entries = record.entries()?;
-                record.run(entries, &open().await?, &tasks, format).await?;
+                let list = record.list(self.namespace.as_deref())?;
+                record
+                    .run(list, &open_both().await?, &tasks, format)
+                    .await?;
             }
             Command::Unfinished {
                 older_than,
@@ -223,7 +228,14 @@ impl Args {
     }
 }
 
-async fn open(database: &DatabaseArgs, namespace: Option<&str>, tasks: &Tasks) -> Result<Ledger> {
+struct Opened {
+    inbox: Inbox,
+    /// For the namespace, if one was given.
+    ledger: Ledger,
+    namespace: Option<String>,
+}
+
+async fn open(database: &DatabaseArgs, namespace: Option<String>, tasks: &Tasks) -> Result<Opened> {
     let inbox = tasks.watch(database.open().await?);
     let had_ledger = inbox.has_ledger().await?;
     let progress = tasks.start("bringing the ledger up to date", None);
@@ -236,14 +248,18 @@ async fn open(database: &DatabaseArgs, namespace: Option<&str>, tasks: &Tasks) -
              days and consent for good, and is pruned whenever the inbox is.",
         );
     }
-    let Some(namespace) = namespace else {
-        return Ok(ledger);
-    };
-    let narrowed = ledger.in_namespace(namespace);
-    if narrowed.namespaces().await?.is_empty() {
-        warn_of_namespace(namespace, &ledger.namespaces().await?);
+    let mut narrowed = ledger.clone();
+    if let Some(namespace) = &namespace {
+        narrowed = ledger.in_namespace(namespace);
+        if narrowed.namespaces().await?.is_empty() {
+            warn_of_namespace(namespace, &ledger.namespaces().await?);
+        }
     }
-    Ok(narrowed)
+    Ok(Opened {
+        inbox,
+        ledger: narrowed,
+        namespace,
+    })
 }
 
 fn warn_of_namespace(namespace: &str, known: &[String]) {
@@ -276,5 +292,5 @@ fn for_account(ledger: &Ledger, account: Option<&str>) -> Ledger {
 
 /// A number with spaces in it is often typed with no quotes.
 fn typed_number(words: &[String]) -> Result<PhoneNumber> {
-    Ok(words.join(" ").parse()?)
+    args::phone(&words.join(" "))
 }

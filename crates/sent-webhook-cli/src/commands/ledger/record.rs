@@ -2,21 +2,22 @@
 
 use std::{collections::BTreeSet, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use sent_webhook::{
-    internal::{is_possible, read_listed, usual_spelling},
+    internal::{undated, usual_spelling},
     ledger::{Consent, ConsentEvent, ConsentStatus, Evidence, PhoneNumber},
 };
 use sent_webhook_sqlx::Ledger;
 use serde_json::{Value, json};
 
 use super::{
+    Opened,
     consent::consent_json,
-    list_file::{Entry, Layout},
+    list::{Entry, Intent, Layout, List, dates},
 };
 use crate::{
-    args,
+    args, database,
     output::{self, Format, Tasks, count, excerpt, quoted, time},
 };
 
@@ -40,12 +41,15 @@ pub(super) struct Args {
     /// Where it came from, to be kept as evidence
     #[arg(long, value_parser = args::word)]
     source: String,
-    /// When it happened [default: now]
-    #[arg(long, value_name = "WHEN", value_parser = args::since)]
+    /// When it happened [default: now, but a file's opt-ins then have no date, and lift no opt-out]
+    #[arg(long, value_name = "WHEN", value_parser = when)]
     at: Option<Timestamp>,
     /// The Sent account. With none, an opt-out counts for all, and an opt-in lifts only such an opt-out
     #[arg(long, value_name = "ID", value_parser = args::word)]
     account: Option<String>,
+    /// Add the namespace, which has had no events yet
+    #[arg(long)]
+    new_namespace: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -56,60 +60,120 @@ enum Change {
     OptedIn,
 }
 
+impl Change {
+    fn status(self) -> ConsentStatus {
+        match self {
+            Self::OptedOut => ConsentStatus::OptedOut,
+            Self::OptedIn => ConsentStatus::OptedIn,
+        }
+    }
+}
+
+fn when(text: &str) -> Result<Timestamp> {
+    let time = args::since(text)?;
+    ensure!(
+        dates::is_believable(time),
+        "that is too long ago to be meant"
+    );
+    Ok(time)
+}
+
 impl Args {
     /// Reads all before any is recorded, so that a bad line changes nothing.
-    pub(super) fn entries(&self) -> Result<Vec<Entry>> {
-        let mut entries = Vec::new();
-        for text in &self.phone {
-            let number = self
-                .argument(text)
-                .with_context(|| format!("{:?}", excerpt(text)))?;
-            entries.push(Entry {
-                number,
-                at: self.at,
-            });
-        }
+    pub(super) fn list(&self, namespace: Option<&str>) -> Result<List> {
+        let mut list = List::default();
         if let Some(path) = &self.file {
-            let list = self.layout.read(path, self.at)?;
+            let intent = Intent {
+                change: self.change.status(),
+                at: self.at,
+                namespace,
+            };
+            list = self.layout.read(path, intent)?;
             if !list.passed_over.is_empty() {
                 output::note(format_args!(
                     "Passed over {} as the header.",
                     list.passed_over
                 ));
             }
-            entries.extend(list.entries);
         }
-        let unlikely = entries.iter().filter(|entry| !is_possible(&entry.number));
-        if let Some(first) = unlikely.clone().next() {
-            output::warning(format_args!(
-                "{} cannot exist, by country code or length, but will be recorded as written. The first is {}.",
-                count(unlikely.count(), "number"),
-                first.number
-            ));
+        for text in &self.phone {
+            let number = args::phone_in(text, self.layout.country);
+            list.entries.push(Entry {
+                number: number.with_context(|| format!("{:?}", excerpt(text)))?,
+                at: Some(self.at.unwrap_or_else(Timestamp::now)),
+                origin: None,
+            });
         }
-        Ok(entries)
+        Ok(list)
     }
 
-    /// An argument is taken as written even if no such number is known to be possible.
-    fn argument(&self, text: &str) -> Result<PhoneNumber> {
-        let listed = read_listed(text, self.layout.country);
-        Ok(listed.or_else(|error| text.parse().map_err(|_| error))?)
+    /// Makes each namespace that the list is for known, or fails if one is not and others are.
+    async fn check_namespaces(&self, list: &List, opened: &Opened) -> Result<()> {
+        let own = list
+            .entries
+            .iter()
+            .filter_map(|entry| Some(entry.origin.as_ref()?.namespace.as_str()));
+        let mut namespaces: BTreeSet<_> = match &opened.namespace {
+            Some(given) if !list.entries.is_empty() => [given.as_str()].into(),
+            _ => own.collect(),
+        };
+        namespaces.remove("");
+        for namespace in namespaces {
+            if self.new_namespace {
+                opened.inbox.in_namespace("").add_tenant(namespace).await?;
+            }
+            opened
+                .ledger
+                .in_namespace(namespace)
+                .require_known_name()
+                .await
+                .map_err(database::in_flags)?;
+        }
+        Ok(())
+    }
+
+    async fn store(&self, list: List, ledger: &Ledger) -> Result<()> {
+        let total = list.len();
+        let cut_short = |done| {
+            format!(
+                "recorded only {done} of {total}. It is safe to run this again, which records the rest"
+            )
+        };
+        let mut done = 0;
+        for batch in list.saved.chunks(BATCH_SIZE) {
+            let histories: Vec<_> = batch.iter().map(|saved| saved.history.clone()).collect();
+            ledger
+                .restore_opt_outs(&histories)
+                .await
+                .with_context(|| cut_short(done))?;
+            done += batch.len();
+        }
+        for batch in list.entries.chunks(BATCH_SIZE) {
+            let events = batch.iter().map(|entry| self.event(entry));
+            ledger
+                .record(events)
+                .await
+                .with_context(|| cut_short(done))?;
+            done += batch.len();
+        }
+        Ok(())
     }
 
     pub(super) async fn run(
         self,
-        entries: Vec<Entry>,
-        ledger: &Ledger,
+        list: List,
+        opened: &Opened,
         tasks: &Tasks,
         format: Format,
     ) -> Result<()> {
-        let ledger = super::for_account(ledger, self.account.as_deref());
-        let recorded = entries.len();
-        let people: BTreeSet<_> = entries
-            .iter()
-            .map(|entry| usual_spelling(&entry.number))
-            .collect();
-        let people: Vec<_> = people.into_iter().collect();
+        self.check_namespaces(&list, opened).await?;
+        let ledger = super::for_account(&opened.ledger, self.account.as_deref());
+        let recorded = list.len();
+        let saved = list.saved.iter().filter_map(|saved| saved.number.as_ref());
+        let numbers = list.entries.iter().map(|entry| &entry.number).chain(saved);
+        let mut people: Vec<_> = numbers.map(usual_spelling).collect();
+        people.sort_unstable();
+        people.dedup();
 
         let mut opted_out_before = Vec::new();
         if self.change == Change::OptedIn {
@@ -117,16 +181,10 @@ impl Args {
             opted_out_before.retain(|(_, consent)| consent.is_opted_out());
         }
         let progress = tasks.start("recording", Some(recorded));
-        ledger
-            .record(entries.into_iter().map(|entry| self.event(entry)))
-            .await?;
+        self.store(list, &ledger).await?;
         drop(progress);
 
-        let wanted = match self.change {
-            Change::OptedOut => ConsentStatus::OptedOut,
-            Change::OptedIn => ConsentStatus::OptedIn,
-        };
-        let unchanged = others_than(wanted, &ledger, &people).await?;
+        let unchanged = others_than(self.change.status(), &ledger, &people).await?;
         let still_opted_out: BTreeSet<_> = unchanged.iter().map(|(number, _)| number).collect();
         let lifted = opted_out_before
             .iter()
@@ -147,15 +205,22 @@ impl Args {
         })
     }
 
-    fn event(&self, Entry { number, at }: Entry) -> ConsentEvent {
-        let event = match self.change {
-            Change::OptedOut => ConsentEvent::opt_out(number, &self.source),
-            Change::OptedIn => ConsentEvent::opt_in(number, &self.source),
+    fn event(&self, entry: &Entry) -> ConsentEvent {
+        let number = entry.number.clone();
+        let mut event = match (self.change, entry.at) {
+            (Change::OptedOut, None) => ConsentEvent::opt_out(number, &self.source),
+            (Change::OptedOut, Some(at)) => ConsentEvent::opt_out(number, &self.source).at(at),
+            // It may be older than an opt-out, so it lifts none.
+            (Change::OptedIn, None) => undated(ConsentEvent::opt_in(number, &self.source)),
+            (Change::OptedIn, Some(at)) => ConsentEvent::opt_in(number, &self.source).at(at),
         };
-        match at {
-            Some(at) => event.at(at),
-            None => event,
+        if let Some(origin) = &entry.origin {
+            event = event.in_namespace(&origin.namespace);
+            if !origin.account_id.is_empty() {
+                event = event.for_account(&origin.account_id);
+            }
         }
+        event
     }
 
     fn explain(&self, unchanged: &[(PhoneNumber, Consent)]) {
@@ -198,9 +263,9 @@ fn remedy(opt_out: &Evidence) -> String {
         flags += &format!(" --account {}", quoted(&excerpt(account_id)));
     }
     if flags.is_empty() {
-        "Only an opt-in from a later second lifts that.".to_owned()
+        "Only an opt-in that is dated later lifts that.".to_owned()
     } else {
-        format!("Only a later opt-in with{flags} lifts that.")
+        format!("Only an opt-in that is dated later, with{flags}, lifts that.")
     }
 }
 

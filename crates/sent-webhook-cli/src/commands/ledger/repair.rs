@@ -13,16 +13,16 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::{
     Exit,
-    api::{Api, ApiArgs, KeyRefused, LongWait, Reading},
+    api::{Api, ApiArgs, InternalError, KeyRefused, LongWait, Reading},
     args,
     output::{self, Format, count, excerpt},
 };
 
 const CONCURRENCY: usize = 8;
-/// With so many, it is not one message that is to blame.
+/// Of those that cannot be one message's fault.
 const MAX_FAILURES_IN_A_ROW: u32 = 10;
 
-/// Ask Sent about each message that has no ending status, and record what it says
+/// Ask Sent about each message that has failed or has no ending status, and record what it says
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -37,9 +37,9 @@ pub(super) struct Args {
     #[arg(long, value_name = "TIME", default_value = "1h", value_parser = args::duration)]
     older_than: Duration,
 
-    /// Also failed messages, which a reroute may have delivered
-    #[arg(long)]
-    include_failed: bool,
+    /// Failed messages are always included, since a reroute may have delivered them
+    #[arg(long = "include-failed", hide = true)]
+    _include_failed: bool,
 
     /// Ask Sent, but record nothing
     #[arg(long)]
@@ -78,22 +78,28 @@ impl Args {
         let mut pace = interval(Duration::from_secs(1) / self.rate);
         pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let ticks = stream::poll_fn(|context| pace.poll_tick(context).map(Some));
-        let readings = stream::iter(messages).zip(ticks).map(async |(known, _)| {
+        let read = async |known: MessageState| {
             let reading = api.message(known.message_id()).await;
             (known, reading)
-        });
+        };
+        // The first goes alone, since ten refusals lock a key.
+        let mut messages = messages.into_iter();
+        let first = stream::iter(messages.next()).then(read);
+        let others = stream::iter(messages)
+            .zip(ticks)
+            .map(|(known, _)| read(known));
 
-        let mut readings = pin!(readings.buffer_unordered(CONCURRENCY));
+        let mut readings = pin!(first.chain(others.buffer_unordered(CONCURRENCY)));
         let mut failures_in_a_row = 0;
         while let Some((known, reading)) = readings.next().await {
             progress.inc(1);
             match reading {
                 Ok(reading) => {
                     failures_in_a_row = 0;
-                    self.take(ledger, known, reading, &mut report).await?;
+                    self.take(ledger, reading, &mut report).await?;
                 }
                 Err(error) => {
-                    failures_in_a_row += 1;
+                    failures_in_a_row += u32::from(!error.is::<InternalError>());
                     if ends_the_run(&error) || failures_in_a_row == MAX_FAILURES_IN_A_ROW {
                         let repaired = count(report.repaired, "message");
                         return Err(error.context(format!("stopped after repairing {repaired}")));
@@ -118,37 +124,25 @@ impl Args {
     async fn unfinished(&self, ledger: &Ledger) -> Result<Vec<MessageState>> {
         let _progress = output::progress("reading the ledger", None);
         let until = Timestamp::now().saturating_sub(self.older_than)?;
-        let mut filter = UnfinishedFilter::until(until).limit(usize::MAX);
-        if self.include_failed {
-            filter = filter.include_failed();
-        }
+        let filter = UnfinishedFilter::until(until)
+            .include_failed()
+            .limit(usize::MAX);
         let oldest = ledger.unfinished(&filter).await?.oldest;
         Ok(oldest.into_iter().map(|(message, _)| message).collect())
     }
 
     /// The core's merge decides which status is later, so an answer from Sent's cache undoes nothing.
-    async fn take(
-        &self,
-        ledger: &Ledger,
-        known: MessageState,
-        reading: Reading,
-        report: &mut Report,
-    ) -> Result<()> {
+    async fn take(&self, ledger: &Ledger, reading: Reading, report: &mut Report) -> Result<()> {
         let event = match reading {
             Reading::NotFound => {
                 report.not_found += 1;
                 return Ok(());
             }
-            Reading::NoStatus => None,
-            Reading::Status(event) => Some(event),
-        };
-        let mut merged = known.clone();
-        if let Some(learnt) = event.as_ref().and_then(MessageState::from_event) {
-            merged.merge(learnt);
-        }
-        let Some(event) = event.filter(|_| merged.status() != known.status()) else {
-            report.unchanged += 1;
-            return Ok(());
+            Reading::Status(event) if ledger.is_news(&event).await? => event,
+            Reading::Status(_) | Reading::NoStatus => {
+                report.unchanged += 1;
+                return Ok(());
+            }
         };
         report.outdated += 1;
         if !self.dry_run {

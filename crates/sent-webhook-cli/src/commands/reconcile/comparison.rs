@@ -3,12 +3,10 @@
 //! A log row has an id of its own, and spells its event's JSON in its own way. So rows and stored
 //! events are matched by the value of that JSON, and equal ones are counted.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use sent_webhook::WebhookVersion;
 
-use crate::api::Status;
+use crate::api::{self, Status};
 
 /// What the rules need to know of a log row.
 #[derive(Clone, Copy)]
@@ -47,23 +45,14 @@ impl Expected {
     pub(super) const ALL: [Self; 3] = [Self::Failed, Self::Delivered, Self::RetryWasDuplicate];
 }
 
-/// How long after its creation a row can still be retried, with room to spare. Version 1's retries
-/// end after about half an hour, and version 2's after about two and a half.
-fn retry_period(version: WebhookVersion) -> Duration {
-    let hours = if version == WebhookVersion::V1 { 2 } else { 4 };
-    Duration::from_hours(hours)
-}
-
 pub(super) fn meaning(row: Attempts, version: WebhookVersion, now: Timestamp) -> Meaning {
     let Some(created_at) = row.created_at else {
         return Meaning::Unreadable;
     };
-    let age = now
-        .duration_since(created_at)
-        .try_into()
-        .unwrap_or(Duration::ZERO);
     match row.status {
-        Status::Pending | Status::Retrying if age <= retry_period(version) => Meaning::InFlight,
+        Status::Pending | Status::Retrying if !api::are_retries_over(created_at, version, now) => {
+            Meaning::InFlight
+        }
         // The retries of a webhook that was disabled are dropped, and go on being shown.
         Status::Pending | Status::Retrying | Status::Failed => Meaning::Expected(Expected::Failed),
         Status::Delivered if !row.was_duplicate => Meaning::Expected(Expected::Delivered),
@@ -82,6 +71,8 @@ pub(super) struct EqualRow {
     pub(super) is_in_window: bool,
     /// Whether the inbox has an event with this row's id, as it does once the row is recovered.
     pub(super) is_stored_by_id: bool,
+    /// The inbox keeps a text once, however many rows brought it.
+    pub(super) is_text: bool,
 }
 
 /// Which of some equal rows are missing, if the inbox has `stored` events of their value.
@@ -91,7 +82,7 @@ pub(super) struct EqualRow {
 pub(super) fn missing(rows: &[EqualRow], stored: usize) -> Vec<&EqualRow> {
     let distinct_events = rows
         .iter()
-        .filter(|row| row.expected != Expected::RetryWasDuplicate);
+        .filter(|row| row.expected != Expected::RetryWasDuplicate && !row.is_text);
     let wanted = distinct_events.count().max(1);
 
     let mut candidates: Vec<_> = rows
@@ -113,6 +104,7 @@ mod tests {
             expected,
             is_in_window: id != "old",
             is_stored_by_id: id == "recovered",
+            is_text: id.starts_with("text"),
         };
         let rows: Vec<_> = rows.iter().map(row).collect();
         let ids: Vec<_> = missing(&rows, stored).iter().map(|row| &*row.id).collect();
@@ -131,6 +123,10 @@ mod tests {
             "z"
         );
         assert_eq!(missing_ids(&[("old", Failed)], 0), "");
+        assert_eq!(
+            missing_ids(&[("text-1", Failed), ("text-2", Failed)], 1),
+            ""
+        );
     }
 
     #[test]

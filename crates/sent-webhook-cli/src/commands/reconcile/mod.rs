@@ -49,9 +49,9 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TIME", value_parser = args::duration, conflicts_with = "until")]
     every: Option<Duration>,
 
-    /// From a time ago (2h), a date in UTC, or a time with its offset
-    #[arg(long, value_name = "WHEN", default_value = "24h", value_parser = args::since)]
-    since: Timestamp,
+    /// From a time ago (2h), a date in UTC, or a time with its offset [default: all that can be compared]
+    #[arg(long, value_name = "WHEN", value_parser = args::since)]
+    since: Option<Timestamp>,
 
     /// Up to this time [default: the present, less --settle]
     #[arg(long, value_name = "WHEN", value_parser = args::since)]
@@ -69,7 +69,7 @@ pub(crate) struct Args {
     #[arg(long)]
     new_namespace: bool,
 
-    /// How long the workers keep done rows, for an inbox with no record of pruning [default: 7d]
+    /// How long done rows are kept, if something other than the inbox deletes them
     #[arg(long, value_name = "TIME", value_parser = args::duration)]
     retention: Option<Duration>,
 
@@ -93,7 +93,9 @@ impl Args {
     }
 
     async fn repeat(&self, api: &Api, interval: Duration, format: Format) -> Result<Exit> {
-        let window = Timestamp::now().duration_since(self.since);
+        let window = self
+            .since
+            .map(|since| Timestamp::now().duration_since(since));
         let mut since = self.since;
         let mut checkpoint = None;
         loop {
@@ -101,7 +103,9 @@ impl Args {
             match self.round(api, since, checkpoint.as_ref(), format).await {
                 // The window moves on only after a success, so an outage leaves no gap.
                 Ok((_, reached)) => {
-                    since = Timestamp::now().saturating_sub(window)?.min(reached.until);
+                    if let Some(window) = window {
+                        since = Some(Timestamp::now().saturating_sub(window)?.min(reached.until));
+                    }
                     checkpoint = Some(reached);
                 }
                 // More tries would only get the key locked.
@@ -120,7 +124,7 @@ impl Args {
     async fn round(
         &self,
         api: &Api,
-        since: Timestamp,
+        since: Option<Timestamp>,
         checkpoint: Option<&Checkpoint>,
         format: Format,
     ) -> Result<(Exit, Checkpoint)> {

@@ -10,9 +10,9 @@ use sent_webhook_sqlx::{Inbox, LoggedEvent};
 use super::{
     comparison::Expected,
     report::Report,
-    scratch::{Logged, Scratch},
+    scratch::{Logged, Scratch, value_of},
 };
-use crate::{json, output};
+use crate::{database, output};
 
 pub(super) async fn recover(
     inbox: &Inbox,
@@ -36,7 +36,11 @@ pub(super) async fn recover(
         report.duplicates -= duplicates;
         report.compared += duplicates;
 
-        let events = after_erasures(inbox, rows, scratch, report).await?;
+        let Sorted {
+            missing: events,
+            erased,
+        } = after_erasures(inbox, rows, scratch).await?;
+        report.erased += erased.len() as u64;
         for event in &events {
             report.add_missing(&event.id, event.event.name(), event.created_at);
         }
@@ -47,19 +51,23 @@ pub(super) async fn recover(
                 "stopped after recovering {}, and it is safe to run again",
                 report.recovered
             );
-            inbox.recover(events).await.context(stopped)?;
+            // An erased person's events are not stored, but their STOP counts.
+            inbox
+                .recover([events, erased].concat())
+                .await
+                .context(stopped)?;
             report.recovered += missing;
         }
     }
 }
 
-/// The events that are still missing once erasures are allowed for.
-async fn after_erasures(
-    inbox: &Inbox,
-    rows: Vec<Logged>,
-    scratch: &mut Scratch,
-    report: &mut Report,
-) -> Result<Vec<LoggedEvent>> {
+struct Sorted {
+    /// Even once erasures are allowed for.
+    missing: Vec<LoggedEvent>,
+    erased: Vec<LoggedEvent>,
+}
+
+async fn after_erasures(inbox: &Inbox, rows: Vec<Logged>, scratch: &mut Scratch) -> Result<Sorted> {
     let values: HashSet<_> = rows.iter().map(|row| row.value).collect();
     let mut events = Vec::with_capacity(rows.len());
     for row in rows {
@@ -70,17 +78,23 @@ async fn after_erasures(
             Event::from_slice(row.body.as_bytes())?,
         ));
     }
-    let all = events.len();
-    let kept = inbox.without_erased(events).await?;
-    report.erased += (all - kept.len()) as u64;
+    let kept = inbox
+        .without_erased(events.clone())
+        .await
+        .map_err(database::in_flags)?;
+    let kept_ids: HashSet<_> = kept.iter().map(|logged| &logged.id).collect();
+    events.retain(|logged| !kept_ids.contains(&logged.id));
 
     let mut missing = Vec::new();
     for logged in kept {
         // If an erased number was removed from it, then so it was from its stored copy.
-        match json::fingerprint(logged.event.json().as_bytes()) {
+        match value_of(&logged.event) {
             Some(value) if !values.contains(&value) && scratch.take_unmatched(value).await? => {}
             _ => missing.push(logged),
         }
     }
-    Ok(missing)
+    Ok(Sorted {
+        missing,
+        erased: events,
+    })
 }

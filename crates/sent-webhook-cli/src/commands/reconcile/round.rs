@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use sent_webhook::{Event, WebhookVersion};
+use sent_webhook::{Event, WebhookVersion, internal::text_key};
 use sent_webhook_sqlx::Inbox;
 use tokio::task::yield_now;
 
@@ -14,12 +14,12 @@ use super::{
     paging::Reader,
     recovery::recover,
     report::{Doubt, Report},
-    scratch::{Logged, Scratch},
+    scratch::{Logged, Scratch, value_of},
     stored::{StoredEvents, Witness},
 };
 use crate::{
     api::{Api, Row},
-    json, output,
+    output,
 };
 
 /// How far Sent's clock and the database's may differ. It is the verifier's tolerance too.
@@ -43,7 +43,7 @@ pub(super) struct Round<'a> {
 impl Round<'_> {
     pub(super) async fn run(
         &self,
-        mut since: Timestamp,
+        asked_since: Option<Timestamp>,
         checkpoint: Option<&Checkpoint>,
     ) -> Result<(Report, Checkpoint)> {
         let args = self.args;
@@ -52,7 +52,7 @@ impl Round<'_> {
             .saturating_sub(args.settle)?
             .min(args.until.unwrap_or(Timestamp::MAX));
         ensure!(
-            since < until || args.every.is_some(),
+            asked_since < Some(until) || args.every.is_some(),
             "there is nothing to compare: --since must be earlier than --until, and than --settle ago"
         );
         let webhook = self.api.webhook(&args.id).await?;
@@ -61,6 +61,10 @@ impl Round<'_> {
             namespace: &args.namespace,
         };
         stored.check_namespace(args.new_namespace).await?;
+        let mut since = match asked_since {
+            Some(since) => since,
+            None => stored.comparable_since(args.retention).await?,
+        };
         if let Some(checkpoint) = checkpoint
             && !stored.has_lost(checkpoint.witness).await?
         {
@@ -73,12 +77,12 @@ impl Round<'_> {
             .copy_to(&mut scratch, since.saturating_sub(CLOCK_SKEW)?)
             .await?;
         // Only now, so that it covers whatever was pruned while the inbox was being read.
-        let (pruned_until, is_assumed) = stored.pruned_until(args.retention).await?;
-        if is_assumed && checkpoint.is_none() {
-            output::warning(
-                "the inbox has no record of a prune, so this assumes that done rows are kept for 7 \
-                 days: if they are not, give --retention",
-            );
+        let pruned_until = stored
+            .pruned_until(args.retention)
+            .await?
+            .unwrap_or(Timestamp::MIN);
+        if asked_since.is_none() {
+            since = since.max(pruned_until);
         }
 
         let mut log = LogSide {
@@ -102,6 +106,11 @@ impl Round<'_> {
         stored
             .copy_to(&mut scratch, started.saturating_sub(CLOCK_SKEW)?)
             .await?;
+        if !args.new_namespace {
+            stored
+                .check_log_is_ours(&mut scratch, since.saturating_sub(CLOCK_SKEW)?)
+                .await?;
+        }
         let was_restored = stored.was_restored(witness).await?;
         if was_restored {
             report.doubt(Doubt::InboxChanged);
@@ -199,9 +208,7 @@ impl LogSide {
             report.doubt(Doubt::Pruned);
         }
 
-        let value = event
-            .as_ref()
-            .and_then(|event| json::fingerprint(event.json().as_bytes()));
+        let value = event.as_ref().and_then(value_of);
         let tally = match meaning {
             Meaning::InFlight => &mut report.in_flight,
             Meaning::Dropped => &mut report.duplicates,
@@ -225,10 +232,12 @@ impl LogSide {
         if time < earliest && row.attempts <= Some(1) {
             return None;
         }
+        let event = event?;
         Some(Logged {
             id: row.id.clone(),
             value: value?,
-            body: event?.json().to_owned(),
+            is_text: text_key("", &event).is_some(),
+            body: event.json().to_owned(),
             created_at: time.as_microsecond(),
             expected,
             is_in_window,

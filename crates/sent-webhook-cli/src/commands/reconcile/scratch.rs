@@ -2,12 +2,14 @@
 //! log is. SQLite unlinks its file as it opens it, so a kill leaves no event on the disk.
 
 use anyhow::{Context, Result};
+use sent_webhook::{Event, internal::text_key};
 use sent_webhook_sqlx::sqlx::{
     self, ConnectOptions, Executor, QueryBuilder, Row, SqliteConnection,
     sqlite::{SqliteConnectOptions, SqliteRow},
 };
 
 use super::comparison::{self, EqualRow, Expected};
+use crate::json;
 
 const BATCH_SIZE: usize = 1000;
 
@@ -15,7 +17,7 @@ const TABLES: &str = "
     PRAGMA journal_mode = OFF;
     PRAGMA cache_size = -28000;
     CREATE TABLE stored (job INTEGER PRIMARY KEY, value INTEGER, event_id TEXT);
-    CREATE TABLE log (id TEXT UNIQUE, value INTEGER, created_at INTEGER, expected INTEGER, is_in_window INTEGER);
+    CREATE TABLE log (id TEXT UNIQUE, value INTEGER, created_at INTEGER, expected INTEGER, is_in_window INTEGER, is_text INTEGER);
     -- How many more rows the log has than the inbox, of each value. Only a value that is ahead can
     -- be missing, so only its body is kept.
     CREATE TABLE balance (value INTEGER PRIMARY KEY, surplus INTEGER);
@@ -29,7 +31,19 @@ const TABLES: &str = "
     END;
     BEGIN";
 
-/// A row of the inbox. Its `value` is the [fingerprint](crate::json::fingerprint) of its body.
+/// What two copies of an event have in common, however their JSON is written.
+pub(super) fn value_of(event: &Event) -> Option<i64> {
+    match text_key("", event) {
+        Some(key) => key
+            .as_bytes()
+            .first_chunk()
+            .copied()
+            .map(i64::from_be_bytes),
+        None => json::fingerprint(event.json().as_bytes()),
+    }
+}
+
+/// A row of the inbox.
 pub(super) struct Stored {
     pub(super) job: i64,
     pub(super) value: i64,
@@ -45,6 +59,7 @@ pub(super) struct Logged {
     pub(super) created_at: i64,
     pub(super) expected: Expected,
     pub(super) is_in_window: bool,
+    pub(super) is_text: bool,
 }
 
 /// The log's rows of one value.
@@ -98,7 +113,8 @@ impl Scratch {
                     .push_bind(row.value)
                     .push_bind(row.created_at)
                     .push_bind(row.expected as u8)
-                    .push_bind(row.is_in_window);
+                    .push_bind(row.is_in_window)
+                    .push_bind(row.is_text);
             });
             insert.push(" ON CONFLICT DO NOTHING");
             insert.build().execute(&mut self.0).await?;
@@ -150,6 +166,7 @@ impl Scratch {
                     id: row.try_get("id")?,
                     expected: read_expected(row)?,
                     is_in_window: row.try_get("is_in_window")?,
+                    is_text: row.try_get("is_text")?,
                     is_stored_by_id: row.try_get("is_stored_by_id")?,
                 });
             }
@@ -185,6 +202,7 @@ impl Scratch {
                 created_at: row.try_get("created_at")?,
                 expected: read_expected(row)?,
                 is_in_window: row.try_get("is_in_window")?,
+                is_text: row.try_get("is_text")?,
             })
         };
         page.iter().map(read).collect()
@@ -195,6 +213,26 @@ impl Scratch {
             .bind(start as i64)
             .bind((start + BATCH_SIZE) as i64);
         Ok(page.fetch_all(&mut self.0).await?)
+    }
+
+    /// Whether the log has delivered rows, and the inbox has the event of no row at all.
+    pub(super) async fn lacks_all_delivered(&mut self) -> Result<bool> {
+        let lacks = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT 1 FROM log WHERE expected = ?)
+                AND NOT EXISTS (SELECT 1 FROM log WHERE value IN (SELECT value FROM stored))",
+        );
+        Ok(lacks
+            .bind(Expected::Delivered as u8)
+            .fetch_one(&mut self.0)
+            .await?)
+    }
+
+    /// Whether the log has more rows of this value than the inbox does.
+    pub(super) async fn is_logged(&mut self, value: i64) -> Result<bool> {
+        let is_ahead = sqlx::query_scalar(
+            "SELECT EXISTS (SELECT 1 FROM balance WHERE value = ? AND surplus > 0)",
+        );
+        Ok(is_ahead.bind(value).fetch_one(&mut self.0).await?)
     }
 
     /// Uses up a stored row of this value that no row of the log accounts for, if there is one.

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use sent_webhook_sqlx::{Entry, Inbox, JobId, ListFilter};
 use tokio::task::yield_now;
 
-use super::scratch::{Scratch, Stored};
-use crate::{json, output};
+use super::scratch::{Scratch, Stored, value_of};
+use crate::output;
 
-const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const WEEK: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 /// Sent may write a log row a moment after it has delivered the event.
 const LOG_LAG: Duration = Duration::from_secs(5);
 const PAGE_SIZE: u32 = 500;
@@ -95,25 +95,87 @@ impl StoredEvents<'_> {
         }
     }
 
-    /// The time before which a log row's event may have been pruned, and whether that is only assumed.
+    /// The time before which a log row's event may have been pruned.
     pub(super) async fn pruned_until(
         &self,
         retention: Option<Duration>,
-    ) -> Result<(Timestamp, bool)> {
-        let assumed = Timestamp::now().saturating_sub(retention.unwrap_or(DEFAULT_RETENTION))?;
-        let Some(recorded) = self
+    ) -> Result<Option<Timestamp>> {
+        let recorded = self
             .inbox
             .in_namespace(self.namespace)
             .pruned_until()
-            .await?
-        else {
-            return Ok((assumed, retention.is_none()));
-        };
-        let mut until = recorded.saturating_add(LOG_LAG)?;
-        if retention.is_some() {
-            until = until.max(assumed);
+            .await?;
+        let recorded = recorded
+            .map(|time| time.saturating_add(LOG_LAG))
+            .transpose()?;
+        let stated = retention
+            .map(|age| Timestamp::now().saturating_sub(age))
+            .transpose()?;
+        Ok(recorded.max(stated))
+    }
+
+    /// With nothing pruned, that is the inbox's whole life, and at least a week. What the log has from
+    /// before then was handled in another way.
+    pub(super) async fn comparable_since(&self, retention: Option<Duration>) -> Result<Timestamp> {
+        if let Some(time) = self.pruned_until(retention).await? {
+            return Ok(time);
         }
-        Ok((until, false))
+        // Bisects the ids for the oldest row.
+        let mut since = Timestamp::now().saturating_sub(WEEK)?;
+        let mut low = 0;
+        let mut high = self
+            .newest()
+            .await?
+            .map_or(0, |entry| i64::from(entry.id()) + 1);
+        while high - low > 1 {
+            let middle = low + (high - low) / 2;
+            let before = ListFilter::default().before((middle + 1).into()).limit(1);
+            match self.inbox.list(&before).await?.pop() {
+                Some(entry) => {
+                    since = since.min(entry.received_at());
+                    high = entry.id().into();
+                }
+                None => low = middle,
+            }
+        }
+        Ok(since)
+    }
+
+    /// Fails if this namespace has none of the events that the log says were delivered, and another has some.
+    pub(super) async fn check_log_is_ours(
+        &self,
+        scratch: &mut Scratch,
+        since: Timestamp,
+    ) -> Result<()> {
+        if !scratch.lacks_all_delivered().await? {
+            return Ok(());
+        }
+        let mut filter = ListFilter::default().limit(PAGE_SIZE);
+        loop {
+            let page = self.inbox.list(&filter).await?;
+            let Some(last) = page
+                .last()
+                .filter(|_| page.iter().any(|entry| entry.received_at() >= since))
+            else {
+                return Ok(());
+            };
+            for entry in page
+                .iter()
+                .filter(|entry| entry.namespace() != self.namespace)
+            {
+                if let Some(stored) = stored(entry)
+                    && scratch.is_logged(stored.value).await?
+                {
+                    bail!(
+                        "this webhook's events are stored under the namespace {:?}, and not under {:?}: give that \
+                         one as --namespace, or --new-namespace if both get the same events",
+                        entry.namespace(),
+                        self.namespace
+                    );
+                }
+            }
+            filter = filter.before(last.id());
+        }
     }
 
     /// Adds the rows that were stored at or after `since`.
@@ -144,7 +206,7 @@ fn stored(entry: &Entry) -> Option<Stored> {
     }
     Some(Stored {
         job: entry.id().into(),
-        value: json::fingerprint(entry.body())?,
+        value: value_of(entry.event().ok()?)?,
         event_id: entry.event_id().map(str::to_owned),
     })
 }

@@ -92,6 +92,7 @@ impl Set {
             !net::is_private(&url),
             "Sent cannot reach that URL: to try a local one, use `sent-webhook voice call`"
         );
+        args::require_tls(&url)?;
         let api = api.connect()?;
         let mut saved = None;
         match self.secret_file {
@@ -170,7 +171,7 @@ impl Test {
 pub(super) struct Rotate {
     #[command(flatten)]
     target: Number,
-    /// The new secret goes first in this file, which keeps the old one
+    /// The new secret takes the old one's place in this file
     #[arg(long, value_name = "PATH")]
     secret_file: PathBuf,
     /// Do not ask first
@@ -183,6 +184,7 @@ impl Rotate {
         let Number { number, api } = self.target;
         let api = api.connect()?;
         let file = SecretFile::prepare(&self.secret_file)?;
+        let old = file.find_old(None)?;
         output::warning(
             "the old secret stops at once, and every call is rejected until the receiver has the new one",
         );
@@ -193,11 +195,13 @@ impl Rotate {
         let secret = api.rotate_voice(&number).await?;
         file.save_or_reveal(&secret, format)
             .context("the secret was rotated")?;
+        if let Some(old) = old {
+            file.retire(&old, &secret)?;
+        }
         drop(hold);
         format.print(json!({ "number": number, "fingerprint": fingerprint(&secret) }), || {
             output::line(format_args!(
-                "Saved the new secret first in {}. Once `sent-webhook voice test {number}` passes, \
-                 delete the old secret from the file: until then, the receiver accepts it.",
+                "Saved the new secret in {}, in place of the old one. To try it: sent-webhook voice test {number}",
                 file.path()
             ));
         })?;

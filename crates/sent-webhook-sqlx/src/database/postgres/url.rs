@@ -1,7 +1,8 @@
 //! Reads a URL as people write it. No message quotes it, since it may hold a password.
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
-use sqlx::postgres::PgConnectOptions;
+use sent_webhook::internal::asks_for_tls;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::{Url, form_urlencoded};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -10,15 +11,20 @@ const ENCODE_HINT: &str = "if the password has any of @ / ? # %, write them as %
 
 const DELIMITERS: &AsciiSet = &CONTROLS.add(b'@').add(b'/').add(b'?').add(b'#');
 
-/// The query parameters that sqlx reads, by the start of their names.
-const PARAMETERS: [&str; 13] = [
+/// The query parameters that sqlx reads.
+const PARAMETERS: [&str; 18] = [
     "application_name",
     "dbname",
     "host",
+    "hostaddr",
     "options",
     "password",
     "port",
-    "ssl-",
+    "ssl-ca",
+    "ssl-cert",
+    "ssl-key",
+    "ssl-mode",
+    "ssl-root-cert",
     "sslcert",
     "sslkey",
     "sslmode",
@@ -72,7 +78,11 @@ pub(super) fn parse(text: &str) -> Result<Parsed> {
     let (database, query) = path.split_once('?').unwrap_or((path, ""));
     let mut caches_statements = true;
     let mut max_connections = None;
+    let mut wish_for_tls = None;
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        if asks_for_tls(&name, &value) && !["sslmode", "ssl-mode"].contains(&&*name) {
+            wish_for_tls = Some(name.to_string());
+        }
         if name.replace('_', "-") == "max-connections" {
             let number = value.parse().ok().filter(|&number| number >= 2);
             let message = "max-connections in the database URL must be a number, and at least 2";
@@ -95,9 +105,17 @@ pub(super) fn parse(text: &str) -> Result<Parsed> {
         parameters.finish()
     ))
     .map_err(|error| invalid(&format!("cannot read the database URL: {error}")))?;
-    let options = url.as_str().parse().map_err(|_: sqlx::Error| {
+    let options: PgConnectOptions = url.as_str().parse().map_err(|_: sqlx::Error| {
         invalid("the database URL has a bad value for port, hostaddr, sslmode or statement-cache-capacity")
     })?;
+    let may_be_clear = matches!(options.get_ssl_mode(), PgSslMode::Allow | PgSslMode::Prefer);
+    if let Some(name) = wish_for_tls.filter(|_| may_be_clear) {
+        let message = format!(
+            "the parameter `{name}` of the database URL does not make TLS a must, so it could connect in the clear: \
+             add sslmode=verify-full or sslmode=require"
+        );
+        return Err(Error::new(ErrorKind::InvalidUrl, message));
+    }
     Ok(Parsed {
         options,
         caches_statements,
@@ -131,7 +149,7 @@ fn split_credentials(rest: &str) -> (&str, &str) {
 }
 
 fn is_parameter(name: &str) -> bool {
-    PARAMETERS.iter().any(|known| name.starts_with(known))
+    PARAMETERS.contains(&name) || name.starts_with("options[")
 }
 
 fn invalid(problem: &str) -> Error {

@@ -11,7 +11,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{files::Files, version};
+use super::{
+    files::{self, Files},
+    version,
+};
 use crate::{
     database::{
         deadline,
@@ -60,6 +63,12 @@ impl SqliteDriver {
             ),
             _ => error.context(format_args!("cannot open {file:?}")),
         };
+        if if_missing == IfMissing::Create
+            && !url.contains("mode=memory")
+            && !url.contains("mode=ro")
+        {
+            files::create_private(file);
+        }
         let opened = async {
             let mut anchor = options.connect().await?;
             if if_missing == IfMissing::Create {

@@ -4,9 +4,13 @@
 use std::{
     fs::{self, Metadata},
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    mutex::lock,
+};
 
 #[derive(Default)]
 pub(super) struct Files(Vec<(PathBuf, Identity)>);
@@ -23,6 +27,22 @@ fn identity(file: Metadata) -> Identity {
 #[cfg(not(unix))]
 fn identity(_: Metadata) -> Identity {
     (0, 0)
+}
+
+/// Creates the file if it is missing, for its owner alone. SQLite gives its log the same permissions.
+pub(super) fn create_private(path: &Path) {
+    // Closing any descriptor of a file drops the process's locks on it, so no connection may open it meanwhile.
+    static CREATING: Mutex<()> = Mutex::new(());
+    let _alone = lock(&CREATING);
+    let is_uri = path.to_string_lossy().starts_with("file:");
+    if is_uri || path.exists() {
+        return;
+    }
+    let mut options = fs::OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    // SQLite will meet the same failure, and report it.
+    options.append(true).create(true).open(path).ok();
 }
 
 impl Files {

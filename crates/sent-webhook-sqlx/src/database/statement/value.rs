@@ -103,7 +103,7 @@ impl<'a> Rows<'a> {
         self
     }
 
-    pub(in crate::database) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.columns.first().map_or(0, |column| column.values.len())
     }
 }

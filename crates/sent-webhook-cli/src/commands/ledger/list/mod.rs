@@ -1,0 +1,433 @@
+//! Reads a list of numbers as people type or export it.
+
+pub(super) mod dates;
+mod lines;
+mod rows;
+mod statuses;
+
+use std::{collections::BTreeMap, path::Path, str::FromStr};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use csv::StringRecord;
+use jiff::Timestamp;
+use sent_webhook::{
+    internal::Country,
+    ledger::{ConsentStatus, PhoneNumber},
+};
+use sent_webhook_sqlx::Ledger;
+
+use self::{
+    lines::Lines,
+    rows::{Row, filled_cells, read_text, rows},
+    statuses::Heading,
+};
+use super::consent::CSV_HEADER;
+use crate::{args, output::excerpt};
+
+const MAX_ROWS: usize = 2_000_000;
+const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
+/// How many rows choose the delimiter.
+const SAMPLE_ROWS: usize = 100;
+/// A title can have a date in it, but not as many digits as most numbers do.
+const MAX_TITLE_DIGITS: usize = 8;
+
+#[derive(clap::Args)]
+pub(super) struct Layout {
+    /// The numbers' column, by its heading or its place from 1 [default: the first]
+    #[arg(long, value_name = "COLUMN", requires = "file")]
+    column: Option<Column>,
+    /// The column with each change's date or time. With no offset, it is in UTC
+    #[arg(long, value_name = "COLUMN", requires = "file")]
+    date_column: Option<Column>,
+    /// How those dates are written, such as %d/%m/%Y, if they could be read in two ways
+    #[arg(long, value_name = "FORMAT", requires = "date_column")]
+    date_format: Option<String>,
+    /// Only the rows with this value, as in Status=subscribed. Repeat it to allow more values
+    #[arg(long = "where", value_name = "COLUMN=VALUE", requires = "file")]
+    filters: Vec<Filter>,
+    /// The country of the numbers that have no country code, such as US or GB
+    #[arg(long, value_name = "CODE")]
+    pub(super) country: Option<Country>,
+}
+
+#[derive(Clone)]
+enum Column {
+    Index(usize),
+    Heading(String),
+}
+
+impl FromStr for Column {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.trim().parse::<usize>() {
+            Ok(0) => bail!("columns are counted from 1"),
+            Ok(place) => Ok(Self::Index(place - 1)),
+            Err(_) => Ok(Self::Heading(args::word(text)?.to_lowercase())),
+        }
+    }
+}
+
+impl Column {
+    fn index_in(&self, header: &StringRecord) -> Option<usize> {
+        match self {
+            Self::Index(index) => Some(*index),
+            Self::Heading(name) => header
+                .iter()
+                .position(|cell| cell.trim().to_lowercase() == *name),
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Filter {
+    column: Column,
+    /// In lower case.
+    value: String,
+}
+
+impl FromStr for Filter {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (column, value) = text.split_once('=').context("write COLUMN=VALUE")?;
+        Ok(Self {
+            column: column.parse()?,
+            value: value.trim().to_lowercase(),
+        })
+    }
+}
+
+pub(super) struct Entry {
+    pub(super) number: PhoneNumber,
+    pub(super) at: Option<Timestamp>,
+    /// Only our own export says these.
+    pub(super) origin: Option<Box<Origin>>,
+}
+
+pub(super) struct Origin {
+    pub(super) namespace: String,
+    pub(super) account_id: String,
+}
+
+/// A row of our own export.
+pub(super) struct Saved {
+    pub(super) number: Option<PhoneNumber>,
+    pub(super) history: String,
+}
+
+#[derive(Default)]
+pub(super) struct List {
+    pub(super) entries: Vec<Entry>,
+    pub(super) saved: Vec<Saved>,
+    /// The lines of the titles and the header.
+    pub(super) passed_over: Lines,
+    /// The lines that cannot be read, by cause.
+    problems: BTreeMap<String, Lines>,
+}
+
+impl List {
+    pub(super) fn len(&self) -> usize {
+        self.entries.len() + self.saved.len()
+    }
+}
+
+/// What the command was asked to do with the list.
+#[derive(Clone, Copy)]
+pub(super) struct Intent<'a> {
+    pub(super) change: ConsentStatus,
+    /// It stands in for an empty date.
+    pub(super) at: Option<Timestamp>,
+    pub(super) namespace: Option<&'a str>,
+}
+
+impl Layout {
+    /// Gives every entry, or an error that names the lines that cannot be read.
+    pub(super) fn read(&self, path: &Path, intent: Intent) -> Result<List> {
+        let text = read_text(path)?;
+        let parser = |delimiter| Parser {
+            layout: self,
+            intent,
+            delimiter,
+        };
+        let worth = |parser: &Parser| {
+            let sample = rows(&text, parser.delimiter).take(SAMPLE_ROWS);
+            let entries = parser.parse(sample).map_or(0, |list| list.len());
+            (entries, parser.width(&text))
+        };
+        // Of equals it takes the last, which is then the comma.
+        let best = DELIMITERS
+            .map(parser)
+            .into_iter()
+            .rev()
+            .max_by_key(worth)
+            .unwrap_or(parser(b','));
+        let list = best.parse(rows(&text, best.delimiter))?;
+
+        let path = path.display();
+        let problem = |(cause, lines)| format!("{lines} of {path}: {cause}");
+        let problems: Vec<_> = list.problems.iter().map(problem).collect();
+        ensure!(
+            problems.is_empty(),
+            "nothing was recorded. {}",
+            problems.join("; ")
+        );
+        ensure!(
+            list.len() > 0 || self.filters.is_empty(),
+            "no row fits --where"
+        );
+        ensure!(
+            list.len() > 0,
+            "the file has no numbers. If they are not in its first column, give --column"
+        );
+        Ok(list)
+    }
+}
+
+struct Parser<'a> {
+    layout: &'a Layout,
+    intent: Intent<'a>,
+    delimiter: u8,
+}
+
+/// Where the values are, counted from 0.
+struct Places {
+    number: usize,
+    date: Option<usize>,
+    /// The values that `--where` allows in each column that it names.
+    allowed: BTreeMap<usize, Vec<String>>,
+    /// Empty if there is no header.
+    headings: Vec<(String, Heading)>,
+}
+
+impl Parser<'_> {
+    /// How many cells the first row has.
+    fn width(&self, text: &[u8]) -> usize {
+        match rows(text, self.delimiter).next() {
+            Some(Ok(row)) => row.cells.len(),
+            Some(Err(_too_long)) => usize::MAX,
+            None => 0,
+        }
+    }
+
+    fn parse(&self, rows: impl Iterator<Item = Result<Row>>) -> Result<List> {
+        let mut rows = rows.peekable();
+        let mut list = List::default();
+
+        // Titles have one cell each. The first row of words that has more is the header.
+        let mut header = StringRecord::new();
+        while let Some(Ok(row)) =
+            rows.next_if(|row| row.as_ref().is_ok_and(|row| self.is_heading(row, &header)))
+        {
+            list.passed_over.add(row.line);
+            header = row.cells;
+        }
+        let places = self.places(&header)?;
+        let is_our_export = self.layout.column.is_none()
+            && header.iter().take(6).eq(CSV_HEADER[..6].iter().copied());
+        ensure!(
+            !is_our_export || self.intent.change == ConsentStatus::OptedOut,
+            "this is a list of opt-outs. To record all its numbers as opted in, give --column phone"
+        );
+
+        for (index, row) in rows.enumerate() {
+            ensure!(
+                index < MAX_ROWS,
+                "nothing was recorded: a list has at most {MAX_ROWS} rows, so split it"
+            );
+            let Row { line, cells } = row?;
+            let cell = |index| cells.get(index).unwrap_or_default().trim().to_lowercase();
+            if !places
+                .allowed
+                .iter()
+                .all(|(&index, values)| values.contains(&cell(index)))
+            {
+                continue;
+            }
+            let added = if is_our_export {
+                self.add_exported(&cells, &mut list)
+            } else {
+                self.entry(&cells, &places)
+                    .map(|entry| list.entries.push(entry))
+            };
+            if let Err(cause) = added {
+                list.problems
+                    .entry(cause.to_string())
+                    .or_default()
+                    .add(line);
+            }
+        }
+        Ok(list)
+    }
+
+    fn is_heading(&self, row: &Row, previous: &StringRecord) -> bool {
+        let has_header = filled_cells(previous) > 1 && self.places(previous).is_ok();
+        !has_header && row.cells.iter().all(is_words)
+    }
+
+    fn places(&self, header: &StringRecord) -> Result<Places> {
+        let find = |column: &Column, flag| {
+            let missing = || anyhow!("no header row has the heading that {flag} names");
+            column.index_in(header).ok_or_else(missing)
+        };
+        let mut places = Places {
+            number: 0,
+            date: None,
+            allowed: BTreeMap::new(),
+            headings: Vec::new(),
+        };
+        if let Some(column) = &self.layout.column {
+            places.number = find(column, "--column")?;
+        }
+        if let Some(column) = &self.layout.date_column {
+            places.date = Some(find(column, "--date-column")?);
+        }
+        for Filter { column, value } in &self.layout.filters {
+            places
+                .allowed
+                .entry(find(column, "--where")?)
+                .or_default()
+                .push(value.clone());
+        }
+        if filled_cells(header) > 1 {
+            places.headings = header
+                .iter()
+                .map(|text| (excerpt(text.trim()), Heading::of(text)))
+                .collect();
+        }
+        Ok(places)
+    }
+
+    fn add_exported(&self, cells: &StringRecord, list: &mut List) -> Result<()> {
+        let cell = |index| {
+            let cell = cells.get(index).unwrap_or_default().trim();
+            cell.strip_prefix('\'').unwrap_or(cell)
+        };
+        let [phone, since, _, _, namespace, account_id, history] = [0, 1, 2, 3, 4, 5, 6].map(cell);
+        // A spreadsheet may have dropped the plus sign.
+        let number = PhoneNumber::from_payload(phone);
+        ensure!(
+            number.is_some() || phone.is_empty(),
+            "its number cannot be read"
+        );
+        if !history.is_empty() {
+            Ledger::check_saved(history, number.as_ref(), self.intent.namespace)
+                .map_err(anyhow::Error::msg)?;
+            list.saved.push(Saved {
+                number,
+                history: history.to_owned(),
+            });
+            return Ok(());
+        }
+        list.entries.push(Entry {
+            number: number.context("it has no number in the numbers' column")?,
+            at: match since {
+                "" => self.intent.at,
+                _ => Some(
+                    since
+                        .parse()
+                        .or_else(|_| dates::read(since, self.layout.date_format.as_deref()))?,
+                ),
+            },
+            origin: Some(Box::new(Origin {
+                namespace: namespace.to_owned(),
+                account_id: account_id.to_owned(),
+            })),
+        });
+        Ok(())
+    }
+
+    fn entry(&self, cells: &StringRecord, places: &Places) -> Result<Entry> {
+        let number = self.number(cells.get(places.number).unwrap_or_default())?;
+        ensure!(
+            !self.has_rival(cells, places),
+            "it has a second number: give each its own line, or choose one with --column"
+        );
+        for line in cells.iter().flat_map(|cell| cell.lines().skip(1)) {
+            let cell = line.split(char::from(self.delimiter)).nth(places.number);
+            ensure!(
+                cell.is_none_or(|cell| self.number(cell).is_err()),
+                "a quotation mark there is not closed, and takes in the numbers below it"
+            );
+        }
+        self.check_statuses(cells, places)?;
+        let at = match places
+            .date
+            .map(|index| cells.get(index).unwrap_or_default().trim())
+        {
+            None => self.intent.at,
+            Some("") => Some(
+                self.intent
+                    .at
+                    .context("it has no date: give one, or --at")?,
+            ),
+            Some(date) => Some(dates::read(date, self.layout.date_format.as_deref())?),
+        };
+        Ok(Entry {
+            number,
+            at,
+            origin: None,
+        })
+    }
+
+    fn check_statuses(&self, cells: &StringRecord, places: &Places) -> Result<()> {
+        for (index, cell) in cells.iter().enumerate() {
+            let column = places.headings.get(index);
+            let heading = column.map_or(Heading::NONE, |(_, heading)| *heading);
+            if index != places.number
+                && !places.allowed.contains_key(&index)
+                && heading.contradicts(cell, self.intent.change)
+            {
+                let name = column.map_or((index + 1).to_string(), |(name, _)| name.clone());
+                bail!(
+                    "its column {name:?} says otherwise: choose the rows with --where \"{name}=VALUE\""
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether another cell could be the number that was meant, or one more of the list.
+    fn has_rival(&self, cells: &StringRecord, places: &Places) -> bool {
+        // With no plus sign, the first cell could be a customer's id.
+        let is_clear =
+            !places.headings.is_empty() && cells.get(0).is_some_and(|cell| cell.contains('+'));
+        if self.layout.column.is_some() || is_clear {
+            return false;
+        }
+        let mut others = cells.iter().skip(1);
+        others.any(|cell| self.number(cell).is_ok() && !dates::could_be_one(cell))
+    }
+
+    fn number(&self, cell: &str) -> Result<PhoneNumber> {
+        let cell = cell.trim();
+        ensure!(!cell.is_empty(), "it has no number in the numbers' column");
+        ensure!(!cell.contains(['\t', '\n']), "something follows the number");
+        // Spreadsheets keep a number as text with the formula ="+15555550142".
+        let cell = cell.strip_prefix('=').unwrap_or(cell);
+        // A program that took the column for floating-point numbers has written 15555550142.0.
+        let is_digits = |text: &&str| text.bytes().all(|byte| byte.is_ascii_digit());
+        let cell = cell.strip_suffix(".0").filter(is_digits).unwrap_or(cell);
+        ensure!(
+            !cell.to_ascii_uppercase().contains("E+"),
+            "a spreadsheet has rounded the number: export that column as text"
+        );
+        args::phone_in(cell, self.layout.country).map_err(|error| {
+            if cell.contains('+') || self.layout.country.is_some() {
+                error
+            } else if cell.contains(char::is_alphabetic) {
+                anyhow!("{error}, or choose another column with --column")
+            } else {
+                anyhow!("{error}, or give --country")
+            }
+        })
+    }
+}
+
+/// Whether it could be a title or a heading, and not a number with a mistake in it.
+fn is_words(cell: &str) -> bool {
+    let cell = cell.trim();
+    let digits = cell.chars().filter(|c| c.is_numeric()).count();
+    let starts_as_number = cell.starts_with(|c: char| c.is_numeric() || "+(='".contains(c));
+    digits == 0 || (!starts_as_number && !cell.contains('+') && digits <= MAX_TITLE_DIGITS)
+}

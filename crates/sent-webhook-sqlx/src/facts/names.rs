@@ -1,0 +1,219 @@
+//! Which namespace a handle means. A tenant's name is resolved at each call, by the receivers on record.
+
+use std::sync::{Arc, Mutex};
+
+use sent_webhook::internal::ReceiverDescription;
+
+use crate::{
+    database::Db,
+    error::{Error, ErrorKind, Result},
+    model::{
+        Receivers,
+        known::{Resolution, join},
+    },
+    mutex::lock,
+    scope::Scope,
+    tables::accounts,
+};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Names {
+    within: Scope,
+    choice: Choice,
+    /// This process's receivers, until they are on record.
+    unrecorded: Arc<Mutex<Vec<ReceiverDescription>>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+enum Choice {
+    #[default]
+    None,
+    Tenant(String),
+    AllTenants,
+}
+
+fn ambiguous(message: String) -> Error {
+    Error::new(ErrorKind::AmbiguousNamespace, message)
+}
+
+impl Names {
+    pub(crate) fn of(&self, scope: Scope) -> Self {
+        Self {
+            within: scope,
+            choice: Choice::None,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn for_tenant(&self, tenant: &str) -> Self {
+        Self {
+            choice: Choice::Tenant(tenant.to_owned()),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn for_all_tenants(&self) -> Self {
+        Self {
+            choice: Choice::AllTenants,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn is_for_all_tenants(&self) -> bool {
+        self.choice == Choice::AllTenants
+    }
+
+    /// The scope, if it takes no database to tell.
+    pub(crate) fn fixed(&self) -> Option<&Scope> {
+        Some(&self.within).filter(|_| !matches!(self.choice, Choice::Tenant(_)))
+    }
+
+    /// The names that were given, joined as they stand.
+    pub(crate) fn as_written(&self) -> String {
+        let within = self.within.namespace().unwrap_or_default();
+        match &self.choice {
+            Choice::Tenant(tenant) => join(within, tenant),
+            _ => within.to_owned(),
+        }
+    }
+
+    pub(crate) fn add_receiver(&self, receiver: ReceiverDescription) {
+        lock(&self.unrecorded).push(receiver);
+    }
+
+    pub(crate) fn unrecorded(&self) -> Vec<ReceiverDescription> {
+        lock(&self.unrecorded).clone()
+    }
+
+    pub(crate) fn note_recorded(&self, recorded: &[ReceiverDescription]) {
+        lock(&self.unrecorded).retain(|receiver| !recorded.contains(receiver));
+    }
+
+    pub(crate) async fn receivers(&self, db: &mut Db<'_>) -> Result<Receivers> {
+        let mut all = self.unrecorded();
+        all.extend(accounts::receivers(db).await?.0);
+        all.sort();
+        all.dedup();
+        Ok(Receivers(all))
+    }
+
+    pub(crate) async fn scope(&self, db: &mut Db<'_>) -> Result<Scope> {
+        let Choice::Tenant(tenant) = &self.choice else {
+            return Ok(self.within.clone());
+        };
+        let candidates = match self
+            .receivers(db)
+            .await?
+            .resolve(self.within.namespace(), tenant)
+        {
+            Resolution::Name(name) => return Ok(Scope::of(&name)),
+            Resolution::Several(receivers) => receivers,
+            Resolution::NoRecord => {
+                let mut names = accounts::alike(db, tenant).await?;
+                names.retain(|name| name.ends_with(tenant));
+                if names.len() < 2 || names.contains(tenant) {
+                    let name = names.get(tenant).or(names.first());
+                    return Ok(Scope::of(name.unwrap_or(tenant)));
+                }
+                names.into_iter().collect()
+            }
+        };
+        Err(ambiguous(format!(
+            "the tenant {tenant:?} could belong to any of {candidates:?}: choose its receiver with \
+             `in_namespace` before `for_tenant`"
+        )))
+    }
+
+    /// The one namespace that the handle stands for. It fails if the handle's events are those of
+    /// tenants or of other namespaces beneath it.
+    pub(crate) async fn one(&self, db: &mut Db<'_>) -> Result<String> {
+        let scope = self.scope(db).await?;
+        let own = scope.namespace().unwrap_or_default();
+        let receivers = self.receivers(db).await?;
+        // A namespace sorts before those beneath it.
+        let first = accounts::in_scope(db, &scope, 1)
+            .await?
+            .pop()
+            .map(|account| account.namespace);
+        let has_events =
+            first.as_deref() == Some(own) || receivers.without_tenants().any(|name| name == own);
+        let has_tenants = receivers.with_tenants().any(|name| name == own);
+        if has_tenants && (scope == Scope::EVERYTHING || !has_events) {
+            return Err(ambiguous(
+                "this handle covers all of a receiver's tenants: choose one with `for_tenant` or `for_job`".to_owned(),
+            ));
+        }
+        let names = receivers.0.into_iter().map(|receiver| receiver.namespace);
+        match names.chain(first).find(|name| scope.covers(name)) {
+            Some(other) if !has_events => Err(ambiguous(format!(
+                "this handle has no events of its own, and covers other namespaces, such as {other:?}: \
+                 choose one with `in_namespace`, `for_tenant` or `for_job`"
+            ))),
+            _ => Ok(own.to_owned()),
+        }
+    }
+
+    /// Whether it is a receiver's, or has had a delivery, or was added.
+    pub(crate) async fn is_known(&self, db: &mut Db<'_>, scope: &Scope) -> Result<bool> {
+        if *scope == Scope::EVERYTHING || !accounts::in_scope(db, scope, 1).await?.is_empty() {
+            return Ok(true);
+        }
+        let receivers = self.receivers(db).await?;
+        Ok(receivers
+            .0
+            .iter()
+            .any(|receiver| scope.covers(&receiver.namespace)))
+    }
+
+    /// Fails for an unknown name, unless the database has nothing to compare it with.
+    pub(crate) async fn require_known(&self, db: &mut Db<'_>, scope: &Scope) -> Result<()> {
+        let Some(name) = scope.namespace() else {
+            return Ok(());
+        };
+        if self.is_known(db, scope).await? {
+            return Ok(());
+        }
+        let receivers = self.receivers(db).await?;
+        let could_be_the_first = receivers.0.is_empty() || receivers.explain(name);
+        if could_be_the_first
+            && accounts::in_scope(db, &Scope::EVERYTHING, 1)
+                .await?
+                .is_empty()
+        {
+            return Ok(());
+        }
+        Err(unknown(
+            name,
+            accounts::alike(db, last_part(name)).await?.first(),
+        ))
+    }
+
+    /// Fails for an unknown name that no receiver could have, or that is a known one written differently.
+    pub(crate) async fn require_plausible(&self, db: &mut Db<'_>, name: &str) -> Result<()> {
+        if name.is_empty() || self.is_known(db, &Scope::of(name)).await? {
+            return Ok(());
+        }
+        let receivers = self.receivers(db).await?;
+        let alike = accounts::alike(db, name.trim()).await?;
+        if alike.is_empty() && (receivers.0.is_empty() || receivers.explain(name)) {
+            return Ok(());
+        }
+        Err(unknown(name, alike.first()))
+    }
+}
+
+fn last_part(name: &str) -> &str {
+    name.rsplit('/').next().unwrap_or(name).trim()
+}
+
+fn unknown(name: &str, alike: Option<&String>) -> Error {
+    let hint = alike
+        .map(|alike| format!(", but {alike:?} is"))
+        .unwrap_or_default();
+    Error::new(
+        ErrorKind::UnknownNamespace,
+        format!(
+            "the namespace {name:?} is not known{hint}. If it is a new tenant's, call `add_tenant` first"
+        ),
+    )
+}

@@ -1,0 +1,208 @@
+//! What someone gets who sets no option and reads no caveat.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use sent_webhook::{
+    Delivery, Secret, Signer, Verifier, WebhookVersion,
+    event::Inbound,
+    ledger::ConsentStatus::{OptedIn, OptedOut, Unknown},
+    testing::Sample,
+};
+use sent_webhook_sqlx::{ErrorKind, Handlers, Inbox, Job, LoggedEvent, Pushed, Tracking, Verdict};
+use sent_webhook_tests::database::{Database, Engine};
+use serde_json::Value;
+
+use crate::{
+    HOUR, connect,
+    ledger::{PHONE, consent, open},
+    succeed,
+};
+
+sent_webhook_tests::on_both_databases! {
+    a_text_is_one_job_with_one_key_whatever_brought_it,
+    a_keyword_that_would_keep_its_meaning_is_refused,
+    an_erased_person_does_not_come_back,
+    a_status_from_the_future_counts_from_its_receipt,
+    a_reroute_in_the_second_of_a_failure_is_waited_for,
+}
+
+fn on_version_1(id: &str, sample: &Sample) -> Delivery {
+    let secret = Secret::generate().unwrap();
+    let signer = Signer::new(secret.clone()).version(WebhookVersion::V1);
+    let headers = signer.sign(id, &sample.body()).unwrap();
+    Verifier::new(secret)
+        .verify(&headers, sample.body())
+        .unwrap()
+}
+
+async fn a_text_is_one_job_with_one_key_whatever_brought_it(database: Database) {
+    let inbox = connect(&database.url).await;
+    let text = Sample::new("message.received").unwrap();
+    let logged = LoggedEvent::new("row-1", Timestamp::now(), text.event());
+    assert_eq!(inbox.recover(vec![logged]).await.unwrap(), 1);
+    for copy in [text.delivery(), on_version_1("another-id", &text)] {
+        assert_eq!(inbox.push(&copy).await.unwrap(), Pushed::Duplicate);
+    }
+    let key = Job::from(text).idempotency_key();
+    let worker = inbox.worker(move |job: Job| {
+        assert_eq!(job.idempotency_key(), key);
+        succeed(job)
+    });
+    worker.drain().await.unwrap();
+    assert_eq!(inbox.counts().await.unwrap().done, 1);
+}
+
+#[tokio::test]
+async fn an_event_that_its_handler_cannot_read_is_dead_and_says_why() {
+    let reply = Sample::new("message.received")
+        .unwrap()
+        .with("inbound_number", Value::Null);
+    for handlers in [
+        Handlers::new().on_inbound(async |_, _| Ok(())),
+        Handlers::new()
+            .on_burst(HOUR, async |_, _| Ok(()))
+            .fallback(async |_, _| Ok(())),
+        Handlers::new().on("message.received", async |_: Inbound, _| Ok(())),
+    ] {
+        let error = handlers.handle(reply.clone()).await.unwrap_err();
+        assert!(
+            error.to_string().contains("lacks a required field"),
+            "{error}"
+        );
+    }
+    Handlers::new()
+        .on_message(async |_, _| Ok(()))
+        .handle(reply)
+        .await
+        .unwrap();
+}
+
+async fn a_keyword_that_would_keep_its_meaning_is_refused(database: Database) {
+    let (_inbox, ledger) = open(&database).await;
+    ledger.set_keyword("Arrêt", OptedOut).await.unwrap();
+    ledger.set_keyword("stop", OptedOut).await.unwrap();
+    let north = ledger.in_namespace("north");
+    for (word, meaning) in [
+        ("Cancel", Unknown),
+        ("END", OptedIn),
+        ("start", Unknown),
+        ("help", Unknown),
+        (" ", OptedOut),
+        ("arrêt", Unknown),
+    ] {
+        let refused = north.set_keyword(word, meaning).await.unwrap_err();
+        assert_eq!(refused.kind(), ErrorKind::InvalidConsent, "{word}");
+    }
+    for (text, is_keyword) in [
+        ("cancel", true),
+        (" Help ", true),
+        ("ARRÊT", true),
+        ("cancel it", false),
+    ] {
+        assert_eq!(north.is_keyword(text).await.unwrap(), is_keyword, "{text}");
+    }
+}
+
+async fn an_erased_person_does_not_come_back(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let event = |name| Sample::new(name).unwrap().contact(PHONE);
+    ledger
+        .track(Tracking::new("m", PHONE.parse().unwrap()))
+        .await
+        .unwrap();
+    inbox.erase(&PHONE.parse().unwrap()).await.unwrap();
+
+    let before = Timestamp::now() - HOUR;
+    for late in [
+        event("message.delivered")
+            .message_id("m")
+            .at(Timestamp::now() + Duration::from_secs(5)),
+        event("message.received").at(before),
+        event("message.received").text("STOP").at(before),
+    ] {
+        assert_eq!(inbox.push(&late.delivery()).await.unwrap(), Pushed::Stored);
+    }
+    assert_eq!(inbox.worker(succeed).drain().await.unwrap(), 0);
+    ledger.catch_up().await.unwrap();
+    assert!(!crate::erasure::dump(&database).await.contains(&PHONE[2..]));
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
+}
+
+/// Each step is a status, a channel and how many seconds from now it is dated.
+async fn verdict(database: &Database, steps: &[(&str, &str, i64)]) -> Option<Verdict> {
+    let (inbox, ledger) = open(database).await;
+    let id = fastrand::u64(..).to_string();
+    let now = Timestamp::now();
+    for &(status, channel, seconds) in steps {
+        let sample = Sample::new(&format!("message.{status}"))
+            .unwrap()
+            .message_id(&id)
+            .channel(channel);
+        inbox
+            .push(
+                &sample
+                    .at(now + jiff::SignedDuration::from_secs(seconds))
+                    .delivery(),
+            )
+            .await
+            .unwrap();
+    }
+    ledger
+        .track(Tracking::new(&id, PHONE.parse().unwrap()).settle(Duration::ZERO))
+        .await
+        .unwrap();
+    inbox.worker(succeed).drain().await.unwrap();
+    ledger.tracked(&id).await.unwrap().unwrap().verdict
+}
+
+async fn a_status_from_the_future_counts_from_its_receipt(database: Database) {
+    let steps = [("sent", "sms", 86_400), ("failed", "sms", 60)];
+    assert_eq!(verdict(&database, &steps).await, Some(Verdict::Undelivered));
+}
+
+async fn a_reroute_in_the_second_of_a_failure_is_waited_for(database: Database) {
+    for (again, channel) in [("queued", "sms"), ("queued", "sent"), ("scheduled", "sent")] {
+        let steps = [
+            ("sent", "sms", -9),
+            ("failed", "sms", -5),
+            (again, channel, -5),
+            ("failed", "sms", -1),
+        ];
+        assert_eq!(verdict(&database, &steps[..3]).await, None);
+        assert_eq!(
+            verdict(&database, &steps[1..3]).await,
+            Some(Verdict::Undelivered)
+        );
+        assert_eq!(verdict(&database, &steps).await, Some(Verdict::Undelivered));
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn only_its_owner_can_read_a_new_sqlite_file() {
+    use std::os::unix::fs::PermissionsExt;
+    let database = Database::new(Engine::Sqlite).await;
+    let _inbox = connect(&database.url).await;
+    for suffix in ["", "-wal", "-shm"] {
+        let file = std::fs::metadata(format!("{}{suffix}", database.file())).unwrap();
+        assert_eq!(file.permissions().mode() & 0o777, 0o600, "{suffix}");
+    }
+}
+
+#[tokio::test]
+async fn a_wish_for_tls_is_never_dropped() {
+    for name in ["ssl", "useSSL", "tls", "ssl_mode", "SSLMODE", "sslrootcert"] {
+        let error = Inbox::connect(&format!("postgres://me@127.0.0.1:1/app?{name}=true"))
+            .await
+            .unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::InvalidUrl && error.to_string().contains(name),
+            "{error}"
+        );
+    }
+    let error = sent_webhook_redis::RedisStore::connect("redis://127.0.0.1:1?ssl=true")
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains("rediss://"), "{error}");
+}

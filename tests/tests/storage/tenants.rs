@@ -1,0 +1,232 @@
+//! A handle for the wrong tenant, or for all, never gives a wrong answer in silence.
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, Mutex},
+};
+
+use sent_webhook::{
+    Delivery, Receiver, Secret, Signer, Tenant, TenantRequest,
+    ledger::{ConsentEvent, ConsentStatus},
+    testing::Sample,
+};
+use sent_webhook_sqlx::{ErrorKind, Inbox, Job, LoggedEvent, Tracking};
+use sent_webhook_tests::{database::Database, eventually};
+
+use crate::{
+    connect, delivery_in,
+    ledger::{PHONE, consent, open, says},
+    sample,
+};
+
+sent_webhook_tests::on_both_databases! {
+    every_process_finds_a_tenant_under_its_receiver,
+    an_unknown_name_hides_no_stop_and_takes_no_record,
+    the_handle_for_all_neither_tracks_nor_shows_references,
+    of_two_receivers_one_has_to_be_named,
+}
+
+fn secret() -> Secret {
+    "c2FtcGxlcyBvbmx5".parse().unwrap()
+}
+
+pub(crate) fn receiver(namespace: &str) -> Receiver {
+    let find = async |request: TenantRequest| {
+        Ok::<_, Infallible>(Some(Tenant::new(request.last_segment(), secret())))
+    };
+    Receiver::for_tenants(find).namespace(namespace).build()
+}
+
+pub(crate) async fn delivery_for(namespace: &str, tenant: &str, sample: &Sample) -> Delivery {
+    let headers = Signer::new(secret())
+        .sign(sample.event_id(), &sample.body())
+        .unwrap();
+    let admitted = receiver(namespace)
+        .admit(tenant, &headers, sample.body())
+        .await;
+    admitted.unwrap().delivery().clone()
+}
+
+fn tracking(id: &str) -> Tracking {
+    Tracking::new(id, PHONE.parse().unwrap()).reference("42")
+}
+
+async fn every_process_finds_a_tenant_under_its_receiver(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let other = connect(&database.url).await;
+    for (tenant, text) in [("north", "STOP"), ("south", "hello")] {
+        other
+            .push(&delivery_for("reminders", tenant, &says(PHONE, text, 1)).await)
+            .await
+            .unwrap();
+    }
+    other
+        .push(&delivery_in("support", &sample()).await)
+        .await
+        .unwrap();
+
+    let north = ledger.for_tenant("north");
+    let by_whole_name = ledger.in_namespace("reminders/north");
+    for asked in [
+        &north,
+        &north.for_tenant("north"),
+        &by_whole_name.for_tenant("north"),
+    ] {
+        assert_eq!(
+            asked
+                .consent(PHONE)
+                .await
+                .unwrap()
+                .evidence
+                .unwrap()
+                .namespace,
+            "reminders/north"
+        );
+    }
+    assert_eq!(consent(&north.for_tenant("south"), PHONE).await, "unknown");
+
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    for (inbox, jobs) in [(inbox.for_tenant("south"), 1), (inbox, 2)] {
+        let seen = Arc::clone(&seen);
+        let worker = inbox.worker(move |job: Job| {
+            seen.lock().unwrap().push(job.tenant().map(str::to_owned));
+            crate::succeed(job)
+        });
+        assert_eq!(worker.concurrency(1).drain().await.unwrap(), jobs);
+    }
+    assert_eq!(
+        *seen.lock().unwrap(),
+        [Some("south".to_owned()), Some("north".to_owned()), None]
+    );
+}
+
+async fn an_unknown_name_hides_no_stop_and_takes_no_record(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    inbox
+        .push(&delivery_for("", "north", &says(PHONE, "STOP", 1)).await)
+        .await
+        .unwrap();
+    let mistyped = ledger.for_tenant("North");
+    let hidden = mistyped.consent(PHONE).await.unwrap();
+    assert_eq!(
+        (hidden.status, hidden.evidence),
+        (ConsentStatus::OptedOut, None)
+    );
+    assert_eq!(
+        consent(&ledger.for_account("mistyped"), PHONE).await,
+        "opted_out"
+    );
+    assert_eq!(consent(&mistyped, "+15555550199").await, "unknown");
+
+    let number = PHONE.parse().unwrap();
+    let opt_out = ConsentEvent::opt_out(PHONE.parse().unwrap(), "form");
+    for refused in [
+        mistyped.record([opt_out.clone()]).await,
+        ledger
+            .record([opt_out.clone(), opt_out.clone().in_namespace("North")])
+            .await,
+        mistyped.for_each_opt_out(|_, _| {}).await,
+        mistyped.track(tracking("m")).await,
+        inbox.for_tenant("North").erase(&number).await.map(drop),
+        inbox.for_tenant("North").export(&number).await.map(drop),
+    ] {
+        assert!(refused.unwrap_err().to_string().contains("add_tenant"));
+    }
+    assert_eq!(database.count("sent_webhook_consent_events").await, 1);
+
+    // A new tenant can track, and that makes its name no better known.
+    let west = ledger.for_tenant("west");
+    west.track(tracking("m")).await.unwrap();
+    inbox
+        .for_tenant("west")
+        .erase(&"+15555550199".parse().unwrap())
+        .await
+        .unwrap();
+    assert_eq!(consent(&west, PHONE).await, "opted_out");
+    inbox.add_tenant("west").await.unwrap();
+    assert_eq!(consent(&west, PHONE).await, "unknown");
+    west.record([opt_out]).await.unwrap();
+}
+
+async fn the_handle_for_all_neither_tracks_nor_shows_references(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let _endpoint = inbox.endpoint(receiver("reminders"));
+    for all in [&ledger, &ledger.in_namespace("reminders")] {
+        assert_eq!(
+            all.track(tracking("m")).await.unwrap_err().kind(),
+            ErrorKind::InvalidTracking
+        );
+    }
+    let other = Inbox::open(&database.url)
+        .await
+        .unwrap()
+        .ledger()
+        .await
+        .unwrap();
+    eventually("other processes know too", async || {
+        other.tracked_to(PHONE, 1).await.is_err()
+    })
+    .await;
+    assert!(
+        other
+            .in_namespace("south")
+            .track(tracking("m"))
+            .await
+            .is_err()
+    );
+    other
+        .for_tenant("south")
+        .track(tracking("m"))
+        .await
+        .unwrap();
+
+    for refused in [
+        ledger.tracked_to(PHONE, 9).await,
+        ledger.tracked_by_reference("42").await,
+    ] {
+        assert!(refused.unwrap_err().to_string().contains("for_tenant"));
+    }
+    assert_eq!(
+        ledger
+            .for_tenant("north")
+            .tracked_to(PHONE, 9)
+            .await
+            .unwrap(),
+        []
+    );
+    let all = ledger
+        .for_all_tenants()
+        .tracked_by_reference("42")
+        .await
+        .unwrap();
+    assert_eq!(all[0].namespace, "reminders/south");
+    let logged = LoggedEvent::new("row", jiff::Timestamp::now(), sample().event());
+    assert_eq!(
+        inbox.recover(vec![logged]).await.unwrap_err().kind(),
+        ErrorKind::AmbiguousNamespace
+    );
+}
+
+async fn of_two_receivers_one_has_to_be_named(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    for (namespace, text) in [("billing", "STOP"), ("support", "hello")] {
+        inbox
+            .push(&delivery_for(namespace, "north", &says(PHONE, text, 1)).await)
+            .await
+            .unwrap();
+    }
+    let either = ledger.for_tenant("north");
+    assert_eq!(consent(&either, PHONE).await, "opted_out");
+    assert!(
+        either
+            .track(tracking("m"))
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("in_namespace")
+    );
+    assert!(inbox.add_tenant("west").await.is_err());
+    let support = ledger.in_namespace("support").for_tenant("north");
+    assert_eq!(consent(&support, PHONE).await, "unknown");
+    support.track(tracking("m")).await.unwrap();
+}
