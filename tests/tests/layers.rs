@@ -70,6 +70,7 @@ fn circles(name: &str) -> BTreeMap<String, BTreeSet<String>> {
 }
 
 #[test]
-fn the_engine_has_no_import_circles() {
+fn the_engine_and_the_emulator_have_no_import_circles() {
     assert_eq!(circles("sent-webhook-sqlx"), BTreeMap::new());
+    assert_eq!(circles("sent-webhook-emulator"), BTreeMap::new());
 }

@@ -1,6 +1,7 @@
 //! All that the emulator remembers, behind one lock.
 
 use std::{
+    collections::VecDeque,
     fmt::Display,
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
@@ -8,34 +9,30 @@ use std::{
     },
 };
 
+use hashlink::LruCache;
 use sent_webhook::ledger::PhoneNumber;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
 use crate::{
-    Error, SentMessage,
     activity::Activity,
-    api::{Replays, RequestCounts},
-    message::Message,
-    recent::Recent,
-    webhook::Webhook,
+    contact::Contact,
+    error::Error,
+    fault::Fault,
+    limits::RequestCounts,
+    message::{Message, SentMessage},
+    replay::Replay,
+    webhook::{Reach, Webhook},
 };
 
-const MIB: usize = 1024 * 1024;
-const MESSAGE_BYTES: usize = 96 * MIB;
-const OPT_OUT_BYTES: usize = 8 * MIB;
-/// The webhooks share this equally.
-const LOG_BYTES: usize = 192 * MIB;
+/// How many messages, contacts and idempotency keys it keeps, of each.
+const MAX_KEPT: usize = 100_000;
+/// The webhooks share these equally.
+const MAX_LOG_ROWS: usize = 250_000;
 const MAX_WEBHOOKS: usize = 200;
 
-/// Where a webhook's URL may be.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reach {
-    Loopback,
-    Anywhere,
-}
-
 pub(crate) struct Options {
+    pub(crate) account_id: String,
     /// With one, statuses are delivered out of order.
     pub(crate) seed: Option<u64>,
     pub(crate) reach: Reach,
@@ -53,12 +50,15 @@ pub(crate) struct Sent {
 impl Sent {
     pub(crate) fn new(options: Options) -> Self {
         let account = Account {
-            messages: Recent::new(MESSAGE_BYTES),
+            messages: LruCache::new(MAX_KEPT),
             messages_sent: 0,
-            opted_out: Recent::new(OPT_OUT_BYTES),
+            contacts: LruCache::new(MAX_KEPT),
             webhooks: Vec::new(),
             losses: Losses::default(),
-            replays: Replays::new(),
+            replays: LruCache::new(MAX_KEPT),
+            send_faults: VecDeque::new(),
+            read_faults: VecDeque::new(),
+            calls: 0,
             requests: RequestCounts::default(),
         };
         Self {
@@ -124,13 +124,18 @@ impl Drop for UnderWay {
 }
 
 pub(crate) struct Account {
-    pub(crate) messages: Recent<Uuid, Message>,
+    /// Oldest first, since they are only ever peeked at.
+    pub(crate) messages: LruCache<Uuid, Message>,
     pub(crate) messages_sent: u64,
-    pub(crate) opted_out: Recent<PhoneNumber, ()>,
+    contacts: LruCache<PhoneNumber, Contact>,
     /// Oldest first.
     pub(crate) webhooks: Vec<Webhook>,
     pub(crate) losses: Losses,
-    pub(crate) replays: Replays,
+    pub(crate) replays: LruCache<String, Replay>,
+    pub(crate) send_faults: VecDeque<Fault>,
+    pub(crate) read_faults: VecDeque<Fault>,
+    /// How many requests the API has had.
+    pub(crate) calls: u64,
     pub(crate) requests: RequestCounts,
 }
 
@@ -151,7 +156,7 @@ impl Account {
     }
 
     fn log_share(&self) -> usize {
-        LOG_BYTES / self.webhooks.len().max(1)
+        MAX_LOG_ROWS / self.webhooks.len().max(1)
     }
 
     /// Returns how many events it has forgotten that were still to be delivered.
@@ -167,8 +172,8 @@ impl Account {
     /// Whether even the quickest receiver has half a log of events still to come.
     pub(crate) fn is_far_behind(&self) -> bool {
         let active = self.webhooks.iter().filter(|webhook| webhook.is_active);
-        let least = active.map(|webhook| webhook.log.open_bytes()).min();
-        least.is_some_and(|bytes| bytes > self.log_share() / 2)
+        let least = active.map(|webhook| webhook.log.open_rows()).min();
+        least.is_some_and(|rows| rows > self.log_share() / 2)
     }
 
     /// An attempt can still be in flight when its webhook is switched off.
@@ -177,12 +182,22 @@ impl Account {
         webhooks.any(|webhook| webhook.log.open_rows() > 0)
     }
 
-    pub(crate) fn has_opted_out(&self, number: &PhoneNumber) -> bool {
-        self.opted_out.get(number).is_some()
+    pub(crate) fn contact(&self, number: &PhoneNumber) -> Contact {
+        self.contacts.peek(number).copied().unwrap_or_default()
+    }
+
+    pub(crate) fn update_contact(
+        &mut self,
+        number: &PhoneNumber,
+        change: impl FnOnce(&mut Contact),
+    ) {
+        let mut contact = self.contact(number);
+        change(&mut contact);
+        self.contacts.insert(number.clone(), contact);
     }
 
     pub(crate) fn sent_messages(&self, to: Option<&PhoneNumber>) -> Vec<SentMessage> {
-        let messages = self.messages.values();
+        let messages = self.messages.iter().map(|(_, message)| message);
         let wanted = messages.filter(|message| to.is_none_or(|to| message.contact == *to));
         wanted.filter_map(Message::as_sent).collect()
     }

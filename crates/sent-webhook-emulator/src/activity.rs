@@ -8,8 +8,6 @@ use sent_webhook::{
 };
 use serde::Serialize;
 
-use crate::message::text_bytes;
-
 /// Something that has just happened.
 #[derive(Debug, Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -62,23 +60,6 @@ pub enum Activity {
         http_status: u16,
         message: String,
     },
-}
-
-impl Activity {
-    /// About how much memory it takes.
-    pub fn bytes(&self) -> usize {
-        let varying = match self {
-            Self::Send {
-                text, parameters, ..
-            } => text_bytes(parameters.iter().flat_map(<[_; 2]>::from).chain(text)),
-            Self::Inbound { text, .. } | Self::Delivery { answer: text, .. } => text.len(),
-            Self::Refused {
-                request, message, ..
-            } => request.len() + message.len(),
-            _ => 0,
-        };
-        400 + varying
-    }
 }
 
 /// What follows an attempt.

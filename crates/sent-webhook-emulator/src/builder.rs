@@ -1,11 +1,10 @@
 use std::fmt;
 
-use sent_webhook::{Secret, WebhookVersion};
+use sent_webhook::{Secret, WebhookVersion, internal::MADE_UP_ACCOUNT};
 
 use crate::{
-    Emulator, Error,
-    account::{Options, Reach},
-    activity::Activity,
+    account::Options, activity::Activity, emulator::Emulator, error::Error,
+    message::sample_account_id, webhook::Reach,
 };
 
 /// The settings of an [`Emulator`].
@@ -19,26 +18,39 @@ use crate::{
 /// ```
 #[must_use]
 pub struct Builder {
-    pub(crate) port: u16,
-    pub(crate) secret: Option<Secret>,
-    pub(crate) version: WebhookVersion,
-    pub(crate) options: Options,
+    port: u16,
+    secret: Option<Secret>,
+    version: WebhookVersion,
+    options: Options,
 }
 
-impl Builder {
-    pub(crate) fn new() -> Self {
-        Self {
+impl Emulator {
+    /// Starts one on a free port, with no webhook.
+    ///
+    /// # Errors
+    ///
+    /// The system has no thread or socket to spare.
+    pub fn start() -> Result<Self, Error> {
+        Self::builder().start()
+    }
+
+    /// Sets one up.
+    pub fn builder() -> Builder {
+        Builder {
             port: 0,
             secret: None,
             version: WebhookVersion::V2,
             options: Options {
+                account_id: sample_account_id(),
                 seed: None,
                 reach: Reach::Loopback,
                 observer: None,
             },
         }
     }
+}
 
+impl Builder {
     /// The port on `127.0.0.1` (default: any that is free).
     pub fn port(self, port: u16) -> Self {
         Self { port, ..self }
@@ -75,13 +87,21 @@ impl Builder {
         self
     }
 
+    /// For the command, whose events may reach a database that later holds real ones.
+    #[doc(hidden)]
+    pub fn made_up_account(mut self) -> Self {
+        self.options.account_id = MADE_UP_ACCOUNT.to_owned();
+        self
+    }
+
     /// Starts it.
     ///
     /// # Errors
     ///
     /// The port is in use, or the system has no thread or socket to spare.
     pub fn start(self) -> Result<Emulator, Error> {
-        Emulator::launch(self).map_err(Error::of_start)
+        Emulator::launch(self.port, self.secret, self.version, self.options)
+            .map_err(Error::of_start)
     }
 }
 

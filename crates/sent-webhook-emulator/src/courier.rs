@@ -21,7 +21,7 @@ pub(crate) type Receipt = oneshot::Receiver<Answer>;
 
 /// Gives an event to each webhook that subscribes to it.
 pub(crate) fn publish(sent: &Arc<Sent>, contact: &PhoneNumber, event: &Sample) -> Vec<Receipt> {
-    let event = Arc::new(Raised::new(event));
+    let event = Arc::new(Raised::new(event.clone(), &sent.options.account_id));
     let lane = Lane::of(contact.as_str());
     sent.update(|account| {
         let mut receipts = Vec::new();
@@ -80,17 +80,13 @@ struct Courier {
 struct Attempt {
     /// That of its row.
     number: u64,
-    /// `None` if the webhook has no URL.
-    request: Option<RequestBuilder>,
+    request: RequestBuilder,
 }
 
 impl Courier {
     async fn run(self) {
         while let Some(attempt) = self.sent.update(|account| self.next_attempt(account)) {
-            let answer = match attempt.request {
-                Some(request) => post(request).await.unwrap_or_else(no_answer),
-                None => Answer::NoConnection("the webhook has no URL".to_owned()),
-            };
+            let answer = post(attempt.request).await.unwrap_or_else(no_answer);
             self.sent
                 .update(|account| self.record(account, attempt.number, answer));
         }
@@ -170,16 +166,19 @@ impl Courier {
 }
 
 /// Each attempt is signed anew, with the secrets that the webhook has now.
-fn signed_request(webhook: &Webhook, event: &Raised, attempt: u32) -> Option<RequestBuilder> {
-    let url = webhook.settings().url.clone()?;
-    let headers = webhook.signer().sign(&event.id, &event.body).ok()?;
-    let mut request = webhook.client().post(url).headers(headers);
+fn signed_request(webhook: &Webhook, event: &Raised, attempt: u32) -> RequestBuilder {
+    let url = webhook.settings().url.clone();
+    let headers = webhook.signer().sign(&event.id, &event.body);
+    let mut request = webhook
+        .client()
+        .post(url)
+        .headers(headers.unwrap_or_default());
     if webhook.version == WebhookVersion::V1 {
         request = request
             .header("x-webhook-event-type", &event.name)
             .header("x-webhook-attempt", attempt);
     }
-    Some(request.body(event.body.clone()).timeout(webhook.timeout()))
+    request.body(event.body.clone()).timeout(webhook.timeout())
 }
 
 async fn post(request: RequestBuilder) -> reqwest::Result<Answer> {

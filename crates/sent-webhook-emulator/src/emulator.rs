@@ -3,18 +3,24 @@ use std::{
     net::{Ipv4Addr, TcpListener},
     sync::Arc,
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use sent_webhook::{Secret, WebhookVersion, event::Channel, ledger::PhoneNumber};
-use tokio::{runtime, sync::oneshot, time::timeout};
+use tokio::{
+    runtime,
+    sync::oneshot,
+    time::{sleep, timeout},
+};
 
 use crate::{
-    Builder, Error, SentMessage,
-    account::{Account, Sent},
-    api, inbound,
+    account::{Account, Options, Sent},
+    api,
+    error::Error,
+    fault::Fault,
+    inbound::{self, Text},
     life::{self, Order},
-    message::Content,
+    message::{Content, SENDER, SentMessage},
     webhook::{Settings, Webhook},
 };
 
@@ -39,26 +45,17 @@ struct Server {
 }
 
 impl Emulator {
-    /// Starts one on a free port, with no webhook.
-    ///
-    /// # Errors
-    ///
-    /// The system has no thread or socket to spare.
-    pub fn start() -> Result<Self, Error> {
-        Self::builder().start()
-    }
-
-    /// Sets one up.
-    pub fn builder() -> Builder {
-        Builder::new()
-    }
-
-    pub(crate) fn launch(builder: Builder) -> io::Result<Self> {
-        let secret = builder.secret.map_or_else(Secret::generate, Ok)?;
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, builder.port))?;
+    pub(crate) fn launch(
+        port: u16,
+        secret: Option<Secret>,
+        version: WebhookVersion,
+        options: Options,
+    ) -> io::Result<Self> {
+        let secret = secret.map_or_else(Secret::generate, Ok)?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
         listener.set_nonblocking(true)?;
         let url = format!("http://{}", listener.local_addr()?);
-        let sent = Arc::new(Sent::new(builder.options));
+        let sent = Arc::new(Sent::new(options));
 
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
@@ -78,7 +75,7 @@ impl Emulator {
             sent,
             url,
             secret,
-            version: builder.version,
+            version,
             runtime: handle.clone(),
             server: Some(Server { stop, thread }),
         })
@@ -98,7 +95,7 @@ impl Emulator {
     ///
     /// # Errors
     ///
-    /// The text is no URL, or it is [not on loopback](Builder::allow_remote_receivers).
+    /// The text is no URL, or it is [not on loopback](crate::Builder::allow_remote_receivers).
     pub fn deliver_to(&self, url: &str) -> Result<String, Error> {
         let settings = Settings::for_everything(url, self.sent.options.reach)?;
         let webhook = Webhook::new(settings, self.version, self.secret())?;
@@ -107,7 +104,7 @@ impl Emulator {
         Ok(id.to_string())
     }
 
-    /// Sends a text as `POST /v3/messages` does, and returns the message's id.
+    /// Sends a text, and returns the message's id. It stands for a template, so it needs no open conversation.
     ///
     /// # Errors
     ///
@@ -120,7 +117,11 @@ impl Emulator {
             scheduled_at: None,
             parent: None,
         };
-        let accepted = life::begin(&self.sent, Arc::new(Content::of_text(text)), vec![order])?;
+        let content = Content {
+            is_free_text: false,
+            ..Content::of_text(text)
+        };
+        let accepted = life::begin(&self.sent, Arc::new(content), vec![order])?;
         Ok(accepted.ids[0].to_string())
     }
 
@@ -132,9 +133,35 @@ impl Emulator {
     ///
     /// `from` is no phone number, or the text is over 4,096 characters.
     pub fn reply(&self, from: &str, text: &str) -> Result<String, Error> {
+        self.reply_on(Channel::SMS, from, text)
+    }
+
+    /// The same on another channel. On WhatsApp, it opens the 24 hours in which free text may be sent.
+    ///
+    /// # Errors
+    ///
+    /// As for [`reply`](Self::reply).
+    pub fn reply_on(&self, channel: Channel, from: &str, text: &str) -> Result<String, Error> {
         let _entered = self.runtime.enter();
-        let id = inbound::receive(&self.sent, number(from)?, text, Channel::SMS)?;
-        Ok(id.to_string())
+        let text = Text {
+            from: number(from)?,
+            to: number(SENDER)?,
+            channel,
+            text,
+        };
+        Ok(inbound::receive(&self.sent, text)?.to_string())
+    }
+
+    /// Makes the next `POST /v3/messages` go wrong. Call it again for the one after that.
+    pub fn fail_next_send(&self, fault: Fault) {
+        self.sent
+            .update(|account| account.send_faults.push_back(fault));
+    }
+
+    /// The same for the next `GET /v3/messages/{id}`.
+    pub fn fail_next_read(&self, fault: Fault) {
+        self.sent
+            .update(|account| account.read_faults.push_back(fault));
     }
 
     /// The messages that were sent, oldest first.
@@ -146,7 +173,7 @@ impl Emulator {
     #[doc(hidden)]
     pub fn last_contact(&self) -> Option<PhoneNumber> {
         self.sent
-            .read(|account| Some(account.messages.values().next_back()?.contact.clone()))
+            .read(|account| Some(account.messages.iter().next_back()?.1.contact.clone()))
     }
 
     /// Waits until at least `count` messages have been sent to a number, and returns them, oldest
@@ -190,6 +217,30 @@ impl Emulator {
             is_settled.then(|| std::mem::take(&mut account.losses))
         });
         losses.await?.into_result()
+    }
+
+    /// Waits until the emulator has [settled](Self::settled), and your service has then made no call for
+    /// `quiet`. Use it before you assert that something was not sent.
+    ///
+    /// # Errors
+    ///
+    /// As for [`settled`](Self::settled), or the service is still calling after a minute.
+    pub async fn idle(&self, quiet: Duration) -> Result<(), Error> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            let calls = self.sent.read(|account| account.calls);
+            self.settled().await?;
+            self.runtime
+                .spawn(async move { sleep(quiet).await })
+                .await
+                .ok();
+            if self.sent.read(|account| account.calls) == calls {
+                return self.settled().await;
+            }
+        }
+        Err(Error::new(format_args!(
+            "the service was still calling after {PATIENCE:?}"
+        )))
     }
 
     /// It waits on the emulator's own runtime, whose clock no test can pause.

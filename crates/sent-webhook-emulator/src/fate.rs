@@ -12,6 +12,7 @@ pub(crate) enum Fate {
     DeliveredEarly,
     DeliveredInSilence,
     Held,
+    FailsOnWhatsApp,
 }
 
 struct Special {
@@ -20,7 +21,7 @@ struct Special {
     description: &'static str,
 }
 
-const SPECIAL: [Special; 7] = [
+const SPECIAL: [Special; 8] = [
     Special {
         number: "+15555550101",
         fate: Fate::Fails,
@@ -55,6 +56,11 @@ const SPECIAL: [Special; 7] = [
         number: "+15555550107",
         fate: Fate::Held,
         description: "is held as scheduled for a while, and then delivered",
+    },
+    Special {
+        number: "+15555550108",
+        fate: Fate::FailsOnWhatsApp,
+        description: "fails on WhatsApp, and is delivered on any other channel",
     },
 ];
 

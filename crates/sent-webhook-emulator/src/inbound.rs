@@ -1,6 +1,6 @@
 //! A contact writes.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use sent_webhook::{
     event::{Channel, MessageStatus},
@@ -9,16 +9,21 @@ use sent_webhook::{
 use uuid::Uuid;
 
 use crate::{
-    Error,
     account::Sent,
     activity::Activity,
     courier,
-    message::{Content, Direction, Message, SENDER, Step, id_of, sample},
+    error::Error,
+    message::{Content, Direction, Message, Step, id_of, sample},
 };
 
 const MAX_TEXT_CHARS: usize = 4096;
-/// About how much memory an opt-out takes.
-const OPT_OUT_BYTES: usize = 100;
+
+pub(crate) struct Text<'a> {
+    pub(crate) from: PhoneNumber,
+    pub(crate) to: PhoneNumber,
+    pub(crate) channel: Channel,
+    pub(crate) text: &'a str,
+}
 
 #[derive(Clone, Copy)]
 enum Keyword {
@@ -29,11 +34,11 @@ enum Keyword {
 
 impl Keyword {
     fn of(text: &str) -> Option<Self> {
-        let is_help = |word: &&str| text.trim().eq_ignore_ascii_case(word);
-        match Keywords::default().meaning(text) {
+        let keywords = Keywords::default();
+        match keywords.meaning(text) {
             ConsentStatus::OptedOut => Some(Self::OptOut),
             ConsentStatus::OptedIn => Some(Self::OptIn),
-            _ => ["HELP", "INFO"].iter().any(is_help).then_some(Self::Help),
+            _ => keywords.contains(text).then_some(Self::Help),
         }
     }
 
@@ -47,12 +52,13 @@ impl Keyword {
 }
 
 /// Returns the message's id.
-pub(crate) fn receive(
-    sent: &Arc<Sent>,
-    from: PhoneNumber,
-    text: &str,
-    channel: Channel,
-) -> Result<Uuid, Error> {
+pub(crate) fn receive(sent: &Arc<Sent>, text: Text) -> Result<Uuid, Error> {
+    let Text {
+        from,
+        to,
+        channel,
+        text,
+    } = text;
     if text.chars().count() > MAX_TEXT_CHARS {
         return Err(Error::new("a contact's text has at most 4,096 characters"));
     }
@@ -63,11 +69,17 @@ pub(crate) fn receive(
 
     // Sent changes consent before it raises any event.
     let has_opted_out = sent.update(|account| {
-        match keyword {
-            Some(Keyword::OptOut) => account.opted_out.insert(from.clone(), (), OPT_OUT_BYTES),
-            Some(Keyword::OptIn) => account.opted_out.remove(&from),
-            Some(Keyword::Help) | None => {}
-        }
+        account.update_contact(&from, |contact| {
+            contact.has_written = true;
+            if channel == Channel::WHATSAPP {
+                contact.wrote_on_whatsapp_at = Some(Instant::now());
+            }
+            match keyword {
+                Some(Keyword::OptOut) => contact.has_opted_out = true,
+                Some(Keyword::OptIn) => contact.has_opted_out = false,
+                Some(Keyword::Help) | None => {}
+            }
+        });
         let message = Message {
             id,
             direction: Direction::Inbound,
@@ -75,15 +87,14 @@ pub(crate) fn receive(
             content: Arc::new(Content::of_text(text)),
             pinned_channel: None,
             parent: None,
+            latest_resend: None,
             scheduled_at: None,
             first: step,
             later: Vec::new(),
             life: None,
         };
-        account
-            .messages
-            .insert(id, message, Message::BYTES + text.len());
-        account.has_opted_out(&from)
+        account.messages.insert(id, message);
+        account.contact(&from).has_opted_out
     });
     sent.report(|| Activity::Inbound {
         message_id: id.to_string(),
@@ -99,12 +110,13 @@ pub(crate) fn receive(
             .channel(&channel)
             .text(text)
     };
-    courier::publish(sent, &from, &event("message.received"));
+    let received = event("message.received").with("outbound_number", to.as_str());
+    courier::publish(sent, &from, &received);
     if let Some(keyword) = keyword {
         let event = event(keyword.event_name())
             .with("contact_id", id_of(from.as_str()).to_string())
             .with("opt_out", has_opted_out)
-            .with("to", (channel != Channel::RCS).then_some(SENDER));
+            .with("to", (channel != Channel::RCS).then_some(to.as_str()));
         courier::publish(sent, &from, &event);
     }
     Ok(id)

@@ -38,6 +38,7 @@
 //! | `+15555550105` | is delivered before the 202 is answered |
 //! | `+15555550106` | is delivered, as the read API shows, but no webhook is sent or logged |
 //! | `+15555550107` | is held as scheduled for a while, and then delivered |
+//! | `+15555550108` | fails on WhatsApp, and is delivered on any other channel |
 //!
 //! It is written from Sent's documents, and has never been compared with a live account. The
 //! manual's page on the emulator lists what is a guess.
@@ -48,19 +49,24 @@ mod account;
 mod activity;
 mod api;
 mod builder;
+mod contact;
 mod courier;
 mod emulator;
 mod error;
 mod fate;
+mod fault;
 mod inbound;
 mod life;
+mod limits;
 mod log;
 mod message;
-mod recent;
+mod replay;
 mod retries;
 mod webhook;
 
-pub use self::{builder::Builder, emulator::Emulator, error::Error, message::SentMessage};
+pub use self::{
+    builder::Builder, emulator::Emulator, error::Error, fault::Fault, message::SentMessage,
+};
 
 /// What the command needs from this crate. It is no part of the public API.
 #[doc(hidden)]

@@ -1,6 +1,9 @@
 //! Takes each message that is sent through its statuses.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
 use sent_webhook::{
@@ -16,10 +19,11 @@ use tokio::{
 use uuid::Uuid;
 
 use crate::{
-    Error,
     account::{Account, Sent, UnderWay},
     activity::Activity,
+    contact::Contact,
     courier::{self, Receipt},
+    error::Error,
     fate::Fate,
     message::{Content, Direction, Message, Reason, Step},
 };
@@ -87,7 +91,7 @@ pub(crate) fn begin(
             ids: Vec::with_capacity(orders.len()),
             early: Vec::new(),
         };
-        let mut shared_bytes = content.bytes();
+
         for order in orders {
             let mut message = queued(order, Arc::clone(&content));
             sent.report(|| Activity::Send {
@@ -105,8 +109,15 @@ pub(crate) fn begin(
             }
             message.life = Some(tokio::spawn(life.run()).abort_handle());
             accepted.ids.push(message.id);
-            let bytes = Message::BYTES + std::mem::take(&mut shared_bytes);
-            account.messages.insert(message.id, message, bytes);
+            if !content.is_free_text {
+                account.update_contact(&message.contact, |contact| {
+                    contact.got_template_at = Some(Instant::now())
+                });
+            }
+            if let Some(first) = message.parent.and_then(|id| account.messages.peek_mut(&id)) {
+                first.latest_resend = Some(message.id);
+            }
+            account.messages.insert(message.id, message);
             account.messages_sent += 1;
         }
         Ok(accepted)
@@ -122,6 +133,7 @@ fn queued(order: Order, content: Arc<Content>) -> Message {
         content,
         pinned_channel: order.channel,
         parent: order.parent,
+        latest_resend: None,
         scheduled_at: order.scheduled_at,
         first: Step::now(MessageStatus::QUEUED, channel),
         later: Vec::new(),
@@ -132,7 +144,7 @@ fn queued(order: Order, content: Arc<Content>) -> Message {
 /// Cancels a message that is held.
 pub(crate) fn cancel(sent: &Arc<Sent>, id: Uuid) {
     let event = sent.update(|account| {
-        let message = account.messages.get_mut(&id)?;
+        let message = account.messages.peek_mut(&id)?;
         message.end_life();
         let channel = message.current().channel.clone();
         let step = Step::now(MessageStatus::CANCELLED, channel);
@@ -165,7 +177,9 @@ struct Life {
     pinned_channel: Option<Channel>,
     /// The time that the user has asked for.
     release_at: Option<Timestamp>,
-    has_opted_out: bool,
+    is_free_text: bool,
+    /// As they were when the message was accepted, released or rerouted.
+    contact: Contact,
     /// With one, events wait in `withheld` until the message pauses or ends.
     shuffler: Option<fastrand::Rng>,
     withheld: Vec<Sample>,
@@ -186,7 +200,8 @@ impl Life {
             fate: Fate::of(&message.contact),
             pinned_channel: message.pinned_channel.clone(),
             release_at: message.scheduled_at,
-            has_opted_out: account.has_opted_out(&message.contact),
+            is_free_text: message.content.is_free_text,
+            contact: account.contact(&message.contact),
             shuffler: seed.map(fastrand::Rng::with_seed),
             withheld: Vec::new(),
             receipts: Vec::new(),
@@ -229,27 +244,21 @@ impl Life {
         let wait = release_at.duration_since(Timestamp::now());
         sleep(wait.try_into().unwrap_or_default()).await;
         self.under_way = Some(UnderWay::new(&self.sent));
-        self.check_consent();
+        self.read_contact();
     }
 
     async fn travel(&mut self) {
-        if self.fate == Fate::Rerouted && !self.has_opted_out {
+        if self.fate == Fate::Rerouted && self.obstacle().is_none() {
             let first = self.route_or(Channel::WHATSAPP);
             self.reach(MessageStatus::ROUTED, &first).await;
             self.fail(MessageStatus::FAILED, first, REFUSED).await;
             self.reach(MessageStatus::QUEUED, &self.route_or(Channel::SENT))
                 .await;
-            self.check_consent();
+            self.read_contact();
         }
-        let unrouted = self.route_or(Channel::AUTO);
-        if self.has_opted_out {
+        if let Some((status, reason)) = self.obstacle() {
             return self
-                .fail(MessageStatus::FILTERED, unrouted, OPTED_OUT)
-                .await;
-        }
-        if self.fate == Fate::Blocked {
-            return self
-                .fail(MessageStatus::BLOCKED, unrouted, NO_BALANCE)
+                .fail(status, self.route_or(Channel::AUTO), reason)
                 .await;
         }
 
@@ -259,6 +268,9 @@ impl Life {
         match self.fate {
             Fate::StaysSent => {}
             Fate::Fails => self.fail(MessageStatus::FAILED, route, REFUSED).await,
+            Fate::FailsOnWhatsApp if route == Channel::WHATSAPP => {
+                self.fail(MessageStatus::FAILED, route, REFUSED).await
+            }
             _ => {
                 self.reach(MessageStatus::DELIVERED, &route).await;
                 if matches!(route, Channel::WHATSAPP | Channel::RCS) {
@@ -268,12 +280,25 @@ impl Life {
         }
     }
 
+    /// What keeps the message from being routed at all.
+    fn obstacle(&self) -> Option<(MessageStatus, Reason)> {
+        if self.contact.has_opted_out {
+            return Some((MessageStatus::FILTERED, OPTED_OUT));
+        }
+        if self.fate == Fate::Blocked {
+            return Some((MessageStatus::BLOCKED, NO_BALANCE));
+        }
+        let reason = self.contact.blocks_text_on(self.pinned_channel.as_ref())?;
+        self.is_free_text
+            .then_some((MessageStatus::BLOCKED, reason))
+    }
+
     fn route_or(&self, automatic: Channel) -> Channel {
         self.pinned_channel.clone().unwrap_or(automatic)
     }
 
-    fn check_consent(&mut self) {
-        self.has_opted_out = self.sent.read(|account| account.has_opted_out(&self.to));
+    fn read_contact(&mut self) {
+        self.contact = self.sent.read(|account| account.contact(&self.to));
     }
 
     async fn reach(&mut self, status: MessageStatus, channel: &Channel) {
@@ -293,7 +318,7 @@ impl Life {
     /// Changes the message, and raises the event for its status afterwards.
     fn change(&mut self, change: impl FnOnce(&mut Message)) {
         let event = self.sent.update(|account| {
-            let message = account.messages.get_mut(&self.id)?;
+            let message = account.messages.peek_mut(&self.id)?;
             change(message);
             Some(announce(&self.sent, message))
         });

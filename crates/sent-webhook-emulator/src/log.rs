@@ -28,7 +28,8 @@ pub(crate) struct Raised {
 }
 
 impl Raised {
-    pub(crate) fn new(sample: &Sample) -> Self {
+    pub(crate) fn new(sample: Sample, account_id: &str) -> Self {
+        let sample = sample.account_id(account_id);
         let event = sample.event();
         Self {
             id: sample.event_id().to_owned(),
@@ -122,12 +123,6 @@ impl Row {
     fn is_open(&self) -> bool {
         matches!(self.state, State::Waiting | State::InFlight)
     }
-
-    /// About how much memory it takes.
-    fn bytes(&self) -> usize {
-        let answer = self.answer.as_ref().map_or(0, |answer| answer.text().len());
-        400 + self.event.body.len() + answer
-    }
 }
 
 #[derive(Default)]
@@ -145,7 +140,6 @@ pub(crate) struct Log {
     forgotten: u64,
     queues: [Queue; LANES],
     open_rows: usize,
-    bytes: usize,
 }
 
 impl Log {
@@ -170,7 +164,7 @@ impl Log {
             receipt: Some(receipt),
         };
         self.open_rows += 1;
-        self.bytes += row.bytes();
+
         self.rows.push_back(row);
         (self.forgotten + self.rows.len() as u64 - 1, answered)
     }
@@ -186,11 +180,6 @@ impl Log {
 
     pub(crate) fn open_rows(&self) -> usize {
         self.open_rows
-    }
-
-    /// About how much memory the open rows take.
-    pub(crate) fn open_bytes(&self) -> usize {
-        self.bytes / self.rows.len().max(1) * self.open_rows
     }
 
     /// Queues a row that is waiting. Gives its lane if the caller has to start a courier for that.
@@ -217,7 +206,7 @@ impl Log {
         let Some(row) = self.row(number) else {
             return;
         };
-        let bytes_before = row.bytes();
+
         if let Some(receipt) = row.receipt.take() {
             receipt.send(answer.clone()).ok();
         }
@@ -226,8 +215,7 @@ impl Log {
         row.state = state;
         let has_ended = !row.is_open();
         row.completed_at = has_ended.then(Timestamp::now);
-        let bytes = row.bytes();
-        self.bytes = self.bytes - bytes_before + bytes;
+
         self.open_rows -= usize::from(has_ended);
     }
 
@@ -250,14 +238,14 @@ impl Log {
     }
 
     /// Forgets the oldest rows until the rest fit, and returns how many of those were still open.
-    pub(crate) fn trim(&mut self, max_bytes: usize) -> usize {
+    pub(crate) fn trim(&mut self, max_rows: usize) -> usize {
         let mut open = 0;
-        while self.bytes > max_bytes
+        while self.rows.len() > max_rows
             && let Some(row) = self.rows.pop_front()
         {
             self.queues[row.lane.0].due.remove(&self.forgotten);
             self.forgotten += 1;
-            self.bytes -= row.bytes();
+
             open += usize::from(row.is_open());
         }
         self.open_rows -= open;
@@ -272,7 +260,7 @@ mod tests {
 
     #[test]
     fn a_row_that_is_forgotten_leaves_its_queue() {
-        let event = Arc::new(Raised::new(&sample("message.sent")));
+        let event = Arc::new(Raised::new(sample("message.sent"), "a"));
         let lane = Lane::of("+15555550142");
         let mut log = Log::default();
         for _ in 0..5 {
@@ -280,7 +268,7 @@ mod tests {
             log.make_due(number);
         }
         assert_eq!(log.take_due(lane), Some(0));
-        assert_eq!(log.trim(log.bytes * 2 / 5), 3);
+        assert_eq!(log.trim(2), 3);
         log.record(0, Answer::TimedOut, State::Failed);
         assert_eq!((log.open_rows(), log.take_due(lane)), (2, Some(3)));
     }

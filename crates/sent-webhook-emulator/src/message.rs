@@ -1,9 +1,6 @@
 //! A message as the emulator keeps it, and the events that tell of it.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, LazyLock},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use sent_webhook::{
@@ -22,10 +19,10 @@ const MAX_TEXT_CHARS: usize = 3072;
 pub(crate) const SENDER: &str = "+12025550100";
 
 /// That of the core's samples, so that a test can mix them with the emulator's events.
-pub(crate) static ACCOUNT_ID: LazyLock<String> = LazyLock::new(|| {
+pub(crate) fn sample_account_id() -> String {
     let event = sample("message.sent").event();
     internal::account_id(&event).unwrap_or_default().to_owned()
-});
+}
 
 pub(crate) fn sample(name: &str) -> Sample {
     Sample::new(name).expect("the emulator raises only events that have samples")
@@ -51,6 +48,8 @@ pub struct SentMessage {
     pub template: Option<String>,
     /// The template's parameters.
     pub parameters: BTreeMap<String, String>,
+    /// The numbers that it may be sent from, on any channel, if the request named some.
+    pub senders: Vec<String>,
     /// Where it stands now.
     pub status: MessageStatus,
     /// The channel of that status.
@@ -64,12 +63,16 @@ pub(crate) struct Content {
     pub(crate) template_id: Option<Uuid>,
     pub(crate) template_name: Option<String>,
     pub(crate) parameters: BTreeMap<String, String>,
+    pub(crate) senders: Vec<String>,
+    /// Whether it needs an open conversation.
+    pub(crate) is_free_text: bool,
 }
 
 impl Content {
     pub(crate) fn of_text(text: &str) -> Self {
         Self {
             text: Some(text.chars().take(MAX_TEXT_CHARS).collect()),
+            is_free_text: true,
             ..Self::default()
         }
     }
@@ -78,16 +81,6 @@ impl Content {
         let id = || self.template_id.map(|id| id.to_string());
         self.template_name.clone().or_else(id)
     }
-
-    /// About how much memory it takes.
-    pub(crate) fn bytes(&self) -> usize {
-        let parameters = self.parameters.iter().flat_map(<[_; 2]>::from);
-        text_bytes(parameters.chain(&self.text).chain(&self.template_name))
-    }
-}
-
-pub(crate) fn text_bytes<'a>(texts: impl Iterator<Item = &'a String>) -> usize {
-    texts.map(|text| size_of::<String>() + text.len()).sum()
 }
 
 #[derive(Clone, Copy)]
@@ -130,6 +123,8 @@ pub(crate) struct Message {
     /// `None` for automatic routing.
     pub(crate) pinned_channel: Option<Channel>,
     pub(crate) parent: Option<Uuid>,
+    /// For the first message of a chain.
+    pub(crate) latest_resend: Option<Uuid>,
     /// When it is released, if it is ever held.
     pub(crate) scheduled_at: Option<Timestamp>,
     pub(crate) first: Step,
@@ -139,9 +134,6 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    /// About how much memory one takes without its content, its task included.
-    pub(crate) const BYTES: usize = 1536;
-
     pub(crate) fn current(&self) -> &Step {
         self.later.last().unwrap_or(&self.first)
     }
@@ -164,6 +156,7 @@ impl Message {
             text: self.content.text.clone(),
             template: self.content.template(),
             parameters: self.content.parameters.clone(),
+            senders: self.content.senders.clone(),
             status: self.current().status.clone(),
             channel: self.current().channel.clone(),
         })

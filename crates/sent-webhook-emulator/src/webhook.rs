@@ -13,8 +13,7 @@ use url::{Host, Url};
 use uuid::Uuid;
 
 use crate::{
-    Error,
-    account::Reach,
+    error::Error,
     log::Log,
     retries::{DEFAULT_RETRY_COUNT, Health},
 };
@@ -25,6 +24,13 @@ const V2_TIMEOUT: Duration = Duration::from_secs(15);
 /// For how long version 2 still signs with a secret that was rotated. This clock is not compressed.
 const ROTATION_OVERLAP: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_OLD_SECRETS: usize = 10;
+
+/// Where a webhook's URL may be.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    Loopback,
+    Anywhere,
+}
 
 /// Whether a URL's text alone shows that it is on this machine.
 pub fn is_loopback(url: &Url) -> bool {
@@ -61,7 +67,7 @@ pub(crate) fn catalogue() -> BTreeMap<&'static str, Vec<&'static str>> {
 /// What an update replaces.
 pub(crate) struct Settings {
     pub(crate) display_name: String,
-    pub(crate) url: Option<Url>,
+    pub(crate) url: Url,
     pub(crate) families: Vec<String>,
     /// A family that has no names here is delivered whole.
     pub(crate) filters: BTreeMap<String, Vec<String>>,
@@ -76,7 +82,7 @@ impl Settings {
     pub(crate) fn for_everything(url: &str, reach: Reach) -> Result<Self, Error> {
         Ok(Self {
             display_name: "Every event".to_owned(),
-            url: Some(endpoint_url(url, reach)?),
+            url: endpoint_url(url, reach)?,
             families: catalogue().into_keys().map(str::to_owned).collect(),
             filters: BTreeMap::new(),
             retry_count: DEFAULT_RETRY_COUNT,
@@ -88,7 +94,7 @@ impl Settings {
 
     /// It follows no redirect and uses no proxy, so it reaches nothing but the URL's own host.
     fn client(&self) -> Result<Client, Error> {
-        let is_https = self.url.as_ref().is_some_and(|url| url.scheme() == "https");
+        let is_https = self.url.scheme() == "https";
         let client = Client::builder()
             .redirect(redirect::Policy::none())
             .no_proxy()

@@ -51,7 +51,7 @@ async fn the_terminal_shows_the_conversation_and_takes_replies() {
         post(format!("http://{address}/v3/messages"), message).await,
         202
     );
-    emulator.printed("message.delivered  200").await;
+    emulator.printed("message.blocked  200").await;
     keyboard
         .write_all(b"Thanks\r\n+1 555 STOP\n+1 555 555 0142: STOP\n")
         .unwrap();
@@ -65,10 +65,10 @@ async fn the_terminal_shows_the_conversation_and_takes_replies() {
         emulator.printed(line).await;
     }
     eventually("all arrive", async || {
-        emulator.log().matches("  200\n").count() == 7
+        emulator.log().matches("  200\n").count() == 5
     })
     .await;
-    assert_eq!(recorder.take().len(), 7);
+    assert_eq!(recorder.take().len(), 5);
     emulator.terminate();
     assert!(emulator.status().await.success());
     assert!(!emulator.log().contains(&shell.secret.reveal()[6..]));

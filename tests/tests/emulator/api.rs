@@ -8,7 +8,8 @@ use sent::{
     },
     resources::webhooks::WebhooksListEventsParams,
 };
-use sent_webhook_emulator::Emulator;
+use sent_webhook::event::Channel;
+use sent_webhook_emulator::{Emulator, Fault};
 use serde_json::{Value, json};
 
 use crate::{PHONE, Recorder, answer, call, client, request};
@@ -23,6 +24,9 @@ async fn sents_crate_sends_reads_resends_and_cancels() {
     let receiver = Recorder::of(&sent).await;
     let client = client(&sent);
     let messages = client.messages();
+    for number in [PHONE, "+15555550101"] {
+        sent.reply_on(Channel::WHATSAPP, number, "hi").unwrap();
+    }
     let mut send = SendMessageV3Request {
         to: strings(&[PHONE, "+15555550101"]),
         channel: strings(&["sms", "whatsapp"]),
@@ -47,6 +51,8 @@ async fn sents_crate_sends_reads_resends_and_cancels() {
     let mut id = ids[2].clone();
     for _ in 0..2 {
         let resent = messages.resend(&id, &Default::default()).await.unwrap();
+        let second = messages.resend(&id, &Default::default()).await.unwrap_err();
+        assert!(second.to_string().contains("still on its way"), "{second}");
         id = resent.recipients.unwrap().remove(0).message_id.unwrap();
         sent.settled().await.unwrap();
         let last: Value = serde_json::from_slice(&receiver.take().pop().unwrap().1).unwrap();
@@ -121,6 +127,7 @@ async fn sents_crate_manages_a_webhook_and_pages_through_its_log() {
 
     let update = UpdateWebhookV3Request {
         display_name: "Other".to_owned(),
+        endpoint_url: Some(receiver.url.clone()),
         ..Default::default()
     };
     assert_eq!(
@@ -185,7 +192,7 @@ async fn a_key_sends_once_and_the_sandbox_never_does() {
     assert!(first.0 == "202" && first == copy);
     assert_eq!(
         send("k", json!({ "to": [PHONE], "text": "other" })).await.0,
-        "409 CONFLICT_005"
+        "422 CONFLICT_005"
     );
     assert_eq!(send("k!", message).await.0, "400 VALIDATION_007");
 
@@ -218,12 +225,12 @@ async fn bad_input_gets_sents_error_shape() {
         ("POST /v3/messages".to_owned(), message)
     };
     let webhook = |field: &str, value: Value| {
-        let mut webhook = json!({ "display_name": "Test" });
+        let mut webhook = json!({ "display_name": "Test", "endpoint_url": "http://localhost:1/" });
         webhook[field] = value;
         ("POST /v3/webhooks".to_owned(), webhook)
     };
     let plain = |line: &str| (line.replace("ID", &id), json!({}));
-    let tabbed = json!({ "to": [PHONE], "template": { "name": "t", "parameters": { "a": "\t" } } });
+    let tabbed = json!({ "to": [PHONE], "template": { "name": "t", "parameters": { "a": "\r" } } });
     for ((line, body), expected) in [
         (message("to", json!([])), "400 VALIDATION_004"),
         (message("to", json!(PHONE)), "400 VALIDATION_001"),
@@ -240,6 +247,8 @@ async fn bad_input_gets_sents_error_shape() {
             message("text", json!("x".repeat(300_000))),
             "413 VALIDATION_001",
         ),
+        (message("text", json!("a\nb")), "400 VALIDATION_008"),
+        (webhook("endpoint_url", Value::Null), "400 VALIDATION_004"),
         (message("channel", json!(["fax"])), "400 VALIDATION_006"),
         (message("channel", json!(["mms"])), "400 VALIDATION_001"),
         (message("sandbox", json!("yes")), "400 VALIDATION_001"),
@@ -325,4 +334,106 @@ async fn it_refuses_what_a_web_page_could_send() {
         .unwrap();
     assert!(remote.deliver_to("https://receiver.invalid/").is_ok());
     assert!(sent.deliver_to("https://receiver.invalid/").is_err());
+}
+
+#[tokio::test]
+async fn free_text_needs_an_open_conversation() {
+    let sent = Emulator::start().unwrap();
+    let receiver = Recorder::of(&sent).await;
+    let story = async |to: &str, channel: &str| {
+        sent.settled().await.unwrap();
+        receiver.take();
+        call(
+            &sent,
+            "POST /v3/messages",
+            json!({ "to": [to], "channel": [channel], "text": "hello" }),
+        )
+        .await;
+        sent.settled().await.unwrap();
+        receiver.story()
+    };
+    let delivered = "queued routed sent delivered";
+    assert_eq!(
+        story(PHONE, "sent").await,
+        "queued blocked CONVERSATION_TEMPLATE_REQUIRED"
+    );
+    let template = json!({ "to": [PHONE], "channel": ["mms"], "template": { "name": "picture" } });
+    assert_eq!(call(&sent, "POST /v3/messages", template).await.0, "202");
+    assert_eq!(story(PHONE, "sms").await, delivered);
+
+    let fails_on_whatsapp = "+15555550108";
+    sent.reply(fails_on_whatsapp, "hi").unwrap();
+    assert_eq!(story(fails_on_whatsapp, "sms").await, delivered);
+    assert_eq!(
+        story(fails_on_whatsapp, "whatsapp").await,
+        "queued blocked WHATSAPP_TEMPLATE_REQUIRED"
+    );
+    sent.reply_on(Channel::WHATSAPP, fails_on_whatsapp, "hi")
+        .unwrap();
+    assert_eq!(
+        story(fails_on_whatsapp, "whatsapp").await,
+        "queued routed sent failed DELIVERY_013"
+    );
+}
+
+#[tokio::test]
+async fn faults_strike_in_turn_and_a_lost_answer_is_replayed_for_the_same_bytes() {
+    let sent = Emulator::start().unwrap();
+    let body = format!(r#"{{"to":["{PHONE}"],"template":{{"name":"t"}}}}"#);
+    let send = |body: &str| {
+        let request = request(&sent, "POST /v3/messages")
+            .bearer_auth("any")
+            .header("idempotency-key", "k");
+        request
+            .header("content-type", "application/json")
+            .body(body.to_owned())
+    };
+    sent.fail_next_send(Fault::refusal(404, "RESOURCE_002"));
+    sent.fail_next_send(Fault::server_error(503));
+    sent.fail_next_send(Fault::rate_limit(Duration::from_secs(45)));
+    sent.fail_next_send(Fault::lost_answer());
+    assert_eq!(answer(send(&body)).await.0, "404 RESOURCE_002");
+    assert_eq!(answer(send(&body)).await.0, "503 SERVICE_001");
+    assert_eq!(
+        send(&body).send().await.unwrap().headers()["retry-after"],
+        "45"
+    );
+    assert_eq!(sent.messages().len(), 0);
+    assert!(
+        async { send(&body).send().await?.bytes().await }
+            .await
+            .is_err()
+    );
+    assert_eq!(sent.messages().len(), 1);
+
+    let replay = send(&body).send().await.unwrap();
+    let headers = replay.headers().clone();
+    let replay: Value = replay.json().await.unwrap();
+    assert_eq!(
+        replay["meta"]["request_id"],
+        headers["x-original-request-id"].to_str().unwrap()
+    );
+    assert_ne!(headers["x-request-id"], headers["x-original-request-id"]);
+    assert_eq!(
+        answer(send(&format!("{body} "))).await.0,
+        "422 CONFLICT_005"
+    );
+
+    let read = format!("GET /v3/messages/{}", sent.messages()[0].id);
+    sent.fail_next_read(Fault::server_error(500));
+    assert_eq!(call(&sent, &read, Value::Null).await.0, "500 INTERNAL_001");
+    assert_eq!(call(&sent, &read, Value::Null).await.0, "200");
+    sent.idle(Duration::from_millis(10)).await.unwrap();
+    assert_eq!(sent.messages()[0].status, "DELIVERED");
+}
+
+#[tokio::test]
+async fn an_event_type_is_listed_under_its_whole_name() {
+    let sent = Emulator::start().unwrap();
+    let (_, data) = call(&sent, "GET /v3/webhooks/event-types", Value::Null).await;
+    let families = data["event_types"].as_array().unwrap();
+    let mut all = families
+        .iter()
+        .flat_map(|family| family["sub_types"].as_array().unwrap());
+    assert!(all.any(|one| one["name"] == "message.delivered" && one["event_type"] == "message"));
 }

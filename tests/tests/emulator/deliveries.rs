@@ -208,7 +208,7 @@ async fn a_receiver_that_never_answers_holds_up_no_other() {
     call(
         &sent,
         "POST /v3/messages",
-        json!({ "to": to, "text": "hello" }),
+        json!({ "to": to, "template": { "name": "t" } }),
     )
     .await;
     eventually("all arrive", async || {
@@ -222,7 +222,8 @@ async fn a_receiver_that_never_answers_holds_up_no_other() {
 async fn the_early_number_is_delivered_before_its_202_and_a_dropped_emulator_stops() {
     let sent = Emulator::start().unwrap();
     let receiver = Recorder::of(&sent).await;
-    let message = json!({ "to": ["+15555550105"], "channel": ["rcs"], "text": "hello" });
+    let message =
+        json!({ "to": ["+15555550105"], "channel": ["rcs"], "template": { "name": "t" } });
     call(&sent, "POST /v3/messages", message).await;
     assert_eq!(receiver.story(), "queued routed sent delivered read");
 

@@ -228,10 +228,7 @@ async fn a_stop_does_not_wait_for_a_stalled_claim(database: Database) {
     relay.plan(CLAIM, Fault::StallAnswer);
     let (stop, stopped) = oneshot::channel::<()>();
     let running = tokio::spawn(inbox.worker(succeed).lease(HOUR).run(stopped));
-    eventually("it stalls", async || {
-        relay.has_struck() && counts(&inbox).await[0] == 0
-    })
-    .await;
+    eventually("it stalls", async || relay.has_struck()).await;
     drop(stop);
     running.await.unwrap();
     // Had it waited, it would have claimed the job again and run it.

@@ -2,15 +2,18 @@
 
 use std::{fmt, time::Duration};
 
-use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use http::{
-    HeaderMap, HeaderValue, StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
 };
+use bytes::Bytes;
+use http::{HeaderValue, StatusCode, header::RETRY_AFTER};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::limits::TooMany;
+
+const REQUEST_ID: &str = "x-request-id";
 const ERROR_CATALOGUE: &str = "https://docs.sent.dm/reference/api/error-catalog";
 
 /// A time as the API writes it.
@@ -18,12 +21,7 @@ pub(super) fn time(time: Timestamp) -> String {
     time.strftime("%Y-%m-%dT%H:%M:%S+00:00").to_string()
 }
 
-#[derive(Clone)]
-pub(super) struct Answer {
-    status: StatusCode,
-    headers: HeaderMap,
-    body: Bytes,
-}
+pub(super) struct Answer(pub(super) http::Response<Bytes>);
 
 impl Answer {
     pub(super) fn ok(data: Value) -> Self {
@@ -35,60 +33,60 @@ impl Answer {
     }
 
     pub(super) fn empty() -> Self {
-        Self {
-            status: StatusCode::NO_CONTENT,
-            headers: HeaderMap::new(),
-            body: Bytes::new(),
-        }
+        Self::with_body(StatusCode::NO_CONTENT, &request_id(), Bytes::new())
     }
 
     fn envelope(status: StatusCode, data: Value, error: Value) -> Self {
-        let request_id: String = std::iter::repeat_with(fastrand::alphanumeric)
-            .take(10)
-            .collect();
+        let request_id = request_id();
         let mut body = json!({
             "success": status.is_success(),
             "data": null,
             "error": error,
-            "meta": {
-                "request_id": format!("req_{request_id}"),
-                "timestamp": time(Timestamp::now()),
-                "version": "v3",
-            },
+            "meta": { "request_id": request_id, "timestamp": time(Timestamp::now()), "version": "v3" },
         });
         body["data"] = data;
-        let mut headers = HeaderMap::new();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Self {
-            status,
-            headers,
-            body: body.to_string().into(),
-        }
+        Self::with_body(status, &request_id, body.to_string().into())
+            .header("content-type", "application/json")
+    }
+
+    fn with_body(status: StatusCode, request_id: &str, body: Bytes) -> Self {
+        let mut response = http::Response::new(body);
+        *response.status_mut() = status;
+        Self(response).header(REQUEST_ID, request_id)
     }
 
     /// Says that nothing was really done.
     pub(super) fn sandboxed(self) -> Self {
-        self.flagged("x-sandbox")
+        self.header("x-sandbox", "true")
     }
 
-    pub(super) fn replayed(self) -> Self {
-        self.flagged("idempotent-replayed")
+    pub(super) fn replayed(mut self) -> Self {
+        let headers = self.0.headers_mut();
+        if let Some(original) = headers.remove(REQUEST_ID) {
+            headers.insert("x-original-request-id", original);
+        }
+        self.header(REQUEST_ID, &request_id())
+            .header("idempotent-replayed", "true")
     }
 
-    fn flagged(mut self, header: &'static str) -> Self {
-        self.headers
-            .insert(header, HeaderValue::from_static("true"));
+    fn header(mut self, name: &'static str, value: &str) -> Self {
+        if let Ok(value) = HeaderValue::from_str(value) {
+            self.0.headers_mut().insert(name, value);
+        }
         self
     }
+}
 
-    pub(super) fn body_bytes(&self) -> usize {
-        self.body.len()
-    }
+fn request_id() -> String {
+    let random: String = std::iter::repeat_with(fastrand::alphanumeric)
+        .take(10)
+        .collect();
+    format!("req_{random}")
 }
 
 impl IntoResponse for Answer {
     fn into_response(self) -> Response {
-        (self.status, self.headers, self.body).into_response()
+        self.0.map(Body::from)
     }
 }
 
@@ -100,7 +98,7 @@ struct Detail {
 
 pub(super) struct Refusal {
     status: StatusCode,
-    code: &'static str,
+    code: String,
     message: String,
     details: Vec<Detail>,
     retry_after: Option<Duration>,
@@ -152,10 +150,10 @@ impl Invalid {
 }
 
 impl Refusal {
-    pub(super) fn new(status: StatusCode, code: &'static str, message: impl fmt::Display) -> Self {
+    pub(super) fn new(status: StatusCode, code: &str, message: impl fmt::Display) -> Self {
         Self {
             status,
-            code,
+            code: code.to_owned(),
             message: message.to_string(),
             details: Vec::new(),
             retry_after: None,
@@ -173,6 +171,14 @@ impl Refusal {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "EMULATOR_003", error)
     }
 
+    pub(super) fn not_emulated(what: &str) -> Self {
+        let message = format!(
+            "This is sent-webhook's emulator, which does not implement {what}. It serves /v3/messages, \
+             /v3/webhooks and POST /emulator/inbound."
+        );
+        Self::new(StatusCode::NOT_IMPLEMENTED, "EMULATOR_001", message)
+    }
+
     /// Names a field that is wrong.
     pub(super) fn and(mut self, field: &'static str, problem: impl fmt::Display) -> Self {
         let problem = problem.to_string();
@@ -182,6 +188,15 @@ impl Refusal {
 
     pub(super) fn status(&self) -> StatusCode {
         self.status
+    }
+}
+
+impl From<TooMany> for Refusal {
+    fn from(TooMany { limit, wait }: TooMany) -> Self {
+        Self::too_many(
+            format!("Too many requests: the limit is {limit} a minute"),
+            wait,
+        )
     }
 }
 
@@ -210,7 +225,7 @@ impl IntoResponse for Refusal {
         let mut answer = Answer::envelope(self.status, Value::Null, error);
         if let Some(wait) = self.retry_after {
             let seconds = wait.as_secs_f64().ceil() as u64;
-            answer.headers.insert(RETRY_AFTER, seconds.into());
+            answer.0.headers_mut().insert(RETRY_AFTER, seconds.into());
         }
         answer.into_response()
     }

@@ -10,56 +10,39 @@ use super::{
     answer::{Answer, Invalid, Refusal},
     request::Request,
 };
-use crate::{account::Sent, message::id_of, recent::Recent};
+use crate::{
+    account::{Account, Sent},
+    replay::Replay,
+};
 
-const MAX_BYTES: usize = 32 * 1024 * 1024;
-/// About how much memory a key takes without its answer's body.
-const KEY_BYTES: usize = 1024;
 const LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 /// How long a copy waits for the first request to end.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub(crate) struct Replays(Recent<String, Used>);
-
-struct Used {
-    /// A hash of the request.
-    request: Uuid,
-    at: Instant,
-    /// `None` while the request is running.
-    answer: Option<Answer>,
-}
-
 enum Turn {
     First,
-    Repeat(Answer),
+    Repeat(Box<Answer>),
     Conflict,
 }
 
-impl Replays {
-    pub(crate) fn new() -> Self {
-        Self(Recent::new(MAX_BYTES))
-    }
-
-    /// Gives `None` while the same request is running.
-    fn take_turn(&mut self, key: &String, request: Uuid) -> Option<Turn> {
-        match self.0.get(key).filter(|used| used.at.elapsed() < LIFETIME) {
-            Some(used) if used.request != request => Some(Turn::Conflict),
-            Some(used) => used.answer.clone().map(Turn::Repeat),
-            None => {
-                self.store(key.clone(), request, None);
-                Some(Turn::First)
-            }
+/// Gives `None` while the same request is running.
+fn take_turn(account: &mut Account, key: &str, request: Uuid) -> Option<Turn> {
+    match account
+        .replays
+        .peek(key)
+        .filter(|used| used.at.elapsed() < LIFETIME)
+    {
+        Some(used) if used.request != request => Some(Turn::Conflict),
+        Some(used) => Some(Turn::Repeat(Box::new(Answer(used.answer.clone()?)))),
+        None => {
+            let running = Replay {
+                request,
+                at: Instant::now(),
+                answer: None,
+            };
+            account.replays.insert(key.to_owned(), running);
+            Some(Turn::First)
         }
-    }
-
-    fn store(&mut self, key: String, request: Uuid, answer: Option<Answer>) {
-        let bytes = KEY_BYTES + answer.as_ref().map_or(0, Answer::body_bytes);
-        let used = Used {
-            request,
-            at: Instant::now(),
-            answer,
-        };
-        self.0.insert(key, used, bytes);
     }
 }
 
@@ -73,22 +56,31 @@ pub(super) async fn once(
         return work.await;
     };
     let hash = hash(request);
-    let turn = sent.wait_for(|account| account.replays.take_turn(&key, hash));
-    let conflict = |code, message| Err(Refusal::new(StatusCode::CONFLICT, code, message));
+    let turn = sent.wait_for(|account| take_turn(account, &key, hash));
     match timeout(PATIENCE, turn).await {
         Ok(Turn::First) => {}
         Ok(Turn::Repeat(answer)) => return Ok(answer.replayed()),
         Ok(Turn::Conflict) => {
-            return conflict("CONFLICT_005", "This key was used for another request");
+            let message = "This key was used for another request";
+            return Err(Refusal::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "CONFLICT_005",
+                message,
+            ));
         }
-        Err(_) => return conflict("CONFLICT_001", "A request with this key is still running"),
+        Err(_) => {
+            let message = "A request with this key is still running";
+            return Err(Refusal::new(StatusCode::CONFLICT, "CONFLICT_001", message));
+        }
     }
 
     let answered = work.await;
-    sent.update(|account| match &answered {
-        Ok(answer) => account.replays.store(key, hash, Some(answer.clone())),
-        Err(_) => account.replays.0.remove(&key),
-    });
+    sent.update(
+        |account| match (&answered, account.replays.peek_mut(&key)) {
+            (Ok(answer), Some(running)) => running.answer = Some(answer.0.clone()),
+            _ => drop(account.replays.remove(&key)),
+        },
+    );
     answered
 }
 
@@ -108,7 +100,9 @@ fn key(request: &Request) -> Result<Option<String>, Refusal> {
 }
 
 fn hash(request: &Request) -> Uuid {
-    let mut body = request.body.clone().unwrap_or_default();
-    body.sort_all_objects();
-    id_of(&format!("{} {} {body}", request.method, request.uri.path()))
+    let line = format!("{} {} ", request.method, request.uri);
+    Uuid::new_v5(
+        &Uuid::NAMESPACE_OID,
+        &[line.as_bytes(), &request.bytes].concat(),
+    )
 }

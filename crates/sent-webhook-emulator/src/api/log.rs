@@ -88,7 +88,7 @@ pub(super) async fn test(sent: &Arc<Sent>, id: &str, request: &Request) -> Resul
     } else {
         Retries::Usual
     };
-    let event = Arc::new(Raised::new(&sample));
+    let event = Arc::new(Raised::new(sample, &sent.options.account_id));
     let lane = Lane::of(&event.id);
     let receipt = sent.update(|account| {
         let webhook = find(account, id)?;

@@ -13,12 +13,13 @@ use super::{
 };
 use crate::{
     account::{Account, Sent},
-    inbound, life,
-    message::{ACCOUNT_ID, Direction, Message, Step, id_of},
+    inbound::{self, Text},
+    life,
+    message::{Direction, Message, SENDER, Step, id_of},
 };
 
 pub(super) fn find<'a>(account: &'a Account, id: &str) -> Result<&'a Message, Refusal> {
-    let message = account.messages.get(&uuid("id", id)?);
+    let message = account.messages.peek(&uuid("id", id)?);
     message.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "RESOURCE_003", "Message not found"))
 }
 
@@ -29,7 +30,7 @@ pub(super) fn wrong_status(message: &Message, verb: &str) -> Refusal {
 }
 
 pub(super) fn show(sent: &Sent, id: &str) -> Result<Answer, Refusal> {
-    sent.read(|account| Ok(Answer::ok(view(find(account, id)?))))
+    sent.read(|account| Ok(Answer::ok(view(sent, find(account, id)?))))
 }
 
 pub(super) fn activities(sent: &Sent, id: &str) -> Result<Answer, Refusal> {
@@ -65,6 +66,7 @@ pub(super) fn cancel(sent: &Arc<Sent>, id: &str, request: &Request) -> Result<An
 #[derive(Deserialize)]
 struct InboundBody {
     from: String,
+    to: Option<String>,
     text: String,
     channel: Option<Channel>,
 }
@@ -73,19 +75,29 @@ pub(super) fn inbound(sent: &Arc<Sent>, request: &Request) -> Result<Answer, Ref
     let body: InboundBody = request.json()?;
     let from = body.from.parse();
     let from = from.map_err(|error| Invalid::PhoneNumber.refusal("from", error))?;
+    let to = body.to.as_deref().unwrap_or(SENDER).parse();
+    let to = to.map_err(|error| Invalid::PhoneNumber.refusal("to", error))?;
     let channel = body.channel.unwrap_or(Channel::SMS);
     Invalid::NotAChoice.unless(
         [Channel::SMS, Channel::MMS, Channel::WHATSAPP, Channel::RCS].contains(&channel),
         "channel",
         "The channels are sms, whatsapp, rcs and mms",
     )?;
-    let id = inbound::receive(sent, from, &body.text, channel);
+    let id = inbound::receive(
+        sent,
+        Text {
+            from,
+            to,
+            channel,
+            text: &body.text,
+        },
+    );
     let id = id.map_err(|error| Invalid::General.refusal("text", error))?;
     let data = json!({ "message_id": id.to_string() });
     Ok(Answer::new(StatusCode::ACCEPTED, data))
 }
 
-fn view(message: &Message) -> Value {
+fn view(sent: &Sent, message: &Message) -> Value {
     let content = &message.content;
     let current = message.current();
     let direction = match message.direction {
@@ -95,7 +107,7 @@ fn view(message: &Message) -> Value {
     let events: Vec<_> = message.steps().map(view_of_step).collect();
     json!({
         "id": message.id.to_string(),
-        "customer_id": *ACCOUNT_ID,
+        "customer_id": sent.options.account_id,
         "contact_id": id_of(message.contact.as_str()).to_string(),
         "phone": message.contact,
         "parent_message_id": message.parent.map(|id| id.to_string()),

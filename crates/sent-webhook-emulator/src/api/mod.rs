@@ -2,28 +2,33 @@
 
 mod answer;
 mod idempotency;
-mod limits;
 mod log;
 mod messages;
 mod request;
 mod send;
 mod webhooks;
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use axum::{
     Router,
+    body::Body,
     extract::State,
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
+use futures_util::stream;
 use http::StatusCode;
 
 use self::{
     answer::{Answer, Refusal},
     request::Request,
 };
-pub(crate) use self::{idempotency::Replays, limits::RequestCounts};
-use crate::{account::Sent, activity::Activity};
+use crate::{
+    account::{Account, Sent},
+    activity::Activity,
+    fault::{Fault, Kind},
+};
 
 pub(crate) fn router(sent: Arc<Sent>) -> Router {
     Router::new().fallback(serve).with_state(sent)
@@ -39,7 +44,7 @@ async fn serve(State(sent): State<Arc<Sent>>, request: axum::extract::Request) -
         Err(refusal) => Err(refusal),
     };
     match answered {
-        Ok(answer) => answer.into_response(),
+        Ok(response) => response,
         Err(refusal) => {
             sent.report(|| Activity::Refused {
                 request: line,
@@ -51,16 +56,42 @@ async fn serve(State(sent): State<Arc<Sent>>, request: axum::extract::Request) -
     }
 }
 
-async fn answer(sent: Arc<Sent>, request: Request) -> Result<Answer, Refusal> {
+async fn answer(sent: Arc<Sent>, request: Request) -> Result<Response, Refusal> {
     if request
         .segments()
         .first()
         .is_some_and(|first| first == "v3")
     {
+        sent.update(|account| account.calls += 1);
         request.require_api_key()?;
         sent.update(|account| account.requests.count_any())?;
     }
-    idempotency::once(&sent, &request, route(&sent, &request)).await
+    let answer = idempotency::once(&sent, &request, route(&sent, &request));
+    let message = "The test asked for this fault";
+    match sent.update(|account| take_fault(account, &request)) {
+        None => Ok(answer.await?.into_response()),
+        Some(Fault(Kind::Refusal { status, code })) => {
+            let status = StatusCode::from_u16(status).map_err(Refusal::internal)?;
+            Err(Refusal::new(status, &code, message))
+        }
+        Some(Fault(Kind::RateLimit(wait))) => Err(Refusal::too_many(message, wait)),
+        Some(Fault(Kind::LostAnswer)) => {
+            answer.await.ok();
+            // A body that fails makes the server drop the connection.
+            let broken = stream::iter([Err::<Bytes, _>(io::Error::other(message))]);
+            Ok(Body::from_stream(broken).into_response())
+        }
+    }
+}
+
+fn take_fault(account: &mut Account, request: &Request) -> Option<Fault> {
+    let segments = request.segments();
+    let path: Vec<&str> = segments.iter().map(AsRef::as_ref).collect();
+    match (request.method.as_str(), &path[..]) {
+        ("POST", ["v3", "messages"]) => account.send_faults.pop_front(),
+        ("GET", ["v3", "messages", _]) => account.read_faults.pop_front(),
+        _ => None,
+    }
 }
 
 async fn route(sent: &Arc<Sent>, request: &Request) -> Result<Answer, Refusal> {
@@ -86,14 +117,6 @@ async fn route(sent: &Arc<Sent>, request: &Request) -> Result<Answer, Refusal> {
         ("POST", ["v3", "webhooks", id, "test"]) => log::test(sent, id, request).await,
         ("GET", ["v3", "webhooks", id, "events"]) => log::page(sent, id, request),
 
-        _ => Err(not_emulated("this call")),
+        _ => Err(Refusal::not_emulated("this call")),
     }
-}
-
-fn not_emulated(what: &str) -> Refusal {
-    let message = format!(
-        "This is sent-webhook's emulator, which does not implement {what}. It serves /v3/messages, \
-         /v3/webhooks and POST /emulator/inbound."
-    );
-    Refusal::new(StatusCode::NOT_IMPLEMENTED, "EMULATOR_001", message)
 }

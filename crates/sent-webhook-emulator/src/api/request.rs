@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::HashMap};
 
+use bytes::Bytes;
 use http::{
     HeaderMap, Method, StatusCode, Uri,
     header::{AUTHORIZATION, CONTENT_TYPE, HOST, ORIGIN},
@@ -24,6 +25,7 @@ pub(super) struct Request {
     pub(super) headers: HeaderMap,
     /// `None` if it is empty.
     pub(super) body: Option<Value>,
+    pub(super) bytes: Bytes,
 }
 
 impl Request {
@@ -40,6 +42,7 @@ impl Request {
             uri: parts.uri,
             headers: parts.headers,
             body: None,
+            bytes: body.clone(),
         };
         if !body.is_empty() {
             request.require_json()?;
@@ -104,7 +107,7 @@ impl Request {
     pub(super) fn page(&self, default: Option<Page>) -> Result<Page, Refusal> {
         let query = self.query();
         if query.contains_key("search") {
-            return Err(super::not_emulated("`search`"));
+            return Err(Refusal::not_emulated("`search`"));
         }
         let parameter = |name: &'static str, default: Option<usize>, max: usize| {
             let Some(text) = query.get(name) else {

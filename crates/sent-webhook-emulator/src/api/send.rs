@@ -18,7 +18,7 @@ use super::{
     request::{Request, uuid},
 };
 use crate::{
-    account::Sent,
+    account::{Account, Sent},
     life::{self, Order},
     message::{Content, Message, Step, id_of},
     retries::compressed,
@@ -28,6 +28,7 @@ const MAX_RECIPIENTS: usize = 1000;
 const MAX_NAME_CHARS: usize = 255;
 /// The emulator's own limit, since it reports a template's parameters for each recipient.
 const MAX_TEMPLATE_BYTES: usize = 16 * 1024;
+const MAX_PARAMETERS: usize = 100;
 const EARLIEST_SCHEDULE: SignedDuration = SignedDuration::from_mins(1);
 const LATEST_SCHEDULE: SignedDuration = SignedDuration::from_hours(30 * 24);
 /// A message can be resent once it has stayed at sent for this long.
@@ -37,10 +38,16 @@ const STUCK_AFTER: Duration = Duration::from_secs(15 * 60);
 struct SendBody {
     to: Option<Vec<String>>,
     channel: Option<Vec<String>>,
+    channels: Option<BTreeMap<String, Vec<Senders>>>,
     template: Option<Template>,
     text: Option<String>,
     media_urls: Option<Vec<String>>,
     scheduled_at: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Senders {
+    from: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -77,9 +84,14 @@ pub(super) async fn resend(
     id: &str,
     request: &Request,
 ) -> Result<Answer, Refusal> {
-    let again = |message: &Message| {
+    let again = |account: &Account| {
+        let message = find(account, id)?;
         if !may_be_resent(message.current()) {
             return Err(wrong_status(message, "resent"));
+        }
+        if has_resend_in_flight(account, message) {
+            let text = "An earlier resend of this message is still on its way";
+            return Err(Refusal::new(StatusCode::CONFLICT, "BUSINESS_006", text));
         }
         let order = Order {
             to: message.contact.clone(),
@@ -89,8 +101,16 @@ pub(super) async fn resend(
         };
         Ok((Arc::clone(&message.content), order))
     };
-    let (content, order) = sent.read(|account| again(find(account, id)?))?;
+    let (content, order) = sent.read(again)?;
     accept(sent, request, content, vec![order]).await
+}
+
+fn has_resend_in_flight(account: &Account, message: &Message) -> bool {
+    let first = account.messages.peek(&message.parent.unwrap_or(message.id));
+    let latest = first.and_then(|first| account.messages.peek(&first.latest_resend?));
+    latest.is_some_and(|latest| {
+        !latest.current().status.is_final() && !may_be_resent(latest.current())
+    })
 }
 
 fn may_be_resent(step: &Step) -> bool {
@@ -186,7 +206,7 @@ impl SendBody {
         for name in self.channel.iter().flatten() {
             let channel = match Channel::from(name.as_str()) {
                 Channel::SENT => None,
-                Channel::MMS if !self.has_media() => {
+                Channel::MMS if !self.has_media() && self.template.is_none() => {
                     return Err(Invalid::General.refusal("media_urls", "MMS needs media"));
                 }
                 channel @ (Channel::SMS | Channel::MMS | Channel::WHATSAPP | Channel::RCS) => {
@@ -211,14 +231,24 @@ impl SendBody {
     }
 
     fn content(self) -> Result<Content, Refusal> {
+        require_plain("text", self.text())?;
         let text = self.text().map(Content::of_text);
-        match (self.template, text) {
+        let content = match (self.template, text) {
             (Some(_), Some(_)) => {
-                Err(Invalid::General.refusal("text", "Give a template or a text, not both"))
+                return Err(Invalid::General.refusal("text", "Give a template or a text, not both"));
             }
-            (Some(template), None) => template.content(),
-            (None, text) => Ok(text.unwrap_or_default()),
-        }
+            (Some(template), None) => template.content()?,
+            (None, text) => Content {
+                is_free_text: true,
+                ..text.unwrap_or_default()
+            },
+        };
+        let permitted = self.channels.unwrap_or_default().into_values().flatten();
+        let senders = permitted
+            .filter_map(|senders| senders.from)
+            .flatten()
+            .collect();
+        Ok(Content { senders, ..content })
     }
 }
 
@@ -235,25 +265,35 @@ impl Template {
         Invalid::General.unless(is_short, "template.name", "Give at most 255 characters")?;
 
         let parameters = self.parameters.unwrap_or_default();
-        let is_plain = |value: &String| !value.contains(['\n', '\t']) && !value.contains("     ");
-        Invalid::Parameter.unless(
-            parameters.values().all(is_plain),
+        require_plain(
             "template.parameters",
-            "A value may have no newline, no tab and at most four spaces in a row",
+            parameters.values().map(String::as_str),
         )?;
-        let content = Content {
-            text: None,
+        let bytes: usize = parameters
+            .iter()
+            .map(|(name, value)| name.len() + value.len())
+            .sum();
+        Invalid::Parameter.unless(
+            bytes <= MAX_TEMPLATE_BYTES && parameters.len() <= MAX_PARAMETERS,
+            "template.parameters",
+            "The emulator takes at most 100 parameters, of 16 KiB together",
+        )?;
+        Ok(Content {
             template_id: id,
             template_name: name,
             parameters,
-        };
-        Invalid::Parameter.unless(
-            content.bytes() <= MAX_TEMPLATE_BYTES,
-            "template.parameters",
-            "The emulator takes at most 16 KiB of parameters",
-        )?;
-        Ok(content)
+            ..Content::default()
+        })
     }
+}
+
+fn require_plain<'a>(
+    field: &'static str,
+    texts: impl IntoIterator<Item = &'a str>,
+) -> Result<(), Refusal> {
+    let is_plain = |text: &str| !text.contains(['\n', '\r', '\t']) && !text.contains("     ");
+    let problem = "Give no line break, no tab and at most four spaces in a row";
+    Invalid::Parameter.unless(texts.into_iter().all(is_plain), field, problem)
 }
 
 fn schedule(text: &str) -> Result<Timestamp, Refusal> {

@@ -6,17 +6,15 @@ use http::StatusCode;
 use sent_webhook::{Secret, WebhookVersion};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use url::Url;
 
 use super::{
     answer::{Answer, Invalid, Refusal, time},
     request::{Page, Request, uuid},
 };
 use crate::{
-    account::{Account, Reach, Sent},
-    message::ACCOUNT_ID,
+    account::{Account, Sent},
     retries::DEFAULT_RETRY_COUNT,
-    webhook::{DEFAULT_TIMEOUT_SECONDS, Settings, Webhook, catalogue, endpoint_url},
+    webhook::{DEFAULT_TIMEOUT_SECONDS, Reach, Settings, Webhook, catalogue, endpoint_url},
 };
 
 /// So that all the webhooks' settings together take little memory.
@@ -45,8 +43,7 @@ struct Subscription {
 
 impl WebhookBody {
     fn read(request: &Request) -> Result<Self, Refusal> {
-        let bytes = request.body.iter().map(|body| body.to_string().len());
-        let is_small = bytes.sum::<usize>() <= MAX_SETTINGS_BYTES;
+        let is_small = request.bytes.len() <= MAX_SETTINGS_BYTES;
         Invalid::General.unless(is_small, "body", "Give at most 16 KiB of settings")?;
         request.json()
     }
@@ -60,8 +57,12 @@ impl WebhookBody {
     }
 
     fn into_settings(self, reach: Reach) -> Result<Settings, Refusal> {
-        let url = self.endpoint_url.map(|url| endpoint_url(&url, reach));
-        let url = url.transpose();
+        Invalid::Missing.unless(
+            self.endpoint_url.is_some(),
+            "endpoint_url",
+            "It is required",
+        )?;
+        let url = endpoint_url(&self.endpoint_url.unwrap_or_default(), reach);
         let settings = Settings {
             display_name: self.display_name.unwrap_or_default(),
             url: url.map_err(|error| Invalid::General.refusal("endpoint_url", error))?,
@@ -103,7 +104,7 @@ pub(super) fn create(sent: &Sent, request: &Request) -> Result<Answer, Refusal> 
     let mut webhook = Webhook::new(settings, version, secret.clone()).map_err(Refusal::internal)?;
     webhook.agent_id = agent_id;
 
-    let mut data = view(&webhook);
+    let mut data = view(sent, &webhook);
     data["signing_secret"] = secret.reveal().into();
     let answer = Answer::new(StatusCode::CREATED, data);
     if request.is_sandbox()? {
@@ -126,12 +127,16 @@ pub(super) fn list(sent: &Sent, request: &Request) -> Result<Answer, Refusal> {
     sent.read(|account| {
         let mut webhooks: Vec<_> = account.webhooks.iter().collect();
         webhooks.retain(|webhook| is_active.is_none_or(|wanted| webhook.is_active == wanted));
-        Ok(Answer::ok(page.of("webhooks", webhooks.into_iter(), view)))
+        Ok(Answer::ok(page.of(
+            "webhooks",
+            webhooks.into_iter(),
+            |webhook| view(sent, webhook),
+        )))
     })
 }
 
 pub(super) fn show(sent: &Sent, id: &str) -> Result<Answer, Refusal> {
-    sent.update(|account| Ok(Answer::ok(view(find(account, id)?))))
+    sent.update(|account| Ok(Answer::ok(view(sent, find(account, id)?))))
 }
 
 /// What the request leaves out goes back to its default.
@@ -143,7 +148,7 @@ pub(super) fn update(sent: &Sent, id: &str, request: &Request) -> Result<Answer,
     sent.update(|account| {
         let webhook = find(account, id)?;
         webhook.configure(settings).map_err(Refusal::internal)?;
-        Ok(Answer::ok(view(webhook)))
+        Ok(Answer::ok(view(sent, webhook)))
     })
 }
 
@@ -174,7 +179,7 @@ pub(super) fn toggle(sent: &Sent, id: &str, request: &Request) -> Result<Answer,
             let lost = webhook.switch_off();
             account.losses.add(lost, "its webhook was switched off");
         }
-        Ok(())
+        Ok::<_, Refusal>(())
     })?;
     show(sent, id)
 }
@@ -197,7 +202,7 @@ pub(super) fn rotate(sent: &Sent, id: &str, request: &Request) -> Result<Answer,
 pub(super) fn event_types() -> Answer {
     let mut families = Vec::new();
     for (family, names) in catalogue() {
-        let sub_type = |name: &&str| json!({ "name": name, "event_type": format!("{family}.{name}"), "is_active": true });
+        let sub_type = |name: &&str| json!({ "name": format!("{family}.{name}"), "event_type": family, "is_active": true });
         let sub_types: Vec<_> = names.iter().map(sub_type).collect();
         families.push(json!({ "name": family, "is_active": true, "sub_types": sub_types }));
     }
@@ -205,13 +210,13 @@ pub(super) fn event_types() -> Answer {
 }
 
 /// It leaves out the secret, since any process on this machine can ask.
-fn view(webhook: &Webhook) -> Value {
+fn view(sent: &Sent, webhook: &Webhook) -> Value {
     let settings = webhook.settings();
     let mut view = json!({
         "id": webhook.id.to_string(),
-        "customer_id": *ACCOUNT_ID,
+        "customer_id": sent.options.account_id,
         "display_name": settings.display_name,
-        "endpoint_url": settings.url.as_ref().map(Url::as_str),
+        "endpoint_url": settings.url.as_str(),
         "signing_secret": null,
         "is_active": webhook.is_active,
         "event_types": settings.families,

@@ -58,6 +58,7 @@ impl Args {
         let shutdown = Shutdown::on_signal()?;
         let (screen, feed) = Screen::new(format);
         let mut builder = Emulator::builder()
+            .made_up_account()
             .port(self.port)
             .webhook_version(self.webhook_version)
             .on_activity(move |activity| feed.show(activity));

@@ -15,14 +15,11 @@ use jiff::Timestamp;
 use sent_webhook::event::MessageStatus;
 use sent_webhook_emulator::internal::{Activity, Next};
 use serde_json::json;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
-    time::timeout,
-};
+use tokio::{sync::oneshot, time::timeout};
 
 use crate::output::{self, Format, Tone, count, excerpt};
 
-const MAX_WAITING_BYTES: usize = 32 * 1024 * 1024;
+const MAX_WAITING_LINES: usize = 50_000;
 /// While lines keep coming, those that were left out are reported this often.
 const LINES_BETWEEN_WARNINGS: usize = 50_000;
 /// How long a stop waits for the last lines to be printed.
@@ -31,29 +28,19 @@ const LAST_LINES: Duration = Duration::from_secs(1);
 struct Line {
     time: Timestamp,
     activity: Activity,
-    _room: OwnedSemaphorePermit,
 }
 
 pub(super) struct Feed {
-    lines: mpsc::Sender<Line>,
-    /// A permit for each byte.
-    room: Arc<Semaphore>,
+    lines: mpsc::SyncSender<Line>,
     skipped: Arc<AtomicUsize>,
 }
 
 impl Feed {
     pub(super) fn show(&self, activity: Activity) {
-        let bytes = u32::try_from(activity.bytes()).unwrap_or(u32::MAX);
-        let Ok(room) = Arc::clone(&self.room).try_acquire_many_owned(bytes) else {
+        let time = Timestamp::now();
+        if self.lines.try_send(Line { time, activity }).is_err() {
             self.skipped.fetch_add(1, Relaxed);
-            return;
-        };
-        let line = Line {
-            time: Timestamp::now(),
-            activity,
-            _room: room,
-        };
-        self.lines.send(line).ok();
+        }
     }
 }
 
@@ -65,11 +52,11 @@ pub(super) struct Screen {
 
 impl Screen {
     pub(super) fn new(format: Format) -> (Self, Feed) {
-        let (sender, lines) = mpsc::channel();
+        let (sender, lines) = mpsc::sync_channel(MAX_WAITING_LINES);
         let skipped = Arc::default();
         let feed = Feed {
             lines: sender,
-            room: Arc::new(Semaphore::new(MAX_WAITING_BYTES)),
+
             skipped: Arc::clone(&skipped),
         };
         let screen = Self {
@@ -108,7 +95,7 @@ impl Screen {
         }
     }
 
-    fn print(&self, Line { time, activity, .. }: &Line) {
+    fn print(&self, Line { time, activity }: &Line) {
         let mut object = json!(activity);
         object["time"] = json!(time);
         let text = || {

@@ -2,8 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::answer::Refusal;
-
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -13,16 +11,22 @@ pub(crate) struct RequestCounts {
     tests: Window,
 }
 
+pub(crate) struct TooMany {
+    /// Requests a minute.
+    pub(crate) limit: u32,
+    pub(crate) wait: Duration,
+}
+
 impl RequestCounts {
-    pub(super) fn count_any(&mut self) -> Result<(), Refusal> {
+    pub(crate) fn count_any(&mut self) -> Result<(), TooMany> {
         self.any.count(10_000)
     }
 
-    pub(super) fn count_rotation(&mut self) -> Result<(), Refusal> {
+    pub(crate) fn count_rotation(&mut self) -> Result<(), TooMany> {
         self.rotations.count(10)
     }
 
-    pub(super) fn count_test(&mut self) -> Result<(), Refusal> {
+    pub(crate) fn count_test(&mut self) -> Result<(), TooMany> {
         self.tests.count(10)
     }
 }
@@ -35,15 +39,14 @@ struct Window {
 }
 
 impl Window {
-    fn count(&mut self, limit: u32) -> Result<(), Refusal> {
+    fn count(&mut self, limit: u32) -> Result<(), TooMany> {
         if self.started.is_some_and(|at| at.elapsed() >= MINUTE) {
             *self = Self::default();
         }
         let started = *self.started.get_or_insert_with(Instant::now);
         if self.requests == limit {
-            let message = format!("Too many requests: the limit is {limit} a minute");
             let wait = MINUTE.saturating_sub(started.elapsed());
-            return Err(Refusal::too_many(message, wait));
+            return Err(TooMany { limit, wait });
         }
         self.requests += 1;
         Ok(())
