@@ -103,3 +103,20 @@ groups:
         labels: { severity: page }
         annotations:
           summary: Callers get the fallback, because the voice handler fails or is too slow.
+
+      # No worker has an API key, or its calls keep failing. A campaign may take longer by design.
+      - alert: SentWebhookSendsOverdue
+        expr: |
+          max(sent_webhook_oldest_due_send_age_seconds{kind="single"}) > 300
+          or max(sent_webhook_oldest_due_send_age_seconds{kind="campaign"}) > 4 * 3600
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: Sends are due, and do not leave. See `sent-webhook outbox list --state queued`.
+
+      # After a refusal, the key is tried again every 15 minutes.
+      - alert: SentWebhookApiKeyRefused
+        expr: sum(increase(sent_webhook_api_calls_total{result="key_refused"}[20m])) > 0
+        labels: { severity: page }
+        annotations:
+          summary: Sent refuses an API key, so its sends are paused.

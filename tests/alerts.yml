@@ -49,3 +49,19 @@ tests:
       - expr: count(ALERTS{alertname="SentWebhookOutcomesOverdue", alertstate="firing"})
         eval_time: 40m
         exp_samples: [{ value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'sent_webhook_oldest_due_send_age_seconds{kind="single"}', values: 0x30 60+60x30 }
+    promql_expr_test:
+      - { expr: 'count(ALERTS{alertname="SentWebhookSendsOverdue"})', eval_time: 30m, exp_samples: [] }
+      - expr: count(ALERTS{alertname="SentWebhookSendsOverdue", alertstate="firing"})
+        eval_time: 45m
+        exp_samples: [{ value: 1 }]
+  - interval: 1m
+    input_series:
+      - { series: 'sent_webhook_api_calls_total{result="key_refused"}', values: 0x30 1x30 }
+    promql_expr_test:
+      - { expr: 'count(ALERTS{alertname="SentWebhookApiKeyRefused"})', eval_time: 30m, exp_samples: [] }
+      - expr: count(ALERTS{alertname="SentWebhookApiKeyRefused", alertstate="firing"})
+        eval_time: 45m
+        exp_samples: [{ value: 1 }]

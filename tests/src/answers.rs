@@ -3,7 +3,7 @@
 
 use jiff::Timestamp;
 use sent_webhook::ledger::PhoneNumber;
-use sent_webhook_sqlx::{Entry, Inbox, Job, Ledger, ListFilter, UnfinishedFilter};
+use sent_webhook_sqlx::{Entry, Inbox, Job, Ledger, ListFilter, SendFilter, UnfinishedFilter};
 use serde_json::{Map, Value, json};
 
 /// The namespaces that the fixtures use.
@@ -44,6 +44,14 @@ pub async fn answers(inbox: &Inbox) -> Value {
         }
     }
     answers
+}
+
+/// What the outbox holds, by reference.
+pub async fn sends(inbox: &Inbox) -> Value {
+    let outbox = inbox.outbox().await.unwrap().for_all_tenants();
+    let mut sends = outbox.list(&SendFilter::default()).await.unwrap();
+    sends.sort_by(|a, b| a.reference.cmp(&b.reference));
+    json!(sends)
 }
 
 async fn jobs(inbox: &Inbox) -> Vec<Value> {

@@ -35,7 +35,7 @@ fn wish(contact: usize) -> Wish {
     [Wish::Stays, Wish::Stops, Wish::StopsAndStarts][contact % 3]
 }
 
-fn number(contact: usize) -> String {
+pub(crate) fn number(contact: usize) -> String {
     format!("+1555{contact:07}")
 }
 
@@ -148,7 +148,16 @@ fn verdicts(contact: usize) -> [&'static str; 3] {
     ["delivered", second, "timed_out"]
 }
 
-async fn record_outcome(outcome: SendOutcome, job: Job, (pool, _): State) -> Result<(), BoxError> {
+/// Writes an outcome to the table `outcomes`, in the commit that completes its job.
+///
+/// # Errors
+///
+/// The database failed, or the job was lost.
+pub async fn record_outcome(
+    outcome: SendOutcome,
+    job: Job,
+    (pool, _): State,
+) -> Result<(), BoxError> {
     let row = [
         outcome.reference().unwrap_or("none"),
         outcome.verdict().as_str(),

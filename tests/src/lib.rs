@@ -4,12 +4,14 @@ pub mod answers;
 pub mod client;
 pub mod conversations;
 pub mod database;
+pub mod fixtures;
 pub mod log;
 pub mod program;
 pub mod race;
 pub mod redis;
 pub mod relay;
 pub mod replica;
+pub mod sends;
 
 use std::time::Duration;
 

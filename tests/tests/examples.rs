@@ -5,6 +5,7 @@
 use std::fs;
 
 use sent_webhook::{Secret, Signer, WebhookVersion, testing::Sample};
+use sent_webhook_emulator::Emulator;
 use sent_webhook_tests::{
     client::Request,
     eventually,
@@ -142,10 +143,14 @@ async fn each_tenant_has_its_own_secret() {
     ] {
         fs::write(folder.path().join(format!("{name}.secret")), text).unwrap();
     }
-    let mut server = Process::start(program("example-tenants").env("SECRETS_DIR", folder.path()));
+    let mut server = Process::start(
+        program("example-tenants")
+            .env("SECRETS_DIR", folder.path())
+            .current_dir(folder.path()),
+    );
     let (address, request) = (server.address().await, delivery(&Signer::new(acme)));
     for (tenant, verdict) in [
-        ("acme", "200"),
+        ("acme", "200 stored"),
         ("other", "401 signature_mismatch"),
         ("nobody", "401 unknown_tenant"),
         (".%2Facme", "401 unknown_tenant"),
@@ -155,4 +160,78 @@ async fn each_tenant_has_its_own_secret() {
         assert_eq!(request.send(address).await.unwrap().verdict(), verdict);
     }
     server.printed("acme: \"message.received\"").await;
+}
+
+#[tokio::test]
+async fn two_tenants_send_and_answer_and_a_stop_counts_for_one() {
+    const CONTACT: &str = "+15555550142";
+    let folder = tempfile::tempdir().unwrap();
+    let sent = Emulator::start().unwrap();
+    // Both call one emulator, whose webhook is north's. South hears of its messages through the test.
+    let south = secret();
+    for (name, secret) in [("north", sent.secret()), ("south", south.clone())] {
+        for (extension, text) in [
+            ("secret", &*secret.reveal()),
+            ("key", name),
+            ("token", name),
+        ] {
+            fs::write(folder.path().join(format!("{name}.{extension}")), text).unwrap();
+        }
+    }
+    let mut command = program("example-tenants");
+    command
+        .env("SECRETS_DIR", ".")
+        .env("SENT_BASE_URL", sent.url());
+    // A call to the emulator must not go through a proxy.
+    command.env("HTTP_PROXY", "http://127.0.0.1:1");
+    let mut server = Process::start(command.current_dir(folder.path()));
+    let address = server.address().await;
+    sent.deliver_to(&format!("http://{address}/webhooks/sent/north"))
+        .unwrap();
+    let remind = async |tenant: &str, token: &str, reference: &str| {
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let request = client
+            .post(format!("http://{address}/reminders/{tenant}"))
+            .bearer_auth(token);
+        let reminder = serde_json::json!({ "to": CONTACT, "reference": reference });
+        request
+            .json(&reminder)
+            .send()
+            .await
+            .unwrap()
+            .status()
+            .as_u16()
+    };
+
+    assert_eq!(remind("north", "south", "42").await, 401);
+    assert_eq!(remind("north", "north", "42").await, 202);
+    assert_eq!(remind("north", "north", "42").await, 200);
+    server.printed("north: \"42\" is delivered").await;
+    sent.reply(CONTACT, "which day?").unwrap();
+    let answer = sent.wait_for_messages(CONTACT, 2).await.unwrap().remove(1);
+    assert!(answer.text.unwrap().contains("about 42"));
+
+    let to_south = async |sample: Sample| {
+        let request = Request::of(&sample.contact(CONTACT), &Signer::new(south.clone()));
+        assert_eq!(
+            request
+                .to("/webhooks/sent/south")
+                .send(address)
+                .await
+                .unwrap()
+                .status,
+            200
+        );
+    };
+    to_south(Sample::new("message.received").unwrap().text("STOP")).await;
+    assert_eq!(remind("south", "south", "42").await, 202);
+    assert_eq!(remind("north", "north", "43").await, 202);
+    server
+        .printed("south: \"42\" is undelivered: opted_out")
+        .await;
+    server.printed("north: \"43\" is delivered").await;
+    assert_eq!(sent.messages().len(), 3);
+
+    server.terminate();
+    assert!(server.status().await.success());
 }

@@ -10,7 +10,7 @@ const GROUPS: [(&str, &[&str]); 6] = [
         &["emulate", "secret", "trigger", "listen"],
     ),
     ("Test a receiver", &["check", "rehearse", "sign", "verify"]),
-    ("Look into your database", &["inbox", "ledger"]),
+    ("Look into your database", &["inbox", "ledger", "outbox"]),
     ("Set up Sent", &["endpoints", "voice"]),
     ("Diagnose and recover", &["doctor", "reconcile", "backfill"]),
     ("Other", &["completions"]),

@@ -1,94 +1,40 @@
-//! HTTP, with no redirect followed and no answer read without a limit.
+//! Delivers to a receiver, and describes its answer.
 
-use std::{
-    error::Error,
-    fmt,
-    net::{IpAddr, Ipv4Addr},
-    time::{Duration, Instant},
-};
+use std::{error::Error, fmt, ops::Deref, time::Duration};
 
 use anyhow::Result;
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode, header::LOCATION};
-use reqwest::{Client, RequestBuilder, redirect};
+use http::{HeaderMap, header::LOCATION};
+use reqwest::{Client, RequestBuilder};
 use sent_webhook::Signer;
 pub(crate) use sent_webhook_emulator::internal::is_loopback;
+use sent_webhook_sqlx::internal::{self, client};
+pub(crate) use sent_webhook_sqlx::internal::{cause, is_private};
 use serde_json::{Value, json};
-use url::{Host, Url};
+use url::Url;
 
 use crate::{output::excerpt, symptom::Symptom};
 
 const MAX_RECEIVER_ANSWER: usize = 64 * 1024;
 
-pub(crate) fn client(url: &Url, timeout: Duration) -> Result<Client> {
-    let mut client = Client::builder()
-        .redirect(redirect::Policy::none())
-        .timeout(timeout.min(Duration::from_secs(86_400)))
-        .user_agent(concat!("sent-webhook/", env!("CARGO_PKG_VERSION")))
-        .tls_built_in_root_certs(url.scheme() == "https");
-    if is_private(url) {
-        client = client.no_proxy();
-    }
-    Ok(client.build()?)
-}
-
-/// Whether the URL's text alone shows that it is not on the public internet.
-pub(crate) fn is_private(url: &Url) -> bool {
-    let private_v4 = |ip: Ipv4Addr| {
-        let carrier_nat = matches!(ip.octets(), [100, 64..=127, ..]);
-        ip.is_private()
-            || ip.is_loopback()
-            || ip.is_link_local()
-            || ip.is_unspecified()
-            || carrier_nat
-    };
-    match url.host() {
-        Some(Host::Ipv4(ip)) => private_v4(ip),
-        Some(Host::Ipv6(ip)) => match ip.to_canonical() {
-            IpAddr::V4(ip) => private_v4(ip),
-            IpAddr::V6(ip) => {
-                ip.is_loopback()
-                    || ip.is_unspecified()
-                    || ip.is_unique_local()
-                    || ip.is_unicast_link_local()
-            }
-        },
-        Some(Host::Domain(name)) => match name.trim_end_matches('.').rsplit_once('.') {
-            Some((_, last)) => ["localhost", "local", "internal", "lan"].contains(&last),
-            None => true,
-        },
-        None => true,
-    }
-}
-
 pub(crate) fn says_duplicate(body: &[u8]) -> bool {
     serde_json::from_slice::<Value>(body).is_ok_and(|body| body["status"] == "duplicate")
 }
 
-pub(crate) struct Answer {
-    pub(crate) status: StatusCode,
-    pub(crate) headers: HeaderMap,
-    /// Cut at the caller's limit.
-    pub(crate) body: Vec<u8>,
-    pub(crate) took: Duration,
+/// What the command makes of an answer.
+pub(crate) struct Answer(pub(crate) internal::Answer);
+
+impl Deref for Answer {
+    type Target = internal::Answer;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 impl Answer {
     pub(crate) async fn to(request: RequestBuilder, limit: usize) -> reqwest::Result<Self> {
-        let started = Instant::now();
-        let mut response = request.send().await?;
-        let mut body = Vec::new();
-        while body.len() < limit
-            && let Some(chunk) = response.chunk().await?
-        {
-            body.extend_from_slice(&chunk[..chunk.len().min(limit - body.len())]);
-        }
-        Ok(Self {
-            status: response.status(),
-            headers: std::mem::take(response.headers_mut()),
-            body,
-            took: started.elapsed(),
-        })
+        internal::Answer::to(request, limit).await.map(Self)
     }
 
     pub(crate) fn text(&self) -> String {
@@ -131,12 +77,6 @@ impl fmt::Display for Answer {
             (None, text) => write!(f, " {text}"),
         }
     }
-}
-
-/// The bottom of reqwest's chain of errors, which is the part that a person can act on.
-pub(crate) fn cause(error: &reqwest::Error) -> String {
-    let chain = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
 }
 
 /// A receiver that could not be reached, or gave no answer.
@@ -207,30 +147,5 @@ impl Target {
         body: Bytes,
     ) -> Result<Answer> {
         Ok(self.post(signer.sign(event_id, &body)?, body).await?)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn private_hosts_are_known_by_their_text() {
-        let private = |host: &str| is_private(&format!("https://{host}/").parse().unwrap());
-        for host in
-            "localhost app.localhost. web db.internal 127.1 10.0.0.1 172.31.0.1 192.168.1.1 \
-                     169.254.0.1 100.64.0.1 0.0.0.0 [::1] [fd00::1] [fe80::1] [::ffff:10.0.0.1]"
-                .split(' ')
-        {
-            assert!(private(host), "{host}");
-        }
-        for host in [
-            "example.com",
-            "localhost.example.com",
-            "172.32.0.1",
-            "[2001:db8::1]",
-        ] {
-            assert!(!private(host), "{host}");
-        }
     }
 }

@@ -111,7 +111,7 @@ pub(crate) fn begin(
             accepted.ids.push(message.id);
             if !content.is_free_text {
                 account.update_contact(&message.contact, |contact| {
-                    contact.got_template_at = Some(Instant::now())
+                    contact.got_template_at = Some(Instant::now());
                 });
             }
             if let Some(first) = message.parent.and_then(|id| account.messages.peek_mut(&id)) {
@@ -269,7 +269,7 @@ impl Life {
             Fate::StaysSent => {}
             Fate::Fails => self.fail(MessageStatus::FAILED, route, REFUSED).await,
             Fate::FailsOnWhatsApp if route == Channel::WHATSAPP => {
-                self.fail(MessageStatus::FAILED, route, REFUSED).await
+                self.fail(MessageStatus::FAILED, route, REFUSED).await;
             }
             _ => {
                 self.reach(MessageStatus::DELIVERED, &route).await;

@@ -1,30 +1,26 @@
 //! A reminder service: it sends, learns each reminder's outcome, and answers replies.
 //!
 //! ```sh
-//! export SENT_DM_WEBHOOK_SECRET=$(sent-webhook secret) SENT_BASE_URL=http://127.0.0.1:8788 SENT_API_KEY=local
+//! export SENT_DM_WEBHOOK_SECRET=$(sent-webhook secret) API_TOKEN=$(sent-webhook secret)
+//! export SENT_BASE_URL=http://127.0.0.1:8788 SENT_API_KEY=local
 //! sent-webhook emulate --to http://127.0.0.1:3000/webhooks/sent &
 //! cargo run -p example-reminders &
-//! curl 127.0.0.1:3000/reminders -H 'content-type: application/json' -d '{"to": "+15555550142", "reference": "A-42"}'
+//! echo "authorization: Bearer $API_TOKEN" | curl -H @- 127.0.0.1:3000/reminders \
+//!     -H 'content-type: application/json' -d '{"to": "+15555550142", "reference": "A-42"}'
 //! ```
-//!
-//! `/reminders` has no authentication, so let only your own systems reach it.
 
+mod api;
 mod replies;
-mod sent;
 mod tables;
 #[cfg(test)]
 mod tests;
 
 use std::{env, time::Duration};
 
-use axum::{Json, Router, extract::State, http::StatusCode, routing::post};
-use sent_webhook::{BoxError, Receiver, Shutdown, ledger::PhoneNumber};
-use sent_webhook_sqlx::{Handlers, Inbox, Job, Ledger, SendOutcome, Tracking, Worker};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use axum::Router;
+use sent_webhook::{BoxError, Receiver, Shutdown};
+use sent_webhook_sqlx::{Handlers, Inbox, Job, Ledger, Outbox, SendOutcome, Sent, Worker};
 use tokio::net::TcpListener;
-
-use crate::sent::Sent;
 
 /// How long a contact has to pause before their texts are answered.
 const QUIET: Duration = Duration::from_secs(2);
@@ -33,20 +29,27 @@ const QUIET: Duration = Duration::from_secs(2);
 struct App {
     inbox: Inbox,
     ledger: Ledger,
-    sent: Sent,
+    outbox: Outbox,
     timeout: Duration,
 }
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .init();
+    // With internal errors on, a log that cannot be written would panic the request.
+    let log = tracing_subscriber::fmt().log_internal_errors(false);
+    log.with_writer(std::io::stderr).init();
     let url = env::var("DATABASE_URL").unwrap_or_else(|_| "sqlite:reminders.db".to_owned());
     let seconds = env::var("REMINDER_TIMEOUT_SECONDS").map_or(Ok(900), |text| text.trim().parse());
     let seconds = seconds.map_err(|_| "REMINDER_TIMEOUT_SECONDS is a whole number of seconds")?;
+    let token = env::var("API_TOKEN").unwrap_or_default();
+    if token.trim().is_empty() {
+        return Err(
+            "set API_TOKEN to a long random text, which callers of /reminders must show".into(),
+        );
+    }
     let receiver = Receiver::from_env()?;
-    let app = App::open(&url, Sent::from_env()?, Duration::from_secs(seconds)).await?;
+    let sent = Sent::from_env()?;
+    let app = App::open(&url, Duration::from_secs(seconds)).await?;
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
     let listener = TcpListener::bind(address).await?;
@@ -55,93 +58,47 @@ async fn main() -> Result<(), BoxError> {
         "listening on http://{}/webhooks/sent",
         listener.local_addr()?
     );
-    let server = axum::serve(listener, app.router(receiver));
+    let server = axum::serve(listener, app.router(receiver, token.trim()));
     let server = server.with_graceful_shutdown(shutdown.requested());
-    app.inbox.serve(server, [app.worker()], &shutdown).await
+    app.inbox.serve(server, [app.worker(sent)], &shutdown).await
 }
 
 impl App {
-    async fn open(database_url: &str, sent: Sent, timeout: Duration) -> Result<Self, BoxError> {
+    async fn open(database_url: &str, timeout: Duration) -> Result<Self, BoxError> {
         let inbox = Inbox::connect(database_url).await?;
-        let ledger = inbox.ledger().await?;
         tables::create(inbox.pool()).await?;
         Ok(Self {
+            ledger: inbox.ledger().await?,
+            outbox: inbox.outbox().await?,
             inbox,
-            ledger,
-            sent,
             timeout,
         })
     }
 
-    fn router(&self, receiver: Receiver) -> Router {
-        Router::new()
-            .route("/reminders", post(post_reminder))
+    fn router(&self, receiver: Receiver, token: &str) -> Router {
+        api::router(self.clone(), token)
             .route_service("/webhooks/sent", self.inbox.endpoint(receiver))
-            .with_state(self.clone())
     }
 
-    fn worker(&self) -> Worker {
+    fn worker(&self, sent: Sent) -> Worker {
         let handlers = Handlers::with_state(self.clone())
             .on_outcome(record_outcome)
             .on_burst(QUIET, replies::answer);
-        self.inbox.worker_with(handlers).prefetch(200)
+        self.inbox
+            .worker_with(handlers)
+            .prefetch(200)
+            .send_with(sent)
     }
-}
-
-#[derive(Deserialize)]
-struct Reminder {
-    to: PhoneNumber,
-    /// The contact may have to type it, as in `YES A-42`.
-    reference: String,
-}
-
-type Answer = (StatusCode, Json<Value>);
-
-fn refusal(status: StatusCode, message: &str) -> Answer {
-    (status, Json(json!({ "error": message })))
-}
-
-async fn post_reminder(State(app): State<App>, Json(reminder): Json<Reminder>) -> Answer {
-    let reference = &reminder.reference;
-    if reference.trim().is_empty() || reference.len() > 200 || reference.contains(char::is_control)
-    {
-        let message = "a reference is 1 to 200 bytes of plain text";
-        return refusal(StatusCode::UNPROCESSABLE_ENTITY, message);
-    }
-    remind(&app, reminder).await.unwrap_or_else(|error| {
-        tracing::error!(error, "could not send a reminder");
-        refusal(StatusCode::SERVICE_UNAVAILABLE, "it is safe to try again")
-    })
-}
-
-/// A caller can repeat this. After a crash between the send and the tracking, Sent knows the key,
-/// and gives the same message again.
-async fn remind(app: &App, Reminder { to, reference }: Reminder) -> Result<Answer, BoxError> {
-    if let Some(known) = app.ledger.tracked_by_reference(&reference).await?.pop() {
-        if known.state.recipient() != Some(to.as_str()) {
-            return Ok(refusal(
-                StatusCode::CONFLICT,
-                "that reference is another contact's",
-            ));
-        }
-        let id = known.state.message_id();
-        return Ok((StatusCode::OK, Json(json!({ "message_id": id }))));
-    }
-    if app.ledger.consent(&to).await?.is_opted_out() {
-        return Ok(refusal(StatusCode::CONFLICT, "the contact has opted out"));
-    }
-
-    let key = app.ledger.idempotency_key(&reference);
-    let id = app.sent.remind(&to, &reference, &key).await?;
-    let tracking = Tracking::new(&id, to).reference(&reference);
-    app.ledger.track(tracking.timeout(app.timeout)).await?;
-    Ok((StatusCode::ACCEPTED, Json(json!({ "message_id": id }))))
 }
 
 /// A real service would also fall back to email here, unless the verdict is `Delivered`.
 async fn record_outcome(outcome: SendOutcome, job: Job, app: App) -> Result<(), BoxError> {
-    const SQL: &str =
-        "INSERT INTO reminder_outcomes (reference, verdict) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    // A reminder that never left can be withdrawn and sent again under its reference.
+    const SQL: &str = "INSERT INTO reminder_outcomes AS known (reference, verdict) VALUES ($1, $2)
+        ON CONFLICT (reference) DO UPDATE SET verdict = $2 WHERE known.verdict = 'undelivered'";
+    if outcome.is_reply() {
+        return Ok(());
+    }
     let row = [
         outcome.reference().unwrap_or_default(),
         outcome.verdict().as_str(),

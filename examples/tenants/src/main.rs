@@ -1,61 +1,152 @@
-//! One endpoint for many customers, each with a secret of its own.
+//! The whole loop on actix-web, for customers who each have a Sent account of their own.
 //!
 //! ```sh
-//! SECRETS_DIR=tenants cargo run -p example-tenants
+//! SECRETS_DIR=tenants SENT_BASE_URL=http://127.0.0.1:8788 cargo run -p example-tenants
 //! ```
 //!
-//! `/webhooks/sent/acme` is verified with `tenants/acme.secret`. A real service would look the
-//! secret up in its database, and cache the `Tenant`.
+//! The tenant `north` has three files in that folder. A real service would keep these in its database.
+//!
+//! | File | Is used for |
+//! |---|---|
+//! | `north.secret` | verifying `POST /webhooks/sent/north` |
+//! | `north.key` | its calls to Sent |
+//! | `north.token` | the bearer token of `POST /reminders/north`, which takes `{"to", "reference"}` |
 
-use std::{env, io, path::PathBuf};
+mod tenants;
 
-use axum::{Router, routing::post};
-use sent_webhook_axum::{
-    BoxError, Receiver, Secrets, SentEvent, SentWebhookLayer, Shutdown, Tenant, TenantRequest,
-};
-use tokio::{fs, net::TcpListener};
+use std::{env, io};
 
-#[tokio::main]
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, http::header::AUTHORIZATION, web};
+use sent_webhook::{BoxError, Receiver, Shutdown, event::Inbound, ledger::PhoneNumber};
+use sent_webhook_sqlx::{ErrorKind, Handlers, Inbox, Job, Ledger, Outbox, Outgoing, SendOutcome};
+use serde::Deserialize;
+
+use crate::tenants::Tenants;
+
+#[derive(Clone)]
+struct State {
+    tenants: Tenants,
+    ledger: Ledger,
+    outbox: Outbox,
+}
+
+#[actix_web::main]
 async fn main() -> Result<(), BoxError> {
     // With internal errors on, a log that cannot be written would panic the request.
     let log = tracing_subscriber::fmt().log_internal_errors(false);
     log.with_writer(io::stderr).init();
-    let folder = PathBuf::from(env::var_os("SECRETS_DIR").unwrap_or("tenants".into()));
-    if !folder.is_dir() {
-        return Err(format!("{} is no folder: set SECRETS_DIR", folder.display()).into());
-    }
+    let tenants = Tenants::from_env()?;
+    let url = env::var("DATABASE_URL").unwrap_or_else(|_| "sqlite:tenants.db".to_owned());
+    let inbox = Inbox::connect(&url).await?;
+    let state = State {
+        tenants: tenants.clone(),
+        ledger: inbox.ledger().await?,
+        outbox: inbox.outbox().await?,
+    };
 
-    let receiver = Receiver::for_tenants(move |request| find(folder.clone(), request)).build();
-    let webhook = post(on_event).route_layer(SentWebhookLayer::new(receiver));
-    let router = Router::new().route("/webhooks/sent/{tenant}", webhook);
+    let secrets = tenants.clone();
+    let receiver = Receiver::for_tenants(move |request| secrets.clone().secrets(request));
+    let webhook = inbox.endpoint(receiver.build());
+    let handlers = Handlers::with_state(state.clone())
+        .on_inbound(answer)
+        .on_outcome(report);
+    let worker = inbox.worker_with(handlers).ordered_by_contact();
+    let worker = worker.send_for_tenants(move |name| tenants.clone().sent(name));
 
     let address = env::var("ADDR").unwrap_or_else(|_| "127.0.0.1:3000".to_owned());
-    let listener = TcpListener::bind(address).await?;
     let shutdown = Shutdown::on_signal()?;
+    let server = HttpServer::new(move || {
+        App::new()
+            .app_data(web::Data::new(state.clone()))
+            .route(
+                "/webhooks/sent/{tenant}",
+                sent_webhook_actix::endpoint(webhook.clone()),
+            )
+            .route("/reminders/{tenant}", web::post().to(remind))
+    });
+    // Without this, the server would hear of signals, but not of `shutdown.request()`.
+    let server = server.shutdown_signal(shutdown.requested()).bind(address)?;
+    for address in server.addrs() {
+        println!("listening on http://{address}/webhooks/sent/{{tenant}}");
+    }
+    inbox.serve(server.run(), [worker], &shutdown).await
+}
+
+#[derive(Deserialize)]
+struct Reminder {
+    to: PhoneNumber,
+    reference: String,
+}
+
+async fn remind(
+    request: HttpRequest,
+    tenant: web::Path<String>,
+    state: web::Data<State>,
+    reminder: web::Json<Reminder>,
+) -> HttpResponse {
+    let authorization = request.headers().get(AUTHORIZATION);
+    let authorization = authorization.map_or(&[][..], |value| value.as_bytes());
+    if !state.tenants.is_authorized(&tenant, authorization).await {
+        return HttpResponse::Unauthorized().finish();
+    }
+    let Reminder { to, reference } = reminder.into_inner();
+    let message =
+        Outgoing::template(to, "reminder", [("reference", &reference)]).reference(&reference);
+    match state.outbox.for_tenant(&tenant).send(message).await {
+        Ok(send) if send.is_new => HttpResponse::Accepted().json(send),
+        Ok(send) => HttpResponse::Ok().json(send),
+        Err(error) if error.kind() == ErrorKind::InvalidSend => {
+            HttpResponse::UnprocessableEntity().body(error.to_string())
+        }
+        Err(error) if error.kind() == ErrorKind::ReferenceInUse => {
+            HttpResponse::Conflict().body(error.to_string())
+        }
+        Err(error) => {
+            tracing::error!(%error, "the outbox failed");
+            HttpResponse::ServiceUnavailable().finish()
+        }
+    }
+}
+
+async fn answer(text: Inbound, job: Job, state: State) -> Result<(), BoxError> {
+    // The tenant is the one whose secret matched. Trust it, and no id in the payload.
     println!(
-        "listening on http://{}/webhooks/sent/{{tenant}}",
-        listener.local_addr()?
+        "{}: {:?}",
+        job.tenant().unwrap_or_default(),
+        job.event()?.name()
     );
-    let server = axum::serve(listener, router).with_graceful_shutdown(shutdown.requested());
-    Ok(shutdown.serve(server).await?)
+    let ledger = state.ledger.for_job(&job);
+    let Some(contact) = job.contact() else {
+        return Ok(());
+    };
+    // Sent answers STOP, START and HELP itself.
+    if ledger
+        .is_keyword(text.text.as_deref().unwrap_or_default())
+        .await?
+    {
+        return Ok(());
+    }
+    let latest = ledger.tracked_to(contact, 1).await?.pop();
+    let answer = match latest.and_then(|reminder| reminder.reference) {
+        Some(reference) => format!("Thank you. We will be in touch about {}.", reference.trim()),
+        None => "Thank you. We will be in touch.".to_owned(),
+    };
+    state
+        .outbox
+        .for_job(&job)
+        .send(Outgoing::reply(&text, answer))
+        .await?;
+    Ok(())
 }
 
-/// `None` is a 401. An error is a 503, which Sent tries again.
-async fn find(folder: PathBuf, request: TenantRequest) -> Result<Option<Tenant>, BoxError> {
-    // Anyone can choose the name. Allowing one spelling also keeps one namespace for a tenant.
-    let name = request.last_segment();
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
-    if name.len() > 64 || !name.chars().all(plain) {
-        return Ok(None);
+async fn report(outcome: SendOutcome, job: Job, _: State) -> Result<(), BoxError> {
+    if !outcome.is_reply() {
+        let tenant = job.tenant().unwrap_or_default();
+        let reference = outcome.reference().unwrap_or_default();
+        match outcome.reason() {
+            Some(reason) => println!("{tenant}: {reference:?} is {}: {reason}", outcome.verdict()),
+            None => println!("{tenant}: {reference:?} is {}", outcome.verdict()),
+        }
     }
-    match fs::read_to_string(folder.join(format!("{name}.secret"))).await {
-        Ok(text) => Ok(Some(Tenant::new(name, text.parse::<Secrets>()?))),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(error.into()),
-    }
-}
-
-async fn on_event(event: SentEvent) {
-    // The namespace is the tenant whose secret matched. Trust it, and no id in the payload.
-    println!("{}: {:?}", event.delivery().namespace(), event.name());
+    Ok(())
 }

@@ -5,13 +5,15 @@
 //! ```
 //!
 //! The sections are push, latency, facts, burst, lookups, lists, order, prefetch, lone, growth, outcomes,
-//! waiting, flood and passes.
+//! waiting, flood, passes, sending, campaign, scheduled and upgrade.
 
 mod growth;
 mod latency;
 mod ledger;
 mod order;
 mod outcomes;
+mod sends;
+mod upgrade;
 
 use std::{
     env,
@@ -46,6 +48,14 @@ async fn empty(engine: Engine) -> (Database, Inbox) {
 
 async fn push(inbox: Inbox, delivery: Delivery) {
     assert_eq!(inbox.push(&delivery).await.unwrap(), Pushed::Stored);
+}
+
+/// A figure of this process's memory, in MB, where Linux gives it.
+fn memory(figure: &str) -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let line = status.lines().find(|line| line.starts_with(figure));
+    line.and_then(|line| line.split_whitespace().nth(1)?.parse().ok())
+        .map_or(0, |kilobytes: u64| kilobytes / 1000)
 }
 
 fn number(n: usize) -> String {
@@ -155,6 +165,12 @@ fn main() {
                 runtime.block_on(outcomes::flood(engine));
             }),
             ("passes", outcomes::passes),
+            ("sending", sends::rate),
+            ("campaign", sends::behind_a_campaign),
+            ("scheduled", sends::beside_scheduled),
+            ("upgrade", |(runtime, engine)| {
+                runtime.block_on(upgrade::run(engine));
+            }),
         ] {
             if wanted(&format!("{name}-{engine:?}")) {
                 section((&runtime, engine));

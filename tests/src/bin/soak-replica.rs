@@ -1,9 +1,9 @@
-//! A receiver with the ledger, and the worker of `conversations`.
+//! A receiver with the ledger, and the worker of `conversations`. With an API key, it sends too.
 
 use std::{env, time::Duration};
 
 use sent_webhook::{BoxError, Receiver, Shutdown};
-use sent_webhook_sqlx::Inbox;
+use sent_webhook_sqlx::{Inbox, Sent};
 use sent_webhook_tests::conversations::{self, Texts};
 use tokio::net::TcpListener;
 
@@ -17,7 +17,10 @@ async fn main() -> Result<(), BoxError> {
         Texts::InBursts(Duration::from_millis(100))
     };
     let worker = conversations::worker(&inbox, inbox.ledger().await?, texts);
-    let worker = worker.lease(Duration::from_secs(5));
+    let mut worker = worker.lease(Duration::from_secs(5));
+    if let Ok(sent) = Sent::from_env() {
+        worker = worker.concurrency(8).send_with(sent);
+    }
     let app =
         axum::Router::new().route_service("/webhooks/sent", inbox.endpoint(Receiver::from_env()?));
 

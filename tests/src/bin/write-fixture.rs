@@ -1,6 +1,6 @@
 //! Fills an empty database with one of everything that this build can store, and prints its answers.
 //!
-//! `write-fixture <DATABASE URL> with-ledger|without-ledger`
+//! `write-fixture <DATABASE URL> with-outbox|answers`
 
 use std::{
     env,
@@ -12,11 +12,15 @@ use std::{
 use jiff::Timestamp;
 use sent_webhook::{
     BoxError,
+    event::Channel,
     ledger::{ConsentEvent, ConsentStatus},
     testing::Sample,
 };
-use sent_webhook_sqlx::{Handlers, Inbox, Job, JobError, Ledger, LoggedEvent, Tracking};
-use sent_webhook_tests::answers::{answers, attempt, contact};
+use sent_webhook_emulator::{Emulator, Fault};
+use sent_webhook_sqlx::{
+    Handlers, Inbox, Job, JobError, Ledger, LoggedEvent, Outgoing, Sent, Tracking,
+};
+use sent_webhook_tests::answers::{self, answers, attempt, contact};
 use serde_json::json;
 use tokio::sync::mpsc;
 
@@ -120,6 +124,48 @@ async fn messages(inbox: &Inbox, ledger: &Ledger) {
     push(inbox, samples).await;
 }
 
+/// Leaves a send in each state.
+async fn sends(inbox: &Inbox) -> Result<(), BoxError> {
+    let outbox = inbox.outbox().await?.in_namespace(NORTH);
+    let sent = Emulator::start()?;
+    let send = async |who, reference: &str| {
+        let message = Outgoing::template(contact(who).parse()?, "reminder", [("time", "15:00")]);
+        let mut message = message
+            .reference(reference)
+            .expires(Timestamp::MAX)
+            .timeout(AGES);
+        if reference == "sent" {
+            message = message.via(Channel::WHATSAPP).or_else(Channel::SMS, AGES);
+        }
+        Ok::<_, BoxError>(outbox.send(message).await?)
+    };
+    let drain = async || {
+        let worker = inbox
+            .in_namespace(NORTH)
+            .worker(async |_: Job| Ok::<_, BoxError>(()));
+        worker
+            .send_with(Sent::new("any").base_url(sent.url()))
+            .drain()
+            .await
+    };
+    send(19, "sent").await?;
+    send(3, "opted out").await?;
+    drain().await?;
+    for (reference, fault) in [
+        ("refused", Fault::refusal(404, "RESOURCE_002")),
+        ("in doubt", Fault::lost_answer()),
+    ] {
+        sent.fail_next_send(fault);
+        send(19, reference).await?;
+        drain().await?;
+    }
+    send(19, "withdrawn").await?;
+    // Whenever the fixture is opened, the one in doubt is then not repeated.
+    outbox.withdraw_all(["withdrawn", "in doubt"]).await?;
+    send(18, "queued").await?;
+    Ok(())
+}
+
 /// Leaves a job in each state, and returns the attempts that will be made again.
 async fn jobs(inbox: &Inbox) -> Vec<String> {
     work_off(inbox).await;
@@ -179,27 +225,23 @@ async fn crash(inbox: &Inbox, prefetch: usize, lease: Duration) {
 async fn main() -> Result<(), BoxError> {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let [url, what] = &arguments[..] else {
-        return Err("usage: write-fixture <URL> with-ledger|without-ledger|answers".into());
+        return Err("usage: write-fixture <URL> with-outbox|answers".into());
     };
     let inbox = Inbox::connect(url).await?;
-    let mut printed = json!({});
+    let mut printed;
     match what.as_str() {
-        "with-ledger" => {
+        "with-outbox" => {
             let ledger = inbox.ledger().await?;
             pruned_events(&inbox, &ledger).await;
             consent(&inbox).await;
             messages(&inbox, &ledger).await;
+            sends(&inbox).await?;
             printed = json!(jobs(&inbox).await);
             ledger.catch_up().await?;
         }
-        "without-ledger" => {
-            consent(&inbox).await;
-            printed = json!(jobs(&inbox).await);
-        }
         _ => {
-            let pruned_until = inbox.pruned_until().await?;
             printed = answers(&inbox).await;
-            printed["pruned_until"] = json!(pruned_until);
+            printed["sends"] = answers::sends(&inbox).await;
         }
     }
     inbox.close().await?;

@@ -26,7 +26,7 @@ async fn post(url: String, body: Value) -> u16 {
         .tls_built_in_root_certs(false)
         .build()
         .unwrap();
-    let request = client.post(url).header("x-api-key", "any").json(&body);
+    let request = client.post(url).bearer_auth("any").json(&body);
     request.send().await.unwrap().status().as_u16()
 }
 
@@ -188,6 +188,7 @@ async fn the_runbook_recovers_from_an_outage(database: Database) {
 async fn the_reminder_service_closes_the_loop(database: Database) {
     let (sent, shell) = Shell::with_emulator(WebhookVersion::V2);
     let shell = shell.with("DATABASE_URL", &database.url);
+    let shell = shell.with("API_TOKEN", "any");
     let mut service = Process::start(program("example-reminders").envs(shell.variables.clone()));
     let address = service.address().await;
     let id = sent
@@ -204,12 +205,18 @@ async fn the_reminder_service_closes_the_loop(database: Database) {
             202
         );
     }
-    sent.settled().await.unwrap();
+    let silent = &sent.wait_for_messages("+15555550106", 1).await.unwrap()[0].id;
+    eventually("all were accepted", async || {
+        database
+            .count("sent_webhook_sends WHERE sent_at IS NOT NULL")
+            .await
+            == 3
+    })
+    .await;
     eventually("two have outcomes", async || {
         database.count("reminder_outcomes").await == 2
     })
     .await;
-    let silent = &sent.messages()[2].id;
     shell
         .run(&format!("ledger message {silent}"))
         .await
@@ -237,6 +244,56 @@ async fn the_reminder_service_closes_the_loop(database: Database) {
         .json();
     assert_eq!(column(&listed["messages"], "verdict"), "delivered");
     shell.run("inbox list").await.says("outcome.undelivered");
+    let later = json!({ "to": "+15555550142", "reference": "later", "at": "2999-01-01T00:00:00Z" });
+    assert_eq!(
+        post(format!("http://{address}/reminders"), later).await,
+        202
+    );
+    shell
+        .run("outbox list")
+        .await
+        .exits(0)
+        .says("balance")
+        .says("queued");
+    let job = column(
+        &shell.run("inbox list --state pending --json").await.json(),
+        "id",
+    );
+    assert!(
+        !shell
+            .run(&format!("inbox show {job}"))
+            .await
+            .says("later")
+            .all()
+            .contains("parameters")
+    );
+    shell
+        .run(&format!("inbox retry {job}"))
+        .await
+        .fails(3, "is a send");
+    shell
+        .run("outbox withdraw later")
+        .await
+        .exits(0)
+        .says("later: withdrawn");
+    let refused = shell
+        .run("outbox withdraw early never --json")
+        .await
+        .exits(1);
+    assert_eq!(column(&refused.json(), "result"), "too_late not_found");
+    for (filter, references) in [
+        ("--state withdrawn", "later"),
+        ("--to +15555550104", "blocked"),
+        ("--reference early", "early"),
+    ] {
+        let listed = shell.run(&format!("outbox list {filter} --json")).await;
+        assert_eq!(column(&listed.json(), "reference"), references);
+    }
+    shell
+        .run("inbox erase +15555550142 --yes")
+        .await
+        .says("Deleted 1 send");
+    sent.settled().await.unwrap();
     shell
         .run("inbox export +15555550106")
         .await

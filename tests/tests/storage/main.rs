@@ -15,6 +15,7 @@ mod ledger_model;
 mod limits;
 mod operations;
 mod order;
+mod outbox;
 mod outcomes;
 mod prefetch;
 mod processes;

@@ -15,12 +15,14 @@ use std::{
 use jiff::Timestamp;
 use sent_webhook::{Delivery, Receiver, Secret, Signer, WebhookVersion, testing::Sample};
 use sent_webhook_sqlx::{
-    Dialect, ErrorKind, Handlers, Inbox, JobState, ListFilter, Pool, Pushed, SqlStore,
+    Dialect, ErrorKind, Handlers, Inbox, JobState, ListFilter, Outgoing, Pool, Pushed, Sent,
+    SqlStore,
 };
 use sent_webhook_tests::{
     answers::{NAMESPACES, answers, attempt, contact},
     database::{Database, Engine},
     eventually,
+    fixtures::{FIXTURES, OLD_INSERT, load},
     log::Log,
     program::program,
 };
@@ -32,6 +34,7 @@ use crate::{HOUR, connect, ledger::consent, sample};
 sent_webhook_tests::on_both_databases! {
     each_fixture_gives_the_answers_that_it_gave,
     jobs_go_on_as_they_would_have,
+    format_2_opens_whole_and_its_sends_go_on,
     it_can_be_stopped_after_any_batch_and_takes_pushes_meanwhile,
     two_can_run_at_once,
     an_old_process_loses_nothing_that_it_acknowledged,
@@ -45,27 +48,6 @@ sent_webhook_tests::behind_poolers!(jobs_go_on_as_they_would_have);
 sent_webhook_tests::on_postgres! {
     a_role_that_may_not_change_tables_has_their_owner_run_the_sql,
     tables_in_another_schema_are_gathered,
-}
-
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1");
-const OLD_INSERT: &str = "INSERT INTO sent_webhook_inbox
-    (state, state_at, received_at, event_key, signed_key, namespace, consumer, signed_id, body)";
-
-/// Fills the database, and returns the answers that format 1 gave.
-async fn load(database: &Database, name: &str) -> Value {
-    match database.engine {
-        Engine::Sqlite => drop(fs::copy(format!("{FIXTURES}/{name}.db"), database.file()).unwrap()),
-        Engine::Postgres => {
-            database
-                .execute(&fs::read_to_string(format!("{FIXTURES}/{name}.sql")).unwrap())
-                .await;
-        }
-    }
-    let engine = database.either("sqlite", "postgres");
-    fs::read_to_string(format!("{FIXTURES}/{name}.{engine}.json"))
-        .unwrap()
-        .parse()
-        .unwrap()
 }
 
 /// Adds enough events for several batches, in a namespace that the answers leave out.
@@ -149,7 +131,7 @@ async fn signed_anew(job: &Value, event_id: &str) -> Delivery {
 async fn each_fixture_gives_the_answers_that_it_gave(database: Database) {
     for name in ["with-ledger", "without-ledger"] {
         let database = Database::new(database.engine).await;
-        let mut expected = load(&database, name).await;
+        let mut expected = load(&database, &format!("format-1/{name}")).await;
         let inbox = connect(&database.url).await;
         let pruned_until = inbox.pruned_until().await.unwrap().unwrap();
         assert_eq!(inbox.has_ledger().await.unwrap(), name == "with-ledger");
@@ -187,7 +169,7 @@ async fn each_fixture_gives_the_answers_that_it_gave(database: Database) {
 }
 
 async fn jobs_go_on_as_they_would_have(database: Database) {
-    let expected = load(&database, "with-ledger").await;
+    let expected = load(&database, "format-1/with-ledger").await;
     let inbox = connect(&database.url).await;
     let ledger = inbox.ledger().await.unwrap();
     let burst = expected["attempts"][0].as_str().unwrap();
@@ -275,7 +257,7 @@ async fn jobs_go_on_as_they_would_have(database: Database) {
 }
 
 async fn it_can_be_stopped_after_any_batch_and_takes_pushes_meanwhile(database: Database) {
-    let expected = load(&database, "with-ledger").await;
+    let expected = load(&database, "format-1/with-ledger").await;
     add_filler(&database).await;
     let copy = copy_of_an_old_event(&expected).await;
     let mut stops = 0;
@@ -342,7 +324,7 @@ async fn it_can_be_stopped_after_any_batch_and_takes_pushes_meanwhile(database: 
 }
 
 async fn two_can_run_at_once(database: Database) {
-    let expected = load(&database, "with-ledger").await;
+    let expected = load(&database, "format-1/with-ledger").await;
     add_filler(&database).await;
     let (first, second, third) = tokio::join!(
         connect(&database.url),
@@ -359,7 +341,7 @@ async fn two_can_run_at_once(database: Database) {
 }
 
 async fn an_old_process_loses_nothing_that_it_acknowledged(database: Database) {
-    load(&database, "with-ledger").await;
+    load(&database, "format-1/with-ledger").await;
     if database.engine == Engine::Sqlite {
         database.execute("PRAGMA journal_mode = WAL").await;
     }
@@ -399,7 +381,7 @@ async fn an_old_process_loses_nothing_that_it_acknowledged(database: Database) {
 
 async fn views_on_the_tables_go_on_working(database: Database) {
     let log = Log::start();
-    let expected = load(&database, "with-ledger").await;
+    let expected = load(&database, "format-1/with-ledger").await;
     database.execute(
         "CREATE VIEW delivered AS SELECT message_id FROM sent_webhook_messages WHERE status = 'DELIVERED';
          CREATE VIEW opt_outs AS SELECT contact FROM sent_webhook_consent WHERE consent = 'opted_out';
@@ -459,7 +441,7 @@ async fn the_sql_runs_twice_on_any_of_the_old_migrations(database: Database) {
     connect(&database.url).await.close().await.unwrap();
     let new = shape(&database).await;
     let folder = format!(
-        "{FIXTURES}/migrations/{}",
+        "{FIXTURES}/format-1/migrations/{}",
         database.either("sqlite", "postgres")
     );
     for subset in [
@@ -507,7 +489,7 @@ async fn the_sql_runs_twice_on_any_of_the_old_migrations(database: Database) {
 }
 
 async fn an_unreadable_fact_stops_it_until_it_is_mended(database: Database) {
-    let expected = load(&database, "with-ledger").await;
+    let expected = load(&database, "format-1/with-ledger").await;
     let [key, none] = database.either(
         ["randomblob(16)", "x''"],
         ["uuid_send(gen_random_uuid())", "''"],
@@ -547,7 +529,7 @@ async fn an_unreadable_fact_stops_it_until_it_is_mended(database: Database) {
 
 /// The first ledger kept only the message.
 async fn a_refused_send_that_has_no_opt_out_beside_it_gets_one(database: Database) {
-    load(&database, "with-ledger").await;
+    load(&database, "format-1/with-ledger").await;
     let text = database.either("CAST(fact AS TEXT)", "encode(fact, 'escape')");
     let opt_out =
         format!("sent_webhook_ledger WHERE kind = 'consent' AND {text} LIKE '%BUSINESS_004%'");
@@ -558,7 +540,7 @@ async fn a_refused_send_that_has_no_opt_out_beside_it_gets_one(database: Databas
 }
 
 async fn the_command_and_the_dedupe_store_leave_format_1_alone(database: Database) {
-    let expected = load(&database, "with-ledger").await;
+    let expected = load(&database, "format-1/with-ledger").await;
     let before = shape(&database).await;
     let command = async |words: [&str; 2]| {
         let mut command = tokio::process::Command::from(program("sent-webhook"));
@@ -588,7 +570,7 @@ async fn the_command_and_the_dedupe_store_leave_format_1_alone(database: Databas
 
 async fn a_role_that_may_not_change_tables_has_their_owner_run_the_sql(database: Database) {
     let log = Log::start();
-    let expected = load(&database, "with-ledger").await;
+    let expected = load(&database, "format-1/with-ledger").await;
     let service = database.least_privilege().await;
     let pusher = database
         .role_with("SELECT, INSERT ON sent_webhook_inbox, sent_webhook_schema")
@@ -630,7 +612,7 @@ async fn a_role_that_may_not_change_tables_has_their_owner_run_the_sql(database:
 }
 
 async fn tables_in_another_schema_are_gathered(database: Database) {
-    let expected = load(&database, "without-ledger").await;
+    let expected = load(&database, "format-1/without-ledger").await;
     let name = database.name();
     database.execute(&format!(
         "CREATE SCHEMA first; ALTER DATABASE {name} SET search_path = first, public;
@@ -641,4 +623,41 @@ async fn tables_in_another_schema_are_gathered(database: Database) {
         database.count("pg_tables WHERE schemaname = 'first'").await,
         0
     );
+}
+
+async fn format_2_opens_whole_and_its_sends_go_on(database: Database) {
+    let mut expected = load(&database, "format-2/with-outbox").await;
+    let sends = expected.as_object_mut().unwrap().remove("sends").unwrap();
+    let inbox = connect(&database.url).await;
+    assert_whole(&inbox, &expected).await;
+    assert_eq!(sent_webhook_tests::answers::sends(&inbox).await, sends);
+
+    // A repeat is known by its stored hash, and a send that waits still has its requests.
+    let outbox = inbox.outbox().await.unwrap().in_namespace("app/north");
+    let message = |time| {
+        let template =
+            Outgoing::template(contact(18).parse().unwrap(), "reminder", [("time", time)]);
+        template.reference("queued")
+    };
+    assert!(!outbox.send(message("15:00")).await.unwrap().is_new);
+    assert_eq!(
+        outbox.send(message("16:00")).await.unwrap_err().kind(),
+        ErrorKind::ReferenceInUse
+    );
+    let sent = sent_webhook_emulator::Emulator::start().unwrap();
+    let worker = inbox
+        .in_namespace("app/north")
+        .worker(crate::succeed)
+        .retention(Duration::MAX);
+    worker
+        .send_with(Sent::new("any").base_url(sent.url()))
+        .drain()
+        .await
+        .unwrap();
+    let left: Vec<_> = sent
+        .messages()
+        .into_iter()
+        .map(|message| message.parameters)
+        .collect();
+    assert_eq!(json!(left), json!([{ "time": "15:00" }]));
 }

@@ -2,80 +2,21 @@
 
 use anyhow::{Context, Result};
 use http::Method;
-use jiff::Timestamp;
-use sent_webhook::{Event, event::MessageStatus};
-use serde_json::{Value, json};
+use sent_webhook_sqlx::internal::{Reading, message_path, reading};
 
 use super::{
     Api,
     transport::{Effect, NoSuchThing},
 };
 
-pub(crate) enum Reading {
-    NotFound,
-    /// It has a status that no webhook reports, and that says nothing new.
-    NoStatus,
-    /// The event that Sent would have raised for its status.
-    Status(Event),
-}
-
 impl Api {
     pub(crate) async fn message(&self, id: &str) -> Result<Reading> {
-        // The id comes from a payload, and must not choose the path.
-        if !id
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-        {
+        let Some(path) = message_path(id) else {
             return Ok(Reading::NotFound);
-        }
-        let message = match self
-            .call(
-                Effect::ReadsOne,
-                Method::GET,
-                &format!("/messages/{id}"),
-                None,
-            )
-            .await
-        {
-            Err(error) if error.is::<NoSuchThing>() => return Ok(Reading::NotFound),
-            answer => answer?.to_value(),
         };
-        let status = message["status"]
-            .as_str()
-            .context("Sent's answer holds no status")?;
-        let status = MessageStatus::from(status);
-        if status == "PROCESSED" || status == "RECEIVED" {
-            return Ok(Reading::NoStatus);
+        match self.call(Effect::ReadsOne, Method::GET, &path, None).await {
+            Err(error) if error.is::<NoSuchThing>() => Ok(Reading::NotFound),
+            answer => reading(id, &answer?.to_value()).context("Sent's answer holds no status"),
         }
-        let event = json!({
-            "field": "message",
-            "event": format!("message.{}", status.as_str().to_ascii_lowercase()),
-            "payload": {
-                "message_id": id,
-                "message_status": status,
-                "updated_at": reached_at(&message, &status),
-                "account_id": message["customer_id"],
-                "outbound_number": message["phone"],
-                "channel": message["channel"],
-                "reason": message["reason"],
-                "reason_code": message["reason_code"],
-                "template_id": message["template_id"],
-                "template_name": message["template_name"],
-                "scheduled_at": message["scheduled_at"],
-                "parent_message_id": message["parent_message_id"],
-            },
-        });
-        Ok(Reading::Status(Event::from_slice(
-            event.to_string().as_bytes(),
-        )?))
     }
-}
-
-/// When the message last reached a status, by its own history and never by our clock. A webhook has
-/// whole seconds, so a fraction here would beat a later status of the same second.
-fn reached_at(message: &Value, status: &MessageStatus) -> Option<Timestamp> {
-    let events = message["events"].as_array()?.iter();
-    let alike = events.filter(|event| event["status"].as_str().is_some_and(|name| *status == name));
-    let times = alike.filter_map(|event| event["timestamp"].as_str()?.parse::<Timestamp>().ok());
-    Timestamp::from_second(times.max()?.as_second()).ok()
 }

@@ -18,12 +18,12 @@ use sent::models::{
     CreateWebhookV3Request, TestWebhookV3Request, TestWebhookV3Response,
     ToggleWebhookStatusV3Request, UpdateWebhookV3Request, WebhookEventType,
 };
+pub(crate) use sent_webhook_sqlx::internal::Reading;
 use serde_json::{Value, json};
 
 use self::transport::{Effect, Object};
 pub(crate) use self::{
     log::{LogPage, Row, Status, are_retries_over},
-    message::Reading,
     transport::{Api, ApiArgs, InternalError, KeyRefused, LongWait},
     webhook::{Webhook, WebhookId},
 };

@@ -1,12 +1,14 @@
-use std::{collections::BTreeMap, env, fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header::RETRY_AFTER};
-use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use anyhow::{Result, anyhow, bail};
+use http::{Method, StatusCode};
 use sent_webhook::internal::json_value;
+use sent_webhook_sqlx::{
+    Sent,
+    internal::{Transport, api_key_from_env, variable},
+};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
-use url::Url;
 use uuid::Uuid;
 
 use crate::{
@@ -34,49 +36,20 @@ pub(crate) struct ApiArgs {
     pub(crate) profile_id: Option<String>,
 }
 
-pub(crate) struct Api {
-    client: reqwest::Client,
-    base: Url,
-    headers: HeaderMap,
-}
-
-fn variable(name: &str) -> Option<String> {
-    let value = env::var(name).ok()?;
-    Some(value.trim().trim_matches(['"', '\'']).to_owned()).filter(|value| !value.is_empty())
-}
+pub(crate) struct Api(Transport);
 
 impl ApiArgs {
     pub(crate) fn connect(&self) -> Result<Api> {
-        let key = variable("SENT_API_KEY").or_else(|| variable("SENT_DM_API_KEY"));
-        let key = key.context("set SENT_API_KEY to the account's API key")?;
+        let key = api_key_from_env()?;
         output::conceal(&key);
-        let mut key = HeaderValue::from_str(&key)
-            .context("SENT_API_KEY holds a character that no key has")?;
-        key.set_sensitive(true);
-        let mut headers = HeaderMap::new();
-        headers.insert("x-api-key", key);
-        headers.insert("accept", HeaderValue::from_static("application/json"));
+        let mut sent = Sent::new(key);
+        if let Some(base_url) = variable("SENT_BASE_URL") {
+            sent = sent.base_url(base_url);
+        }
         if let Some(profile) = &self.profile_id {
-            headers.insert(
-                "x-profile-id",
-                profile.parse().context("--profile-id is no id")?,
-            );
+            sent = sent.profile(profile);
         }
-
-        let base = variable("SENT_BASE_URL");
-        let base = args::url(base.as_deref().unwrap_or(sent::client::DEFAULT_BASE_URL))
-            .context("SENT_BASE_URL")?;
-        if base.scheme() == "http" && !net::is_private(&base) {
-            bail!(
-                "SENT_BASE_URL is http://, so the API key would travel unencrypted: use https://"
-            );
-        }
-        let client = net::client(&base, TIMEOUT)?;
-        Ok(Api {
-            client,
-            base,
-            headers,
-        })
+        Ok(Api(Transport::new(&sent, TIMEOUT)?))
     }
 }
 
@@ -99,7 +72,6 @@ impl Api {
         path: &str,
         body: Option<Value>,
     ) -> Result<Object> {
-        let url = format!("{}/v3{path}", self.base.as_str().trim_end_matches('/'));
         // The same on every attempt, so that a repeated call has one effect.
         let idempotency_key = Uuid::new_v4().to_string();
         // Whether an attempt may have been carried out, whatever a later one is told.
@@ -107,8 +79,7 @@ impl Api {
         let mut attempt = 0;
         let error = loop {
             attempt += 1;
-            let mut request = self.client.request(method.clone(), &url);
-            request = request.headers(self.headers.clone());
+            let mut request = self.0.request(method.clone(), path);
             if method != Method::GET {
                 request = request.header("idempotency-key", &idempotency_key);
             }
@@ -122,7 +93,11 @@ impl Api {
                     if !error.is_connect() && attempt == 1 {
                         continue;
                     }
-                    break anyhow!("no answer from {}: {}", self.base, net::cause(&error));
+                    break anyhow!(
+                        "no answer from {}: {}",
+                        self.0.base_url(),
+                        net::cause(&error)
+                    );
                 }
             };
             if is_uncertain && method == Method::DELETE && answer.status == StatusCode::NOT_FOUND {
@@ -230,14 +205,7 @@ fn wait_before_retry(answer: &Answer, effect: Effect, attempt: u32) -> Option<Du
     if !is_worth_it {
         return None;
     }
-    let asked = answer.headers.get(RETRY_AFTER).and_then(|value| {
-        let value = value.to_str().ok()?;
-        value.parse().map(Duration::from_secs).ok().or_else(|| {
-            let until = DateTimeParser::new().parse_timestamp(value).ok()?;
-            let wait = until.duration_since(Timestamp::now());
-            Some(wait.try_into().unwrap_or_default())
-        })
-    });
+    let asked = answer.retry_after();
     Some(asked.unwrap_or(Duration::from_millis(500) * 2_u32.pow(attempt)))
 }
 

@@ -161,8 +161,9 @@ impl Listener {
             headers.remove(name);
         }
         match target.post(headers, delivery.body().clone()).await {
-            Ok(mut answer) => {
+            Ok(answer) => {
                 let summary = answer.to_string();
+                let mut answer = answer.0;
                 for name in PER_HOP {
                     answer.headers.remove(name);
                 }

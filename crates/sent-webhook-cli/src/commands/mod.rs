@@ -6,6 +6,7 @@ mod endpoints;
 mod inbox;
 mod ledger;
 mod listen;
+mod outbox;
 mod reconcile;
 mod rehearse;
 mod secret;
@@ -34,6 +35,7 @@ pub(crate) enum Command {
     Emulate(emulate::Args),
     Inbox(inbox::Args),
     Ledger(ledger::Args),
+    Outbox(outbox::Args),
     Endpoints(endpoints::Args),
     Doctor(doctor::Args),
     Reconcile(reconcile::Args),
@@ -62,6 +64,7 @@ impl Command {
             Self::Emulate(args) => args.run(format).await,
             Self::Inbox(args) => args.run(format).await,
             Self::Ledger(args) => args.run(format).await,
+            Self::Outbox(args) => args.run(format).await,
             Self::Endpoints(args) => args.run(format).await,
             Self::Doctor(args) => args.run(format).await,
             Self::Backfill(args) => args.run(format).await,

@@ -25,15 +25,15 @@ const TEST_AFTER: Duration = Duration::from_secs(1);
 /// Spare connections are closed after this long unused.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
-/// The most connections that the request, worker, lookup and maintenance workloads may each have out.
-const ALLOWANCES: [u32; 4] = [4, 4, 4, 2];
+/// The most connections that the request, worker, lookup, sending and maintenance workloads may each have out.
+const ALLOWANCES: [u32; 5] = [4, 4, 4, 4, 2];
 
 pub(super) struct Connections<D: Driver> {
     idle: Mutex<Idle<D>>,
-    workloads: [Semaphore; 4],
+    workloads: [Semaphore; 5],
     /// The limit on all workloads together.
     all: Semaphore,
-    /// The limit on lookups and maintenance, which can be slow. It leaves a connection each to
+    /// The limit on lookups, sending and maintenance, which can be slow. It leaves a connection each to
     /// requests and workers, if there are enough.
     background: Semaphore,
     last_warning: Mutex<Option<Instant>>,
@@ -84,7 +84,10 @@ impl<D: Driver> Connections<D> {
             .await
             .map_err(closed)?;
         let mut in_background = None;
-        if matches!(workload, Workload::Lookup | Workload::Maintenance) {
+        if matches!(
+            workload,
+            Workload::Lookup | Workload::Sending | Workload::Maintenance
+        ) {
             in_background = Some(self.background.acquire().await.map_err(closed)?);
         }
         Ok(Slot {

@@ -22,6 +22,8 @@ pub(crate) enum Workload {
     Worker,
     /// The ledger's reads.
     Lookup,
+    /// The commits before and after each call to Sent.
+    Sending,
     /// Everything else.
     Maintenance,
 }

@@ -45,6 +45,18 @@ impl Operation {
     /// Tracking, which the application waits for. Doing it twice does no harm.
     pub(crate) const TRACK: Self = Self::LOOKUP.access(Access::Write);
 
+    /// Storing or withdrawing sends, which the application waits for. Doing it twice does no harm.
+    pub(crate) const OUTBOX: Self = Self {
+        workload: Workload::Lookup,
+        ..Self::TRANSACTION
+    };
+
+    /// One move of a send. If it is made twice, a step is at worst in doubt.
+    pub(crate) const SEND: Self = Self {
+        workload: Workload::Sending,
+        ..Self::LOOKUP.access(Access::Transaction)
+    };
+
     /// A read whose time grows with the table.
     pub(crate) const SCAN: Self = Self {
         try_timeout: Duration::from_secs(300),

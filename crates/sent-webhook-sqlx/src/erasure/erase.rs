@@ -16,12 +16,12 @@ use crate::{
         erased::{self, Fate, Late},
     },
     inbox::Inbox,
-    model::{Entry, JobId, Report, SendOutcome, Setting, keys},
+    model::{Entry, JobId, Report, SendOutcome, SendRow, Setting, keys},
     sweeper::{
         consent::remake_rows,
         fold::{Pass, fold},
     },
-    tables::{consent_events, entries, erasures, events, messages, settings, sweeping},
+    tables::{consent_events, entries, erasures, events, messages, sends, settings, sweeping},
 };
 
 /// Rows changed by one transaction, so that it never holds up a push for long.
@@ -37,16 +37,19 @@ pub struct Erased {
     pub mentions: u64,
     /// The rows that were deleted from the ledger.
     pub ledger_rows: u64,
+    /// The sends to them that were deleted from the outbox.
+    pub sends: u64,
     /// Whether they had opted out. If so, the ledger still says so.
     pub opt_out_kept: bool,
 }
 
 impl Inbox {
-    /// Removes a person from the inbox, the ledger and its tables for SQL, within this handle's
+    /// Removes a person from the inbox, the outbox, the ledger and the tables for SQL, within this handle's
     /// namespace. Every [spelling](PhoneNumber::spellings) of the number counts.
     ///
     /// Their rows become done, with the body `{}`. A job that is running on one can no longer
-    /// commit, and a message to them that is tracked gets no outcome. What remains is the rows' ids, keys and times, hashes of the number and of their
+    /// commit. A send that has yet to leave never does, and no send or tracked message gets an outcome.
+    /// What remains is the rows' ids, keys and times, hashes of the number and of their
     /// message and contact ids, and any opt-out that stands. Someone who has the database can
     /// find a number from its hash by trying them all. An event from before the erasure, or
     /// about one of their messages, is stored erased if it arrives later. A new event is stored as usual.
@@ -70,6 +73,8 @@ impl Inbox {
         self.require_known_if_held(number).await?;
         // A text that is about to be emptied may be an opt-out by a new keyword.
         self.sweeper.finish_refold().await?;
+        // First, so that no call starts and no outcome is raised behind the search.
+        let sends = self.delete_sends(number).await?;
         let began = self.sweeper.step(|db| Box::pin(begin(db))).await?;
         let found = self.find_person(number, began.last_id).await?;
         let person = &found.person;
@@ -82,6 +87,7 @@ impl Inbox {
         let mut erased = Erased {
             rows: plan.rows.len() as u64,
             mentions: plan.mentions.len() as u64,
+            sends,
             ..Erased::default()
         };
         for ids in plan.rows.chunks(BATCH_SIZE) {
@@ -113,6 +119,23 @@ impl Inbox {
             .if_permitted(self.sweeper.update_consent())
             .await?;
         Ok(erased)
+    }
+
+    async fn delete_sends(&self, number: &PhoneNumber) -> Result<u64, Error> {
+        let keys: Vec<_> = self
+            .sends_to(number)
+            .await?
+            .iter()
+            .map(SendRow::key)
+            .collect();
+        let mut deleted = 0;
+        for keys in keys.chunks(BATCH_SIZE) {
+            deleted += self
+                .sweeper
+                .step(|db| Box::pin(sends::delete(db, keys)))
+                .await?;
+        }
+        Ok(deleted)
     }
 
     /// From its end on, a push stores their events erased.
@@ -252,6 +275,7 @@ async fn begin(db: &mut Db<'_>) -> Result<Began, Error> {
 /// Under the sweeper's lock, so that nothing is folding in a body that it read before.
 async fn empty_rows(db: &mut Db<'_>, ids: &[JobId]) -> Result<(), Error> {
     sweeping::hurry(db).await?;
+    sends::delete_by_job(db, ids).await?;
     erasures::empty_rows(db, ids).await
 }
 

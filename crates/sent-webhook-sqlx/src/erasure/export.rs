@@ -10,7 +10,7 @@ use crate::{
     database::Operation,
     error::{Error, ErrorKind},
     inbox::Inbox,
-    model::{Entry, JobId, Record, TrackedMessage},
+    model::{Entry, JobId, Record, SendRow, StoredSend, TrackedMessage},
     tables::erasures,
     time::timestamp,
 };
@@ -25,6 +25,8 @@ pub struct Export {
     pub messages: Vec<MessageState>,
     /// Those of the messages that are tracked, with their references and verdicts.
     pub tracked: Vec<TrackedMessage>,
+    /// What the outbox holds for them, oldest first.
+    pub sends: Vec<StoredSend>,
     /// The events that bear on their consent, in the order of receipt.
     pub consent: Vec<ConsentEvent>,
     /// How many of other contacts' rows have the number in them. Those are not exported.
@@ -90,6 +92,7 @@ impl Inbox {
             entries,
             messages,
             tracked,
+            sends: found.sends.iter().map(SendRow::to_stored).collect(),
             consent: consent.into_iter().map(|(_, event)| event).collect(),
             mentions: plan.mentions.len() as u64,
             erased_at: ours.map(|erasure| timestamp(erasure.erased_at)).max(),

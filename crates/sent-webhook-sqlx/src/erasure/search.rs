@@ -11,15 +11,17 @@ use crate::{
     facts::{Messages, erased},
     gate::Need,
     inbox::Inbox,
-    model::{Change, Entry, JobId, Record, json, keys},
+    model::{Change, Entry, JobId, Record, SendOutcome, SendRow, json, keys},
     scope::Scope,
-    tables::{BATCH_SIZE, consent_events, erasures, messages},
+    tables::{BATCH_SIZE, consent_events, erasures, messages, sends},
 };
 
 pub(super) struct Found {
     pub(super) person: Person,
     /// Everything that has the person's number or one of their ids, whoever it belongs to.
     pub(super) sightings: Vec<Sighting>,
+    /// Sends outlive their jobs, and one that never left has no message.
+    pub(super) sends: Vec<SendRow>,
 }
 
 impl Found {
@@ -29,7 +31,10 @@ impl Found {
             .sightings
             .iter()
             .filter(|sighting| self.person.owns(sighting));
-        own.map(|sighting| sighting.namespace.as_str()).collect()
+        let of_sends = self.sends.iter().map(|send| send.namespace.as_str());
+        own.map(|sighting| sighting.namespace.as_str())
+            .chain(of_sends)
+            .collect()
     }
 }
 
@@ -41,7 +46,9 @@ fn sight_entry(number: &Number, entry: &Entry) -> Sighting {
     ids.extend(
         entry
             .outcome()
-            .map(|outcome| keys::message(outcome.message_id())),
+            .map(SendOutcome::message_id)
+            .filter(|id| !id.is_empty())
+            .map(keys::message),
     );
     let error = entry.last_error().unwrap_or_default();
     Sighting {
@@ -71,6 +78,7 @@ impl Inbox {
     /// inbox, it takes the rows up to `last`.
     pub(super) async fn find_person(&self, number: &PhoneNumber, last: JobId) -> Result<Found> {
         self.gate.wait(Need::Ledger).await?;
+        let sends = self.sends_to(number).await?;
         let number = Number::new(number);
         let ids = self.ids_of(&number, last).await?;
         let has_id = |sighting: &Sighting| sighting.ids.iter().any(|id| ids.contains(id));
@@ -94,7 +102,11 @@ impl Inbox {
             }
         }
         let person = Person::new(number, ids, &sightings);
-        Ok(Found { person, sightings })
+        Ok(Found {
+            person,
+            sightings,
+            sends,
+        })
     }
 
     /// Under a mistyped name, an erasure or an export would find nothing, and seem to have succeeded.
@@ -184,6 +196,19 @@ impl Inbox {
             ))
         };
         Ok(in_scope.filter_map(sight).collect())
+    }
+
+    /// Oldest first.
+    pub(crate) async fn sends_to(&self, number: &PhoneNumber) -> Result<Vec<SendRow>> {
+        let scope = self.scope().await?;
+        let spellings = &number.spellings();
+        let read = self.database.run(Operation::SCAN, |db| {
+            Box::pin(sends::to_contact(db, spellings))
+        });
+        let mut sends = read.await?;
+        sends.retain(|send| scope.covers(&send.namespace));
+        sends.sort_by_key(|send| send.record.created_at);
+        Ok(sends)
     }
 
     pub(super) async fn read_messages(&self, keys: &[Key]) -> Result<Messages> {

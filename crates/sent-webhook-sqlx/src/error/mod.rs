@@ -65,6 +65,14 @@ pub enum ErrorKind {
     UnknownNamespace,
     /// A [keyword](crate::Ledger::set_keyword) or a saved opt-out cannot be taken as it was given.
     InvalidConsent,
+    /// A message cannot be sent as it was given.
+    InvalidSend,
+    /// The outbox has another recipient, content or channel under that reference.
+    ReferenceInUse,
+    /// No send has that reference, or it was withdrawn.
+    NoSuchSend,
+    /// The API key, the base URL or the profile is missing or malformed.
+    InvalidApiSettings,
 }
 
 impl Error {

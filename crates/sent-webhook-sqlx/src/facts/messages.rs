@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, btree_map::Entry};
 use sent_webhook::{
     dedupe::Key,
     internal::{Forecast, Terms, forecast},
+    ledger::Verdict,
 };
 
 use crate::{
     database::Db,
     error::{Error, Result},
-    model::{Record, keys},
+    model::{JobId, Record, keys},
     scope::Scope,
     tables::{
         message_lists,
@@ -68,7 +69,10 @@ impl Messages {
             if let Some(parent) = record.state().parent_message_id() {
                 firsts.push(parent);
                 keys.push(keys::message(parent));
-            } else if record.undecided().is_some() {
+            } else if record
+                .tracked()
+                .is_some_and(|tracked| tracked.verdict.is_none())
+            {
                 firsts.push(record.state().message_id());
             }
         }
@@ -136,6 +140,22 @@ impl Messages {
             }
         }
         forecast(terms, own.map(|own| &own.heard), &resends)
+    }
+
+    /// The jobs of the sends that wait for one of these messages, where that is no longer just in flight.
+    /// It needs [`add_chains`](Self::add_chains).
+    pub(crate) fn sends_with_news(&self) -> Vec<JobId> {
+        let mut jobs = Vec::new();
+        for (&key, namespaces) in &self.records {
+            for (namespace, record) in namespaces {
+                if let Some((job, tracked)) = record.waiting_send()
+                    && self.forecast(key, namespace, &tracked.terms()).verdict != Verdict::TimedOut
+                {
+                    jobs.push(job);
+                }
+            }
+        }
+        jobs
     }
 
     /// Writes every message that could be read, with the time when its verdict is due. It needs the

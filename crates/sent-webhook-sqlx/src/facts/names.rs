@@ -153,6 +153,19 @@ impl Names {
         }
     }
 
+    /// The same, but a handle that covers just one receiver, which has no tenants, stands for that.
+    pub(crate) async fn one_or_only(&self, db: &mut Db<'_>) -> Result<String> {
+        match self.one(db).await {
+            Err(error) if error.kind() == ErrorKind::AmbiguousNamespace => {
+                match &self.receivers(db).await?.0[..] {
+                    [only] if !only.has_tenants => Ok(only.namespace.clone()),
+                    _ => Err(error),
+                }
+            }
+            namespace => namespace,
+        }
+    }
+
     /// Whether it is a receiver's, or has had a delivery, or was added.
     pub(crate) async fn is_known(&self, db: &mut Db<'_>, scope: &Scope) -> Result<bool> {
         if *scope == Scope::EVERYTHING || !accounts::in_scope(db, scope, 1).await?.is_empty() {

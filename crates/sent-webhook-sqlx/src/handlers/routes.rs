@@ -121,6 +121,7 @@ impl Routes {
         if let Some(outcome) = job.outcome().cloned() {
             return match &self.outcomes {
                 Some(handler) => handler(outcome, job),
+                None if outcome.send.is_some() => Box::pin(ready(Ok(()))),
                 None => fail(
                     "a tracked message has its outcome, and there is no `on_outcome` handler"
                         .into(),

@@ -189,7 +189,7 @@ impl Inbox {
     }
 
     /// Makes a row due now, with all its attempts ahead of it, whatever its state. Returns
-    /// whether it exists.
+    /// whether it did: it passes over a send.
     ///
     /// A done or dead job becomes a [replay](Self::replay), and a done one repeats its effects. An
     /// attempt that is running can no longer complete it.

@@ -70,6 +70,7 @@ impl ReplayFilter {
         };
         entry.finished_at().is_some()
             && !entry.is_erased()
+            && entry.send_reference().is_none()
             && self.state.is_none_or(|state| entry.state() == state)
             && self.since.is_none_or(|since| entry.received_at() >= since)
             && self.until.is_none_or(|until| entry.received_at() < until)
@@ -85,7 +86,7 @@ impl Inbox {
     /// Runs finished jobs again, as after you have fixed a handler, and returns how many.
     ///
     /// A worker takes a replay only when no live job is due, and [`Entry::is_replay`] tells the
-    /// handler. Erased rows are left out. For one namespace, use [`in_namespace`](Self::in_namespace).
+    /// handler. Erased rows and sends are left out. For one namespace, use [`in_namespace`](Self::in_namespace).
     ///
     /// ```no_run
     /// use sent_webhook_sqlx::{Inbox, ReplayFilter};

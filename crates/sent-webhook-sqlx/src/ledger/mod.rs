@@ -19,6 +19,7 @@ mod wait;
 
 use std::sync::Arc;
 
+pub(crate) use self::track::{DEFAULT_SETTLE, DEFAULT_TIMEOUT, MAX_REFERENCE_BYTES};
 use self::wait::Waiters;
 pub use self::{
     overview::{StatusCount, Unfinished, UnfinishedFilter},

@@ -14,7 +14,7 @@ use crate::{
     error::{Error, ErrorKind},
     facts::{self, Messages},
     gate::Need,
-    model::{Change, Keyword, Record, Report, Setting, Settings, keys},
+    model::{Change, Keyword, Report, Setting, Settings, keys},
     scope::Scope,
     tables::{BATCH_SIZE, consent_events, settings},
     time::millis,
@@ -95,10 +95,7 @@ impl Ledger {
         let Some(known) = self.records(&[key]).await?.remove(&key) else {
             return Ok(false);
         };
-        let mut merged = known.clone();
-        merged.merge(Record::new(report, jiff::Timestamp::now()));
-        Ok(merged.state().status() != known.state().status()
-            || merged.heard.released_at() != known.heard.released_at())
+        Ok(known.is_changed_by(report))
     }
 
     async fn add_status(&self, db: &mut Db<'_>, event: &Event) -> Result<(), Error> {

@@ -15,13 +15,13 @@ use crate::{
     time::timestamp,
 };
 
-pub(super) const DEFAULT_SETTLE: Duration = Duration::from_secs(60);
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+pub(crate) const DEFAULT_SETTLE: Duration = Duration::from_secs(60);
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// It ends after Sent's third attempt at an event.
 const DEFAULT_GRACE: Duration = Duration::from_secs(6 * 60);
 const MAX_ID_BYTES: usize = 255;
 /// The tables for SQL hold this much whole.
-const MAX_REFERENCE_BYTES: usize = 500;
+pub(crate) const MAX_REFERENCE_BYTES: usize = 500;
 
 /// A message that you have sent, and how long to wait for news of it. [`Ledger::track`] has an example.
 #[derive(Clone, Debug)]
@@ -105,6 +105,7 @@ impl Tracking {
             deadline: self.deadline,
             put_off_until: None,
             verdict: None,
+            send: None,
         };
         Report::of_tracking(&self.message_id, tracked).to_update(namespace, now)
     }

@@ -7,7 +7,7 @@ use sent_webhook::dedupe::Key;
 use super::{Ledger, lookup::parse_numbers};
 use crate::{
     database::Db,
-    error::{Error, ErrorKind},
+    error::Error,
     facts::Messages,
     model::{Record, TrackedMessage, keys},
     tables::message_lists::{self, Listed},
@@ -92,15 +92,7 @@ impl Ledger {
         if names.is_for_all_tenants() {
             return Ok(None);
         }
-        match names.one(db).await {
-            Err(error) if error.kind() == ErrorKind::AmbiguousNamespace => {
-                match &names.receivers(db).await?.0[..] {
-                    [only] if !only.has_tenants => Ok(Some(only.namespace.clone())),
-                    _ => Err(error),
-                }
-            }
-            namespace => namespace.map(Some),
-        }
+        names.one_or_only(db).await.map(Some)
     }
 
     /// Newest first.

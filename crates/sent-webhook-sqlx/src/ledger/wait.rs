@@ -171,6 +171,7 @@ impl Ledger {
             recipient: recipient.and_then(PhoneNumber::from_payload),
             reference: tracked.and_then(|tracked| tracked.reference.clone()),
             state,
+            send: None,
         })
     }
 }

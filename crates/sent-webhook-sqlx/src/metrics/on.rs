@@ -20,6 +20,8 @@ const LEDGER_LAG: &str = "sent_webhook_ledger_lag_seconds";
 const OUTCOMES: &str = "sent_webhook_outcomes_total";
 const TIME_TO_DELIVERY: &str = "sent_webhook_time_to_delivery_seconds";
 const OVERDUE: &str = "sent_webhook_overdue_outcomes";
+const API_CALLS: &str = "sent_webhook_api_calls_total";
+const OLDEST_SEND: &str = "sent_webhook_oldest_due_send_age_seconds";
 const WORKERS: &str = "sent_webhook_workers";
 
 /// It is the process's, as the recorder is.
@@ -43,10 +45,38 @@ pub(crate) fn register() {
     register_pushes();
     register_jobs();
     register_outcomes();
+    register_sends();
+}
+
+fn register_sends() {
+    describe_counter!(API_CALLS, "The outbox's calls to Sent, by result");
+    describe_gauge!(
+        OLDEST_SEND,
+        Unit::Seconds,
+        "How long the oldest send has been due"
+    );
+    for result in [
+        "accepted",
+        "read",
+        "refused",
+        "key_refused",
+        "rate_limited",
+        "failed",
+        "unanswered",
+    ] {
+        counter!(API_CALLS, "result" => result).increment(0);
+    }
+}
+
+pub(crate) fn count_api_call(result: &'static str) {
+    counter!(API_CALLS, "result" => result).increment(1);
 }
 
 fn register_outcomes() {
-    describe_counter!(OUTCOMES, "Outcomes of tracked messages, by verdict");
+    describe_counter!(
+        OUTCOMES,
+        "Outcomes of sends and tracked messages, by verdict"
+    );
     describe_histogram!(
         TIME_TO_DELIVERY,
         Unit::Seconds,
@@ -139,6 +169,8 @@ pub(crate) struct Gauges {
     pub(crate) dead: u64,
     pub(crate) due_for_millis: i64,
     pub(crate) ledger_lag_millis: i64,
+    pub(crate) send_due_for_millis: i64,
+    pub(crate) campaign_due_for_millis: i64,
     pub(crate) overdue_outcomes: u64,
 }
 
@@ -153,6 +185,8 @@ pub(crate) fn set_gauges(gauges: &Gauges) {
     }
     gauge!(OLDEST_DUE).set(seconds(gauges.due_for_millis));
     gauge!(LEDGER_LAG).set(seconds(gauges.ledger_lag_millis));
+    gauge!(OLDEST_SEND, "kind" => "single").set(seconds(gauges.send_due_for_millis));
+    gauge!(OLDEST_SEND, "kind" => "campaign").set(seconds(gauges.campaign_due_for_millis));
     gauge!(OVERDUE).set(gauges.overdue_outcomes as f64);
 }
 

@@ -7,7 +7,7 @@ use sent_webhook::{
     ledger::PhoneNumber,
 };
 
-use super::{JobId, JobState, Origin, Queue, Receivers, SendOutcome};
+use super::{JobId, JobState, Origin, Queue, Receivers, Requests, SendOutcome, json};
 
 /// The body of a row whose contact was erased.
 pub(crate) const ERASED_BODY: &[u8] = b"{}";
@@ -52,6 +52,7 @@ pub struct Entry {
     row: EntryRow,
     event: OnceLock<Result<Event, InvalidJson>>,
     outcome: OnceLock<Option<Box<SendOutcome>>>,
+    requests: OnceLock<Option<Box<Requests>>>,
     /// If it is being worked as the first text of a burst, the others.
     pub(crate) followers: Vec<Entry>,
     /// The length of the tenant's name, which ends the namespace.
@@ -64,6 +65,7 @@ impl Entry {
             row,
             event: OnceLock::new(),
             outcome: OnceLock::new(),
+            requests: OnceLock::new(),
             followers: Vec::new(),
             tenant_length: None,
         }
@@ -119,24 +121,38 @@ impl Entry {
         event.as_ref().map_err(Clone::clone)
     }
 
-    /// The outcome of a [tracked](crate::Ledger::track) message, if the row is that and no event.
+    /// The outcome of a send or a [tracked](crate::Ledger::track) message, if the row is that and no event.
     pub fn outcome(&self) -> Option<&SendOutcome> {
         if self.row.origin != Origin::Outcome {
             return None;
         }
-        let read = || SendOutcome::of_body(&self.row.body).map(Box::new);
+        let read = || json::read_own(&self.row.body).map(Box::new);
         self.outcome.get_or_init(read).as_deref()
     }
 
-    /// The number of the event's contact, or of the outcome's recipient.
+    /// The reference of a send, if the row is the outbox's job for it and no event. No handler gets such a job.
+    pub fn send_reference(&self) -> Option<&str> {
+        Some(&self.requests()?.reference)
+    }
+
+    pub(crate) fn requests(&self) -> Option<&Requests> {
+        if self.row.origin != Origin::Send {
+            return None;
+        }
+        let read = || json::read_own(&self.row.body).map(Box::new);
+        self.requests.get_or_init(read).as_deref()
+    }
+
+    /// The number of the event's contact, or the recipient of the outcome or the send.
     pub fn contact(&self) -> Option<PhoneNumber> {
         PhoneNumber::from_payload(self.written_contact()?)
     }
 
     pub(crate) fn written_contact(&self) -> Option<&str> {
-        match self.outcome() {
-            Some(outcome) => outcome.recipient().map(PhoneNumber::as_str),
-            None => self.event().ok()?.contact(),
+        match self.row.origin {
+            Origin::Outcome => self.outcome()?.recipient().map(PhoneNumber::as_str),
+            Origin::Send => Some(self.requests()?.to.as_str()),
+            Origin::Delivery | Origin::Log => self.event().ok()?.contact(),
         }
     }
 

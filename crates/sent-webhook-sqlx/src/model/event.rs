@@ -6,7 +6,7 @@ use sent_webhook::{
     internal::{self, ReceiverDescription},
 };
 
-use super::Place;
+use super::{Place, json};
 use crate::{
     database::{FromSql, Row},
     error::Result,
@@ -19,6 +19,7 @@ pub(crate) enum Origin {
     /// It was recovered from Sent's delivery log.
     Log,
     Outcome,
+    Send,
 }
 
 impl Origin {
@@ -27,6 +28,7 @@ impl Origin {
             Self::Delivery => "delivery",
             Self::Log => "log",
             Self::Outcome => "outcome",
+            Self::Send => "send",
         }
     }
 }
@@ -34,7 +36,7 @@ impl Origin {
 impl FromSql for Origin {
     fn from_sql(row: &dyn Row, column: &str) -> Result<Option<Self>> {
         let stored = row.text(column)?;
-        let all = [Self::Delivery, Self::Log, Self::Outcome];
+        let all = [Self::Delivery, Self::Log, Self::Outcome, Self::Send];
         Ok(all
             .into_iter()
             .find(|origin| stored == Some(origin.as_str())))
@@ -59,6 +61,28 @@ pub(crate) struct NewEvent {
 }
 
 impl NewEvent {
+    /// A job of our own making. Its body is an array, so that nothing reads it as an event.
+    pub(crate) fn own(
+        origin: Origin,
+        namespace: &str,
+        key: Key,
+        contact: Option<&str>,
+        contents: &impl serde::Serialize,
+    ) -> Self {
+        Self {
+            keys: Keys::new(key, key),
+            origin,
+            namespace: namespace.to_owned(),
+            event_id: None,
+            signed_id: format!("{}.1.job", origin.as_str()),
+            body: json::write(&[contents]).into(),
+            event: None,
+            receiver: None,
+            delivery_keys: None,
+            place: Place::at(namespace, contact, key, Timestamp::now()),
+        }
+    }
+
     pub(crate) fn of_delivery(delivery: &Delivery) -> Self {
         let keys = delivery.keys();
         let event = delivery.event().ok();

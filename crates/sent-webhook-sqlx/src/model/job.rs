@@ -72,10 +72,14 @@ impl fmt::Display for JobState {
 pub(crate) enum Queue {
     Live = 0,
     Replays = 1,
+    Sends = 2,
+    Campaigns = 3,
 }
 
 impl Queue {
-    pub(crate) const ALL: [Self; 2] = [Self::Live, Self::Replays];
+    const ALL: [Self; 4] = [Self::Live, Self::Replays, Self::Sends, Self::Campaigns];
+    pub(crate) const FOR_HANDLERS: [Self; 2] = [Self::Live, Self::Replays];
+    pub(crate) const FOR_SENDING: [Self; 2] = [Self::Sends, Self::Campaigns];
 }
 
 /// The right to change a running job.

@@ -11,3 +11,9 @@ pub(crate) fn write(value: &impl Serialize) -> Vec<u8> {
 pub(crate) fn read<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
     serde_json::from_slice(json).map_err(|_| Error::unreadable())
 }
+
+/// The contents of a job of our own making. An erased one has none.
+pub(crate) fn read_own<T: DeserializeOwned>(body: &[u8]) -> Option<T> {
+    let [contents]: [T; 1] = serde_json::from_slice(body).ok()?;
+    Some(contents)
+}

@@ -12,7 +12,7 @@ use sent_webhook::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{cell, json, keys};
+use super::{JobId, cell, json, keys};
 
 /// One status of a message, or the start of its tracking.
 #[derive(Clone, Serialize, Deserialize)]
@@ -77,7 +77,11 @@ impl Report {
     }
 
     pub(crate) fn to_update(&self, namespace: &str, received_at: i64) -> Update {
-        let tracked = self.details.tracked.as_ref();
+        let tracked = self
+            .details
+            .tracked
+            .as_ref()
+            .filter(|tracked| !tracked.is_reply());
         Update {
             key: keys::message(self.state.message_id()),
             namespace: namespace.to_owned(),
@@ -168,9 +172,29 @@ impl Record {
         self.details.tracked.as_ref()
     }
 
-    /// Its tracking, while that has no verdict.
+    /// Its tracking, as the lists and the table for SQL show it. They leave out the outbox's replies.
+    pub(crate) fn listed(&self) -> Option<&Tracked> {
+        self.tracked().filter(|tracked| !tracked.is_reply())
+    }
+
+    /// Its tracking, while the sweeper has yet to give that a verdict.
     pub(crate) fn undecided(&self) -> Option<&Tracked> {
-        self.tracked().filter(|tracked| tracked.verdict.is_none())
+        self.tracked()
+            .filter(|tracked| tracked.verdict.is_none() && tracked.send.is_none())
+    }
+
+    /// The job of the send that it is a step of, while that has no verdict.
+    pub(crate) fn waiting_send(&self) -> Option<(JobId, &Tracked)> {
+        let tracked = self.tracked().filter(|tracked| tracked.verdict.is_none())?;
+        Some((JobId(tracked.send?.job), tracked))
+    }
+
+    /// Whether a status that was read from Sent's API says anything new.
+    pub(crate) fn is_changed_by(&self, report: Report) -> bool {
+        let mut merged = self.clone();
+        merged.merge(Self::new(report, Timestamp::now()));
+        merged.state().status() != self.state().status()
+            || merged.heard.released_at() != self.heard.released_at()
     }
 
     pub(crate) fn is_to(&self, spellings: &[PhoneNumber]) -> bool {
@@ -179,7 +203,7 @@ impl Record {
     }
 
     pub(crate) fn as_tracked(&self, namespace: &str) -> Option<TrackedMessage> {
-        let tracked = self.tracked()?;
+        let tracked = self.listed()?;
         Some(TrackedMessage {
             state: self.state().clone(),
             reference: tracked.reference.clone(),
@@ -242,12 +266,26 @@ pub(crate) struct Tracked {
     /// It is set in the commit that stores the outcome's job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) verdict: Option<Verdict>,
+    /// For a step of a send. The send's job then decides, and not the sweeper.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) send: Option<OfSend>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct OfSend {
+    pub(crate) job: i64,
+    pub(crate) is_reply: bool,
 }
 
 impl Tracked {
-    /// Of two trackings of one message, the lesser counts: the one with a verdict, or else the earlier.
+    fn is_reply(&self) -> bool {
+        self.send.is_some_and(|send| send.is_reply)
+    }
+
+    /// Of two trackings of one message, the lesser counts: a send's, the one with a verdict, or else the earlier.
     fn precedence(&self) -> impl Ord + use<> {
         (
+            self.send.is_none(),
             self.verdict.is_none(),
             self.at,
             self.put_off_until.is_none(),

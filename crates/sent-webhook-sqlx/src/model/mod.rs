@@ -11,6 +11,8 @@ pub(crate) mod known;
 mod message;
 mod outcome;
 mod place;
+mod reason;
+mod send;
 mod settings;
 
 pub(crate) use self::{
@@ -19,8 +21,10 @@ pub(crate) use self::{
     event::{NewEvent, Origin},
     job::{Lease, Queue},
     known::{Account, Receivers},
-    message::{Details, Record, Report, Stage, Tracked, Update},
+    message::{Details, OfSend, Record, Report, Stage, Tracked, Update},
+    outcome::SendDetails,
     place::Place,
+    send::{Ending, Progress, Request, Requests, SendRecord, SendRow, Step, Withdrawn},
     settings::{Clock, Keyword, Outage, Refold, Setting, Settings},
 };
 pub use self::{
@@ -28,4 +32,6 @@ pub use self::{
     job::{JobId, JobState},
     message::TrackedMessage,
     outcome::SendOutcome,
+    reason::SendReason,
+    send::{SendState, StoredSend},
 };

@@ -1,12 +1,12 @@
-//! What a handler gets for a tracked message, and how that is stored as a job.
+//! What a handler gets for a send or a tracked message. Its JSON is a stored format.
 
 use sent_webhook::{
-    dedupe::{Key, Keys},
+    dedupe::Key,
     ledger::{MessageState, PhoneNumber, Verdict},
 };
 use serde::{Deserialize, Serialize};
 
-use super::{NewEvent, Origin, Place, json, keys};
+use super::{NewEvent, Origin, SendReason};
 
 /// How a send ended. [`Ledger::track`](crate::Ledger::track) has an example.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,15 @@ pub struct SendOutcome {
     pub(crate) recipient: Option<PhoneNumber>,
     pub(crate) reference: Option<String>,
     pub(crate) state: Option<MessageState>,
+    /// `None` for a message that was only tracked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) send: Option<SendDetails>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SendDetails {
+    pub(crate) reason: Option<SendReason>,
+    pub(crate) is_reply: bool,
 }
 
 impl SendOutcome {
@@ -24,17 +33,29 @@ impl SendOutcome {
         self.verdict
     }
 
-    /// The [reference](crate::Tracking::reference) that it was tracked with.
+    /// Why a send from the outbox was not delivered, or why its fate is unknown. It is `None` if Sent
+    /// has only been silent, and for a message that was [tracked](crate::Ledger::track).
+    pub fn reason(&self) -> Option<&SendReason> {
+        self.send.as_ref()?.reason.as_ref()
+    }
+
+    /// Whether it was the outbox's reply to a text.
+    pub fn is_reply(&self) -> bool {
+        self.send.as_ref().is_some_and(|send| send.is_reply)
+    }
+
+    /// The reference that it was sent or tracked with.
     pub fn reference(&self) -> Option<&str> {
         self.reference.as_deref()
     }
 
     /// The id of the message that was tracked or waited for, even if it was a resend that arrived.
+    /// For a send, it is that of the step that decided, and is empty if Sent gave that step no id.
     pub fn message_id(&self) -> &str {
         &self.message_id
     }
 
-    /// Who it was sent to. A tracked message always has one.
+    /// Who it was sent to. A send or a tracked message always has one.
     pub fn recipient(&self) -> Option<&PhoneNumber> {
         self.recipient.as_ref()
     }
@@ -50,26 +71,13 @@ impl SendOutcome {
         Key::of_event_key(&format!("\0outcome\0{namespace}"), &message_key.to_string())
     }
 
-    /// The body is a stored format. It is an array, so that nothing reads it as an event.
-    pub(crate) fn to_job(&self, namespace: &str) -> NewEvent {
-        let key = Self::event_key(namespace, keys::message(&self.message_id));
-        let contact = self.recipient().map(PhoneNumber::as_str);
-        NewEvent {
-            keys: Keys::new(key, key),
-            origin: Origin::Outcome,
-            namespace: namespace.to_owned(),
-            event_id: None,
-            signed_id: "outcome.1.job".to_owned(),
-            body: json::write(&[self]).into(),
-            event: None,
-            receiver: None,
-            delivery_keys: None,
-            place: Place::at(namespace, contact, key, jiff::Timestamp::now()),
-        }
+    /// The same for the outcome of the send that has this job.
+    pub(crate) fn event_key_of_send(job: Key) -> Key {
+        Key::of_event_key("\0outcome of a send", &job.to_string())
     }
 
-    pub(crate) fn of_body(body: &[u8]) -> Option<Self> {
-        let [outcome]: [Self; 1] = serde_json::from_slice(body).ok()?;
-        Some(outcome)
+    pub(crate) fn to_job(&self, namespace: &str, key: Key) -> NewEvent {
+        let contact = self.recipient().map(PhoneNumber::as_str);
+        NewEvent::own(Origin::Outcome, namespace, key, contact, self)
     }
 }

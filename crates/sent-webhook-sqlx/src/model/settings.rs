@@ -34,6 +34,13 @@ pub(crate) enum Setting {
         scope: Scope,
         until: i64,
     },
+    /// A random value, which keeps this database's idempotency keys apart from any other's.
+    Salt(String),
+    /// No call is made with the API key that has this hash until then.
+    Pause {
+        key: String,
+        until: i64,
+    },
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -85,6 +92,8 @@ impl Setting {
             Self::MessagesPrunedUntil(_) => "messages pruned".to_owned(),
             Self::Clock(_) => "clock".to_owned(),
             Self::PrunedUntil { scope, .. } => format!("pruned {}", hash(scope, "")),
+            Self::Salt(_) => "salt".to_owned(),
+            Self::Pause { key, .. } => format!("pause {key}"),
         }
     }
 
@@ -93,7 +102,7 @@ impl Setting {
     }
 }
 
-/// All the settings but the records of pruning, of which each tenant can have one.
+/// All the settings but the records of pruning and the pauses, of which each tenant can have its own.
 #[derive(Default)]
 pub(crate) struct Settings {
     pub(crate) revision: Option<i64>,
@@ -107,6 +116,7 @@ pub(crate) struct Settings {
     pub(crate) erased_at: Option<i64>,
     pub(crate) messages_pruned_until: Option<i64>,
     pub(crate) clock: Clock,
+    pub(crate) salt: Option<String>,
 }
 
 impl FromIterator<Setting> for Settings {
@@ -128,7 +138,8 @@ impl FromIterator<Setting> for Settings {
                 Setting::ErasedAt(at) => all.erased_at = Some(at),
                 Setting::MessagesPrunedUntil(until) => all.messages_pruned_until = Some(until),
                 Setting::Clock(clock) => all.clock = clock,
-                Setting::PrunedUntil { .. } => {}
+                Setting::Salt(salt) => all.salt = Some(salt),
+                Setting::PrunedUntil { .. } | Setting::Pause { .. } => {}
             }
         }
         all

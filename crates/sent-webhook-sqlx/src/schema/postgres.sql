@@ -110,6 +110,36 @@ CREATE INDEX IF NOT EXISTS sent_webhook_messages_shared ON sent_webhook_messages
 CREATE INDEX IF NOT EXISTS sent_webhook_messages_by_age ON sent_webhook_messages (updated_at);
 CREATE INDEX IF NOT EXISTS sent_webhook_messages_by_due ON sent_webhook_messages (ledger_due_at) WHERE ledger_due_at IS NOT NULL;
 
+CREATE TABLE IF NOT EXISTS sent_webhook_sends (
+    namespace        text COLLATE "C" NOT NULL,
+    reference        text NOT NULL,
+    contact          text NOT NULL,
+    state            text COLLATE "C" NOT NULL,
+    channel          text COLLATE "C",
+    message_id       text,
+    verdict          text,
+    reason           text,
+    reason_code      text,
+    is_reply         boolean NOT NULL,
+    created_at       timestamptz NOT NULL,
+    due_at           timestamptz NOT NULL,
+    expires_at       timestamptz NOT NULL,
+    sent_at          timestamptz,
+    ended_at         timestamptz,
+    outbox_key       bytea PRIMARY KEY,
+    outbox_job       bytea NOT NULL UNIQUE,
+    outbox_namespace bytea NOT NULL,
+    outbox_queue     bigint NOT NULL,
+    outbox_due_at    bigint,
+    outbox_record    bytea NOT NULL
+);
+
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_reference ON sent_webhook_sends (reference);
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_contact ON sent_webhook_sends (contact, created_at);
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_age ON sent_webhook_sends (created_at);
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_end ON sent_webhook_sends (ended_at) WHERE ended_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_due ON sent_webhook_sends (outbox_queue, outbox_due_at) WHERE outbox_due_at IS NOT NULL;
+
 CREATE TABLE IF NOT EXISTS sent_webhook_consent_events (
     received_at bigint NOT NULL,
     key         bytea NOT NULL,

@@ -10,7 +10,7 @@ CREATE TABLE IF NOT EXISTS sent_webhook_settings (name TEXT PRIMARY KEY, value T
 CREATE TABLE IF NOT EXISTS sent_webhook_events (
     id          INTEGER PRIMARY KEY AUTOINCREMENT,
     received_at INTEGER NOT NULL,
-    -- delivery, log (recovered from Sent's) or outcome.
+    -- delivery, log (recovered from Sent's), outcome or send.
     origin      TEXT NOT NULL,
     -- An event that has either key is a duplicate.
     event_key   BLOB NOT NULL UNIQUE,
@@ -28,7 +28,7 @@ CREATE TABLE IF NOT EXISTS sent_webhook_jobs (
     -- When it is due, when its lease ends, or when it finished.
     state_at    INTEGER NOT NULL,
     attempts    INTEGER NOT NULL DEFAULT 0,
-    -- 0 for a live job, and 1 for a replay.
+    -- 0 for a live job, 1 for a replay, 2 for a send and 3 for a send of a campaign.
     queue       INTEGER NOT NULL,
     -- The length of the event's body.
     bytes       INTEGER NOT NULL,
@@ -127,6 +127,41 @@ CREATE INDEX IF NOT EXISTS sent_webhook_messages_by_status
 CREATE INDEX IF NOT EXISTS sent_webhook_messages_unfinished ON sent_webhook_messages (stage, status_at) WHERE stage <> 'final';
 CREATE INDEX IF NOT EXISTS sent_webhook_messages_shared ON sent_webhook_messages (ledger_key) WHERE is_shared;
 CREATE INDEX IF NOT EXISTS sent_webhook_messages_by_age ON sent_webhook_messages (updated_at);
+
+-- The outbox. The manual describes the columns up to ended_at.
+CREATE TABLE IF NOT EXISTS sent_webhook_sends (
+    namespace        TEXT NOT NULL,
+    reference        TEXT NOT NULL,
+    contact          TEXT NOT NULL,
+    state            TEXT NOT NULL,
+    channel          TEXT,
+    message_id       TEXT,
+    verdict          TEXT,
+    reason           TEXT,
+    reason_code      TEXT,
+    is_reply         INTEGER NOT NULL,
+    created_at       TEXT NOT NULL,
+    due_at           TEXT NOT NULL,
+    expires_at       TEXT NOT NULL,
+    sent_at          TEXT,
+    ended_at         TEXT,
+    -- The hash of the namespace and the reference.
+    outbox_key       BLOB PRIMARY KEY,
+    -- The event key of its job, whose body holds the requests.
+    outbox_job       BLOB NOT NULL UNIQUE,
+    outbox_namespace BLOB NOT NULL,
+    outbox_queue     INTEGER NOT NULL,
+    -- Until Sent has accepted it or it has ended, when it should leave.
+    outbox_due_at    INTEGER,
+    -- Where each of its steps stands, as JSON. The other columns are made from it.
+    outbox_record    BLOB NOT NULL
+) STRICT;
+
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_reference ON sent_webhook_sends (reference);
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_contact ON sent_webhook_sends (contact, created_at);
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_age ON sent_webhook_sends (created_at);
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_end ON sent_webhook_sends (ended_at) WHERE ended_at IS NOT NULL;
+CREATE INDEX IF NOT EXISTS sent_webhook_sends_by_due ON sent_webhook_sends (outbox_queue, outbox_due_at) WHERE outbox_due_at IS NOT NULL;
 
 -- The truth about consent: STOPs, STARTs, refused sends, imports and erased people's opt-outs.
 CREATE TABLE IF NOT EXISTS sent_webhook_consent_events (

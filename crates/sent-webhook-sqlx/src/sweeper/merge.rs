@@ -1,5 +1,6 @@
-//! Merges updates into their messages, and deletes the messages that are past the retention.
+//! Merges updates into their messages, and deletes the messages and sends that are past the retention.
 
+use jiff::Timestamp;
 use sent_webhook::dedupe::Key;
 
 use super::Sweeper;
@@ -9,8 +10,8 @@ use crate::{
     facts::Messages,
     model::Setting,
     scope::Scope,
-    tables::{messages, settings},
-    time::millis,
+    tables::{jobs, messages, sends, settings, sweeping},
+    time::{millis, timestamp},
 };
 
 /// On SQLite, a push waits for one such batch at most.
@@ -26,8 +27,12 @@ impl Sweeper {
             });
             let keys = keys.await?;
             if !keys.is_empty() {
-                self.step_on(&keys, |db, keys| Box::pin(merge(db, keys)))
+                let (woken, _) = self
+                    .step_on(&keys, |db, keys| Box::pin(merge(db, keys)))
                     .await?;
+                if woken.iter().any(|&sends| sends > 0) {
+                    self.due_sends.send_replace(());
+                }
             }
             if keys.len() < BATCH_SIZE {
                 return Ok(());
@@ -60,7 +65,7 @@ impl Sweeper {
             self.merge_updates().await?;
         }
         let until = work.now - millis(self.settings().await?.retention());
-        let mut total = 0;
+        let mut total = self.prune_sends(timestamp(until)).await?;
         loop {
             let any = self.database.run(Operation::READ, |db| {
                 Box::pin(messages::old_keys(db, until, 1))
@@ -71,15 +76,37 @@ impl Sweeper {
             total += self.step(|db| Box::pin(delete_old(db, until))).await?;
         }
     }
+
+    async fn prune_sends(&self, until: Timestamp) -> Result<u64> {
+        let mut total = 0;
+        let any = || {
+            self.database.run(Operation::READ, move |db| {
+                Box::pin(sends::has_ended(db, until))
+            })
+        };
+        while any().await? {
+            total += self
+                .step(move |db| Box::pin(sends::delete_ended(db, until, BATCH_SIZE)))
+                .await?;
+        }
+        Ok(total)
+    }
 }
 
-async fn merge(db: &mut Db<'_>, keys: &[Key]) -> Result<()> {
+/// Returns how many sends it woke.
+async fn merge(db: &mut Db<'_>, keys: &[Key]) -> Result<usize> {
     let updates = messages::take_updates(db, keys).await?;
     let mut all = Messages::read(db, keys).await?;
     all.add(updates);
     all.check(keys)?;
     all.add_chains(db, &[]).await?;
-    all.save(db).await
+    all.save(db).await?;
+    let sends = all.sends_with_news();
+    if !sends.is_empty() {
+        sweeping::hurry(db).await?;
+        jobs::wake_sends(db, &sends).await?;
+    }
+    Ok(sends.len())
 }
 
 async fn delete_old(db: &mut Db<'_>, until: i64) -> Result<u64> {

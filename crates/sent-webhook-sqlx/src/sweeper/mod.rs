@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `merge` | merges updates into their messages, and prunes old messages |
+//! | `merge` | merges updates into their messages, wakes their sends, and prunes both |
 //! | `consent` | marks the changes that are replaced, and makes the rows of consent for SQL |
 //! | `outcomes`, `outage` | stores the jobs of the verdicts that are due, unless an outage puts them off |
 //! | `fold` | reads the inbox's events again |
@@ -48,6 +48,8 @@ pub(crate) struct Sweeper {
     pub(crate) progress: Option<Progress>,
     /// Wakes this process's workers.
     arrivals: watch::Sender<()>,
+    /// Wakes those that send.
+    pub(crate) due_sends: watch::Sender<()>,
     shared: Arc<Shared>,
 }
 
@@ -66,6 +68,7 @@ impl Sweeper {
             database,
             progress: None,
             arrivals,
+            due_sends: watch::Sender::new(()),
             shared: Arc::default(),
         }
     }

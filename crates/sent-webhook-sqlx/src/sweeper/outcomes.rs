@@ -7,14 +7,11 @@ use sent_webhook::{dedupe::Key, internal::Forecast, ledger::Verdict};
 use super::{Sweeper, outage::grace_for};
 use crate::{
     database::{Db, Operation},
-    error::{Error, Result},
+    error::Result,
     facts::Messages,
     metrics,
-    model::{JobState, NewEvent, Outage, SendOutcome, Tracked},
-    tables::{
-        events::{self, Arrival, Facts},
-        messages, sweeping,
-    },
+    model::{Outage, SendOutcome, Tracked},
+    tables::{events, messages, sweeping},
 };
 
 /// On SQLite, a push waits for one such batch at most.
@@ -97,8 +94,9 @@ async fn raise(db: &mut Db<'_>, keys: &[Key], outage: Outage, now: i64) -> Resul
                     recipient: Some(tracked.to.clone()),
                     reference: tracked.reference.clone(),
                     state: Some(record.state().clone()),
+                    send: None,
                 };
-                jobs.push(outcome.to_job(&namespace));
+                jobs.push(outcome.to_job(&namespace, SendOutcome::event_key(&namespace, key)));
                 let took = due_at.duration_since(record.first_received).try_into();
                 raised.push(Raised {
                     verdict,
@@ -111,7 +109,7 @@ async fn raise(db: &mut Db<'_>, keys: &[Key], outage: Outage, now: i64) -> Resul
     }
     all.save(db).await?;
     sweeping::hurry(db).await?;
-    store_jobs(db, &jobs).await?;
+    events::insert_outcomes(db, &jobs).await?;
     Ok(raised)
 }
 
@@ -148,23 +146,4 @@ fn warn_if_heard_elsewhere(all: &Messages, key: Key, namespace: &str) {
             "a message timed out, since its events are in another namespace than its tracking"
         );
     }
-}
-
-/// A job counts as stored only when its key is seen in the table.
-async fn store_jobs(db: &mut Db<'_>, jobs: &[NewEvent]) -> Result<()> {
-    let arrival = |event| Arrival {
-        event,
-        state: JobState::Pending,
-        facts: Facts::default(),
-    };
-    let arrivals: Vec<_> = jobs.iter().map(arrival).collect();
-    let stored = events::insert(db, &arrivals).await?;
-    let keys: Vec<_> = jobs.iter().map(|job| job.keys).collect();
-    if stored.len() < jobs.len() && events::find_copies(db, &keys).await?.contains(&None) {
-        events::advance_ids(db).await?;
-        return Err(Error::database(
-            "the inbox's id sequence was behind its table, as after a restore",
-        ));
-    }
-    Ok(())
 }

@@ -4,11 +4,15 @@ use std::collections::HashMap;
 
 use sent_webhook::dedupe::{Key, Keys};
 
-use super::{accounts, consent_events, lanes, messages};
+use super::{
+    accounts, consent_events,
+    lanes::{self, Alarm, Lane},
+    messages,
+};
 use crate::{
     database::{Db, Dialect, Row, Rows, sql},
-    error::Result,
-    model::{Account, Change, JobId, JobState, NewEvent, Setting, Update},
+    error::{Error, Result},
+    model::{Account, Change, JobId, JobState, NewEvent, Queue, Setting, Update},
     scope::consumer,
 };
 
@@ -26,6 +30,16 @@ pub(crate) struct Arrival<'a> {
     /// Pending, or done for an event that is stored erased.
     pub(crate) state: JobState,
     pub(crate) facts: Facts,
+}
+
+impl<'a> Arrival<'a> {
+    fn own(event: &'a NewEvent) -> Self {
+        Self {
+            event,
+            state: JobState::Pending,
+            facts: Facts::default(),
+        }
+    }
 }
 
 const EVENT_COLUMNS: &str = "origin, event_key, signed_key, namespace, event_id, signed_id, body";
@@ -98,8 +112,11 @@ pub(crate) async fn push(
     }
 }
 
-/// The same for any revision, as part of a transaction.
-pub(crate) async fn insert(db: &mut Db<'_>, arrivals: &[Arrival<'_>]) -> Result<Vec<Key>> {
+/// Returns the id and the time of each that conflicts with nothing, by its event key.
+async fn insert_events(
+    db: &mut Db<'_>,
+    arrivals: &[Arrival<'_>],
+) -> Result<HashMap<Key, (JobId, i64)>> {
     let events = sql(format!(
         "INSERT INTO sent_webhook_events (received_at, {EVENT_COLUMNS}) SELECT now_ms(), {EVENT_COLUMNS} FROM :new WHERE true
          ON CONFLICT DO NOTHING RETURNING event_key, id, received_at"
@@ -111,8 +128,12 @@ pub(crate) async fn insert(db: &mut Db<'_>, arrivals: &[Arrival<'_>]) -> Result<
             (row.get("id")?, row.get("received_at")?),
         ))
     };
-    let stored: HashMap<Key, (JobId, i64)> = events.fetch(db, read).await?.into_iter().collect();
+    Ok(events.fetch(db, read).await?.into_iter().collect())
+}
 
+/// The same for any revision, as part of a transaction.
+pub(crate) async fn insert(db: &mut Db<'_>, arrivals: &[Arrival<'_>]) -> Result<Vec<Key>> {
+    let stored = insert_events(db, arrivals).await?;
     let mut new = Vec::new();
     let mut ids = Vec::new();
     let mut times = Vec::new();
@@ -150,6 +171,65 @@ pub(crate) async fn insert(db: &mut Db<'_>, arrivals: &[Arrival<'_>]) -> Result<
     accounts::insert_rows(db, known_rows(arrivals)).await?;
     lanes::wake(db, &ids).await?;
     Ok(stored.into_keys().collect())
+}
+
+/// Stores the jobs of outcomes. One counts as stored only when its key is seen in the table.
+pub(crate) async fn insert_outcomes(db: &mut Db<'_>, jobs: &[NewEvent]) -> Result<()> {
+    let arrivals: Vec<_> = jobs.iter().map(Arrival::own).collect();
+    let stored = insert(db, &arrivals).await?;
+    let keys: Vec<_> = jobs.iter().map(|job| job.keys).collect();
+    if stored.len() < jobs.len() && find_copies(db, &keys).await?.contains(&None) {
+        return ids_were_behind(db).await;
+    }
+    Ok(())
+}
+
+pub(crate) struct SendJob<'a> {
+    pub(crate) event: &'a NewEvent,
+    pub(crate) queue: Queue,
+    pub(crate) due_at: i64,
+}
+
+/// Each has a new lane, so this waits for nobody and holds up no push. It needs a transaction.
+pub(crate) async fn insert_sends(db: &mut Db<'_>, jobs: &[SendJob<'_>]) -> Result<()> {
+    let arrivals: Vec<_> = jobs.iter().map(|job| Arrival::own(job.event)).collect();
+    let stored = insert_events(db, &arrivals).await?;
+    let mut new_lanes = Vec::new();
+    let mut times = Vec::new();
+    for job in jobs {
+        let Some(&(id, received_at)) = stored.get(&job.event.keys.event()) else {
+            return ids_were_behind(db).await;
+        };
+        times.push(received_at);
+        new_lanes.push(Lane {
+            key: job.event.place.lane,
+            namespace: job.event.namespace.clone(),
+            alarm: Alarm {
+                queue: job.queue,
+                at: job.due_at,
+                job: id,
+            },
+        });
+    }
+    let alarms = || new_lanes.iter().map(|lane| lane.alarm);
+    let rows = job_rows(arrivals.iter())
+        .column("id", alarms().map(|alarm| alarm.job))
+        .column("received_at", times)
+        .column("state_at", alarms().map(|alarm| alarm.at))
+        .column("queue", alarms().map(|alarm| alarm.queue));
+    let columns = format!("id, received_at, state_at, queue, {JOB_COLUMNS}");
+    let insert = sql(format!(
+        "INSERT INTO sent_webhook_jobs ({columns}) SELECT {columns} FROM :new"
+    ));
+    insert.table("new", rows).run(db).await?;
+    lanes::save(db, &new_lanes).await
+}
+
+async fn ids_were_behind(db: &mut Db<'_>) -> Result<()> {
+    advance_ids(db).await?;
+    Err(Error::database(
+        "the inbox's id sequence was behind its table, as after a restore: try again",
+    ))
 }
 
 /// What `insert` does, in one statement. So a push takes one round trip to PostgreSQL, and a process

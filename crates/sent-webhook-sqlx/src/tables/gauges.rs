@@ -5,7 +5,7 @@ use crate::{
     database::{Db, sql},
     error::Result,
     metrics::Gauges,
-    model::{JobId, JobState},
+    model::{JobId, JobState, Queue},
 };
 
 const MAX_COUNT: i64 = 100_000;
@@ -25,10 +25,20 @@ pub(crate) async fn read(db: &mut Db<'_>) -> Result<Gauges> {
         let rows = first(state, "1", ":limit");
         format!("(SELECT count(*) FROM {rows}) AS {}", state.as_str())
     };
+    // A send that is tried again and again keeps its lane's alarm ahead.
+    let oldest_send = |queue: Queue, name: &str| {
+        let queue = queue as i64;
+        format!(
+            "(SELECT min(ready_at) FROM sent_webhook_lanes WHERE queue = {queue}) AS {name}_lane,
+             (SELECT min(outbox_due_at) FROM sent_webhook_sends
+              WHERE outbox_queue = {queue} AND outbox_due_at IS NOT NULL) AS {name}_send"
+        )
+    };
     sql(format!(
         "SELECT {}, {}, {}, now_ms() AS now,
              (SELECT min(state_at) FROM {} WHERE queue = 0) AS oldest_job,
              (SELECT min(ready_at) FROM sent_webhook_lanes WHERE queue = 0) AS oldest_lane,
+             {}, {},
              (SELECT min(received_at) FROM (
                  SELECT received_at FROM sent_webhook_message_updates ORDER BY key LIMIT :sample
              ) AS updates) AS oldest_update,
@@ -43,9 +53,11 @@ pub(crate) async fn read(db: &mut Db<'_>) -> Result<Gauges> {
         count(JobState::Running),
         count(JobState::Dead),
         first(JobState::Pending, "state_at, queue", ":sample"),
+        oldest_send(Queue::Sends, "single"),
+        oldest_send(Queue::Campaigns, "campaign"),
     ))
     .bind("from", start)
-.bind("limit", MAX_COUNT)
+    .bind("limit", MAX_COUNT)
     .bind("sample", SAMPLE_SIZE)
     .bind("overdue", OVERDUE_AFTER_MILLIS)
     .fetch_one(db, |row| {
@@ -57,6 +69,8 @@ pub(crate) async fn read(db: &mut Db<'_>) -> Result<Gauges> {
             dead: row.get("dead")?,
             due_for_millis: age("oldest_job")?.max(age("oldest_lane")?),
             ledger_lag_millis: age("oldest_update")?.max(age("oldest_change")?),
+            send_due_for_millis: age("single_lane")?.max(age("single_send")?),
+            campaign_due_for_millis: age("campaign_lane")?.max(age("campaign_send")?),
             overdue_outcomes: row.get("overdue")?,
         })
     })

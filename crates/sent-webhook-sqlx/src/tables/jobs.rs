@@ -1,5 +1,7 @@
 //! What an operator does to jobs: counting, listing, running again and pruning.
 
+use sent_webhook::dedupe::Key;
+
 use super::{entries::Cursor, lanes};
 use crate::{
     database::{Db, Dialect, sql},
@@ -140,17 +142,39 @@ pub(crate) async fn finished(
 }
 
 /// Makes jobs due now, with all their attempts, and returns how many. One that had finished becomes a
-/// replay. It needs a transaction.
+/// replay. It passes over sends, and needs a transaction.
 pub(crate) async fn requeue(db: &mut Db<'_>, ids: &[JobId], only: Option<Finished>) -> Result<u64> {
     let requeue = sql("UPDATE sent_webhook_jobs SET state = 'pending', state_at = now_ms(), attempts = 0, token = NULL,
              queue = CASE WHEN state IN ('done', 'dead') THEN 1 ELSE queue END
-         WHERE id = ANY (:ids) AND (:state IS NULL OR (state = :state AND state_at <= :until))")
+         WHERE id = ANY (:ids) AND queue < 2 AND (:state IS NULL OR (state = :state AND state_at <= :until))")
     .list("ids", ids.iter().copied())
     .bind("state", only.map(|only| only.state.as_str()))
     .bind("until", only.map(|only| only.until));
     let requeued = requeue.execute(db).await?;
     lanes::wake(db, ids).await?;
     Ok(requeued)
+}
+
+/// Makes the jobs of these sends due now. It needs a transaction.
+///
+/// It writes a running one too, so that it waits for a transaction that is putting the job to sleep.
+pub(crate) async fn wake_sends(db: &mut Db<'_>, ids: &[JobId]) -> Result<()> {
+    sql("UPDATE sent_webhook_jobs SET state_at = CASE state WHEN 'pending' THEN least(state_at, now_ms()) ELSE state_at END
+         WHERE id = ANY (:ids) AND queue >= 2 AND state || '' IN ('pending', 'running')")
+    .list("ids", ids.iter().copied())
+    .run(db)
+    .await?;
+    lanes::wake(db, ids).await
+}
+
+/// Ends the jobs of sends, by their event keys, which are also their lanes. It needs a transaction.
+pub(crate) async fn cancel_sends(db: &mut Db<'_>, keys: &[Key]) -> Result<()> {
+    sql("UPDATE sent_webhook_jobs SET state = 'done', state_at = now_ms(), token = NULL
+         WHERE id = ANY (ARRAY(SELECT id FROM sent_webhook_events WHERE event_key = ANY (:keys))) AND state || '' <> 'done'")
+    .list("keys", keys)
+    .run(db)
+    .await?;
+    lanes::delete(db, keys).await
 }
 
 /// The job, with the other texts of its burst if it is in one.

@@ -185,6 +185,8 @@ pub(crate) enum Transition {
         delay: Duration,
         error: Arc<str>,
     },
+    /// The same with no error, for a send that waits for its next step.
+    Sleep(Duration),
     DeadLetter {
         error: Arc<str>,
     },
@@ -198,7 +200,9 @@ impl Transition {
     pub(crate) fn state(&self) -> JobState {
         match self {
             Self::Complete => JobState::Done,
-            Self::Retry { .. } | Self::Postpone { .. } | Self::Release => JobState::Pending,
+            Self::Retry { .. } | Self::Postpone { .. } | Self::Sleep(_) | Self::Release => {
+                JobState::Pending
+            }
             Self::DeadLetter { .. } | Self::Expire => JobState::Dead,
         }
     }
@@ -206,7 +210,9 @@ impl Transition {
     /// The new `state_at`, in milliseconds from now. `None` stands for the job's `received_at`.
     fn delay(&self) -> Option<i64> {
         match self {
-            Self::Retry { delay, .. } | Self::Postpone { delay, .. } => Some(millis(*delay)),
+            Self::Retry { delay, .. } | Self::Postpone { delay, .. } | Self::Sleep(delay) => {
+                Some(millis(*delay))
+            }
             Self::Complete | Self::DeadLetter { .. } | Self::Expire => Some(0),
             Self::Release => None,
         }
@@ -214,7 +220,11 @@ impl Transition {
 
     /// How many attempts the job gets back.
     fn refund(&self) -> i64 {
-        matches!(self, Self::Postpone { .. } | Self::Expire | Self::Release).into()
+        matches!(
+            self,
+            Self::Postpone { .. } | Self::Sleep(_) | Self::Expire | Self::Release
+        )
+        .into()
     }
 
     pub(crate) fn error(&self) -> Option<&str> {
@@ -223,7 +233,7 @@ impl Transition {
             | Self::Postpone { error, .. }
             | Self::DeadLetter { error } => Some(error),
             Self::Expire => Some(EXPIRED),
-            Self::Complete | Self::Release => None,
+            Self::Complete | Self::Sleep(_) | Self::Release => None,
         }
     }
 }
@@ -271,6 +281,13 @@ pub(crate) async fn renew(
     );
     let renew = with_leases(text, leases).bind("duration", millis(duration));
     renew.fetch(db, |row| row.get("id")).await
+}
+
+/// Locks a job's row, and returns whether the lease is still on it.
+pub(crate) async fn lock(db: &mut Db<'_>, lease: Lease) -> Result<bool> {
+    let text = format!("SELECT id FROM sent_webhook_jobs WHERE {IS_HELD} FOR UPDATE");
+    let held = with_leases(text, &[lease]).fetch(db, |_| Ok(()));
+    Ok(!held.await?.is_empty())
 }
 
 /// The ids of those that are still on their rows.

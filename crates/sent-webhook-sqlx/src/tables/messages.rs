@@ -181,15 +181,15 @@ pub(crate) async fn save(db: &mut Db<'_>, mut rows: Vec<MessageRow<'_>>) -> Resu
         .column("updated_at", records().map(|record| record.last_received))
         .column(
             "tracked_at",
-            records().map(|record| Some(record.tracked()?.at)),
+            records().map(|record| Some(record.listed()?.at)),
         )
         .column(
             "reference",
-            records().map(|record| text(&record.tracked()?.reference)),
+            records().map(|record| text(&record.listed()?.reference)),
         )
         .column(
             "verdict",
-            records().map(|record| Some(record.tracked()?.verdict?.as_str())),
+            records().map(|record| Some(record.listed()?.verdict?.as_str())),
         )
         .column("is_shared", rows.iter().map(|row| row.is_shared))
         .column(

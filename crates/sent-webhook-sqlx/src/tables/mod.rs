@@ -19,6 +19,7 @@ pub(crate) mod lanes;
 pub(crate) mod leases;
 pub(crate) mod message_lists;
 pub(crate) mod messages;
+pub(crate) mod sends;
 pub(crate) mod settings;
 pub(crate) mod sweeping;
 

@@ -19,7 +19,9 @@ fn setting(row: &dyn Row) -> Result<Setting> {
 }
 
 pub(crate) async fn read(db: &mut Db<'_>) -> Result<Settings> {
-    let read = sql("SELECT name, value FROM sent_webhook_settings WHERE name NOT LIKE 'pruned %'");
+    let read = sql(
+        "SELECT name, value FROM sent_webhook_settings WHERE name NOT LIKE 'pruned %' AND name NOT LIKE 'pause %'",
+    );
     Ok(read.fetch(db, setting).await?.into_iter().collect())
 }
 
@@ -44,6 +46,27 @@ pub(crate) async fn write(db: &mut Db<'_>, setting: &Setting) -> Result<()> {
     .bind("value", setting.to_json())
     .run(db)
     .await
+}
+
+pub(crate) async fn write_if_absent(db: &mut Db<'_>, setting: &Setting) -> Result<()> {
+    sql("INSERT INTO sent_webhook_settings (name, value) VALUES (:name, :value) ON CONFLICT DO NOTHING")
+        .bind("name", setting.name())
+        .bind("value", setting.to_json())
+        .run(db)
+        .await
+}
+
+/// When the last pause of these hashes of API keys ends, or ended.
+pub(crate) async fn paused_until(db: &mut Db<'_>, keys: &[String]) -> Result<Option<i64>> {
+    let names = keys.iter().map(|key| format!("pause {key}"));
+    let read = sql("SELECT name, value FROM sent_webhook_settings WHERE name = ANY (:names)");
+    let mut latest = None;
+    for setting in read.list("names", names).fetch(db, setting).await? {
+        if let Setting::Pause { until, .. } = setting {
+            latest = latest.max(Some(until));
+        }
+    }
+    Ok(latest)
 }
 
 /// Writes a setting that pushes go by. It needs a transaction.

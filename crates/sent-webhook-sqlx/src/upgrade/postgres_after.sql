@@ -28,8 +28,8 @@ IF is_upgrade THEN
             ('sent_webhook_inbox_1', 'INSERT', 'SELECT, UPDATE', 'lanes'),
             ('sent_webhook_inbox_1', 'UPDATE', 'INSERT, UPDATE, DELETE', 'lanes'),
             ('sent_webhook_inbox_1', 'DELETE', 'SELECT, INSERT, UPDATE, DELETE',
-                'accounts consent consent_events erasures message_updates messages settings'),
-            ('sent_webhook_ledger_1', '%', NULL, 'accounts consent consent_events message_updates messages settings')
+                'accounts consent consent_events erasures message_updates messages sends settings'),
+            ('sent_webhook_ledger_1', '%', NULL, 'accounts consent consent_events message_updates messages sends settings')
         ) AS rules (old_table, had, gives, tables)
         JOIN pg_class ON oid = to_regclass(old_table), aclexplode(coalesce(relacl, acldefault('r', relowner)))
         WHERE privilege_type LIKE had AND privilege_type IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE')

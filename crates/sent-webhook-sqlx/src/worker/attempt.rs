@@ -38,11 +38,12 @@ pub(super) struct Waiting {
 }
 
 /// How far the handler got with [`Job::commit`].
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub(super) enum Commit {
     NotAsked,
     Started,
-    Succeeded,
+    /// The handler has ended the lease in this way.
+    Succeeded(Transition),
 }
 
 pub(super) struct Attempt {
@@ -54,7 +55,7 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub(super) fn commit(&self) -> Commit {
-        *lock(&self.commit)
+        lock(&self.commit).clone()
     }
 
     pub(super) fn set_commit(&self, commit: Commit) {
@@ -170,12 +171,13 @@ async fn handle(worker: &Worker, attempt: &Arc<Attempt>, cancelled: impl Future)
     let handled = handled.unwrap_or_else(|panic| Some(Err(panic_text(&*panic).into())));
 
     let failure = match (attempt.commit(), handled) {
-        (Commit::Succeeded, Some(Err(failure))) => {
+        (Commit::Succeeded(transition), Some(Err(failure))) => {
             let error = masked(&failure.text, &attempt.entry);
             tracing::warn!(error, "a job failed after its commit, and stays done");
-            return Transition::Complete;
+            return transition;
         }
-        (Commit::Succeeded, _) | (Commit::NotAsked, Some(Ok(()))) => return Transition::Complete,
+        (Commit::Succeeded(transition), _) => return transition,
+        (Commit::NotAsked, Some(Ok(()))) => return Transition::Complete,
         (_, None) => return Transition::Release,
         // Completing it now would lose the effects that were rolled back.
         (Commit::Started, Some(Ok(()))) => "the job's commit failed".to_owned().into(),

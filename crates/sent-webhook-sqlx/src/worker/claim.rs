@@ -40,6 +40,7 @@ const PUT_OFF_MILLIS: i64 = 1000;
 
 pub(super) struct Claim {
     pub(super) names: Names,
+    pub(super) queues: [Queue; 2],
     pub(super) order: Order,
     pub(super) quiet: Option<Duration>,
     pub(super) grant: Grant,
@@ -113,13 +114,13 @@ impl Claim {
         let scope = &self.names.scope(db).await?;
         let mut claimed = Claimed::default();
         let mut named = &self.visit[..];
-        for queue in Queue::ALL {
+        for queue in self.queues {
             self.run_on(db, scope, queue, named, &mut claimed).await?;
             named = &[];
             if claimed.has_more {
                 break;
             }
-            let alarms = lanes::next_alarms(db, scope, &Queue::ALL).await?;
+            let alarms = lanes::next_alarms(db, scope, &self.queues).await?;
             let first = alarms.iter().map(|(_, wait)| *wait).min();
             claimed.next_alarm =
                 first.map(|wait| Duration::from_millis(wait.try_into().unwrap_or(0)));

@@ -108,7 +108,7 @@ impl Dispatcher {
             worker: Arc::clone(worker),
             until,
             stage,
-            arrivals: worker.inbox.arrivals.subscribe(),
+            arrivals: worker.arrivals.subscribe(),
             capacity: Capacity::new(worker.concurrency, worker.prefetch),
             holding: Holding::new(Arc::clone(worker), Arc::clone(leases)),
             handlers: JoinSet::new(),
@@ -352,6 +352,7 @@ impl Dispatcher {
             .map(|ended| (ended.job.lane, ended.job.turn_began));
         Some(Claim {
             names: self.worker.inbox.names.clone(),
+            queues: self.worker.queues,
             order: self.worker.order,
             quiet: self.worker.quiet,
             grant: Grant::new(self.worker.lease, self.capacity.ahead() > 0),

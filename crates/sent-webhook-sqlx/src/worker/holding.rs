@@ -130,7 +130,7 @@ impl Holding {
         if ended
             .attempt
             .as_ref()
-            .is_some_and(|attempt| attempt.commit() == Commit::Succeeded)
+            .is_some_and(|attempt| matches!(attempt.commit(), Commit::Succeeded(_)))
         {
             self.let_go(ended, true, false);
         } else {

@@ -11,7 +11,7 @@ use super::attempt::{Attempt, Commit};
 use crate::{
     database::JobTransaction,
     error::{Error, ErrorKind},
-    model::Entry,
+    model::{Entry, Lease},
     tables::leases::{self, Transition},
 };
 
@@ -113,8 +113,19 @@ impl Job {
             return Err(Error::new(ErrorKind::LeaseLost, message));
         }
         transaction.end_with_commit().await?;
-        attempt.set_commit(Commit::Succeeded);
+        attempt.set_commit(Commit::Succeeded(Transition::Complete));
         Ok(())
+    }
+
+    pub(super) fn lease(&self) -> Option<Lease> {
+        Some(self.attempt.as_ref()?.job.lease)
+    }
+
+    /// Tells the worker that a transaction of the handler's own has ended the lease.
+    pub(super) fn note_ended(&self, transition: Transition) {
+        if let Some(attempt) = &self.attempt {
+            attempt.set_commit(Commit::Succeeded(transition));
+        }
     }
 }
 

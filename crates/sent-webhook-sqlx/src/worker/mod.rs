@@ -6,6 +6,7 @@
 //! | `holding`, `held`, `capacity` | the jobs that the worker has, their leases, and how many it may have |
 //! | `exchange`, `claim`, `next` | records results and leases more jobs, in one commit |
 //! | `attempt`, `job`, `error`, `result` | runs a job, and reports what became of it |
+//! | `sender` | makes a second loop, with slots of its own, for the sends |
 //! | `stranded` | wakes the jobs that a partial restore has left with no lane |
 
 mod attempt;
@@ -20,18 +21,24 @@ mod job;
 mod next;
 mod result;
 mod run;
+#[cfg(feature = "send")]
+mod sender;
 mod stranded;
 
-use std::{fmt, future::pending, pin::Pin, time::Duration};
+use std::{fmt, future::pending, pin::Pin, sync::Arc, time::Duration};
 
 use sent_webhook::BoxError;
+use tokio::sync::watch;
 
 pub use self::{
     error::JobError,
     job::Job,
     result::{JobOutcome, JobResult},
 };
-use crate::{error::Error, inbox::Inbox, tables::leases::Order, time::CENTURY};
+use crate::{
+    backoff::Backoff, error::Error, inbox::Inbox, model::Queue, tables::leases::Order,
+    time::CENTURY,
+};
 
 const MAX_PREFETCH: usize = 10_000;
 
@@ -67,12 +74,14 @@ type Work = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
 pub struct Worker {
     inbox: Inbox,
     handler: Box<dyn Fn(Job) -> Work + Send + Sync>,
-    on_result: Option<Box<Hook>>,
+    on_result: Option<Arc<Hook>>,
+    queues: [Queue; 2],
+    /// It changes when this process makes a job of those queues due.
+    arrivals: watch::Sender<()>,
     concurrency: usize,
     prefetch: usize,
     max_attempts: u32,
-    first_delay: Duration,
-    longest_delay: Duration,
+    backoff: Backoff,
     lease: Duration,
     job_timeout: Duration,
     poll_interval: Duration,
@@ -83,6 +92,8 @@ pub struct Worker {
     quiet: Option<Duration>,
     /// Whether it raises outcomes at each poll, so that they need not wait for the sweeper's next round.
     pub(crate) raises_outcomes: bool,
+    #[cfg(feature = "send")]
+    sending: crate::sending::Options,
 }
 
 impl Inbox {
@@ -104,14 +115,18 @@ impl Inbox {
 impl Worker {
     pub(crate) fn new(inbox: Inbox, handler: impl Fn(Job) -> Work + Send + Sync + 'static) -> Self {
         Self {
+            queues: Queue::FOR_HANDLERS,
+            arrivals: inbox.arrivals.clone(),
             inbox,
             handler: Box::new(handler),
             on_result: None,
             concurrency: 4,
             prefetch: 0,
             max_attempts: 12,
-            first_delay: Duration::from_secs(5),
-            longest_delay: Duration::from_secs(60 * 60),
+            backoff: Backoff {
+                first: Duration::from_secs(5),
+                longest: Duration::from_secs(60 * 60),
+            },
             lease: Duration::from_secs(30),
             job_timeout: Duration::from_secs(15 * 60),
             poll_interval: Duration::from_secs(1),
@@ -119,6 +134,8 @@ impl Worker {
             order: Order::None,
             quiet: None,
             raises_outcomes: false,
+            #[cfg(feature = "send")]
+            sending: crate::sending::Options::default(),
             retention: Duration::from_secs(7 * 24 * 60 * 60),
         }
     }
@@ -170,12 +187,14 @@ impl Worker {
     /// }
     /// ```
     pub fn on_result(mut self, hook: impl Fn(&JobResult<'_>) + Send + Sync + 'static) -> Self {
-        self.on_result = Some(Box::new(hook));
+        self.on_result = Some(Arc::new(hook));
         self
     }
 
     /// How many jobs run at once (default: 4, minimum: 1). If each holds a connection, keep
     /// it under the pool's size, which is 10 for [`Inbox::connect`].
+    ///
+    /// A worker that sends also makes this many calls to Sent at once, for each API key.
     pub fn concurrency(mut self, jobs: usize) -> Self {
         self.concurrency = jobs.max(1);
         self
@@ -213,8 +232,10 @@ impl Worker {
     /// The wait after a first failure, which doubles up to `longest` (default: 5 s and
     /// 1 hour). Each wait is cut by up to half, at random.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        self.first_delay = first;
-        self.longest_delay = longest.min(CENTURY);
+        self.backoff = Backoff {
+            first,
+            longest: longest.min(CENTURY),
+        };
         self
     }
 
@@ -264,6 +285,11 @@ impl Worker {
         self.run_until_idle().await
     }
 
+    #[cfg(not(feature = "send"))]
+    fn sender(&self) -> Option<Self> {
+        None
+    }
+
     fn poll_pause(&self) -> Duration {
         self.poll_interval.max(Duration::from_millis(1))
     }
@@ -275,13 +301,7 @@ impl Worker {
 
     /// The wait before the attempt after this one, or `None` if this was the last.
     fn delay_after(&self, attempt: u32) -> Option<Duration> {
-        let doubled = self
-            .first_delay
-            .saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1)));
-        let delay = doubled
-            .min(self.longest_delay)
-            .mul_f64(1.0 - rand::random::<f64>() / 2.0);
-        (attempt < self.max_attempts).then_some(delay)
+        (attempt < self.max_attempts).then(|| self.backoff.after(attempt))
     }
 }
 

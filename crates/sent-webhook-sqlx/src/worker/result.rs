@@ -85,6 +85,7 @@ impl Worker {
             Some(Transition::Complete) => (JobOutcome::Done, None),
             Some(Transition::Retry { delay, .. }) => (JobOutcome::Retrying, Some(delay)),
             Some(Transition::Postpone { delay, .. }) => (JobOutcome::Postponed, Some(delay)),
+            Some(Transition::Sleep(delay)) => (JobOutcome::Postponed, Some(delay)),
             Some(Transition::DeadLetter { .. } | Transition::Expire) => (JobOutcome::Dead, None),
             Some(Transition::Release) => (JobOutcome::HandedBack, None),
         };
@@ -95,6 +96,9 @@ impl Worker {
         match outcome {
             JobOutcome::Done => tracing::debug!("completed a job"),
             JobOutcome::Retrying => tracing::warn!(error = logged, delay, "a job failed"),
+            JobOutcome::Postponed if error.is_none() => {
+                tracing::debug!(delay, "a send waits for its next step");
+            }
             JobOutcome::Postponed => {
                 tracing::info!(error = logged, delay, "a job asked to run later");
             }

@@ -23,6 +23,7 @@ impl Worker {
         stop: impl Future,
         grace_over: impl Future<Output = ()>,
     ) {
+        let sender = self.sender().map(Arc::new);
         let worker = Arc::new(self);
         let leases = Arc::<HeldJobs>::default();
         let (advance, mut stage) = watch::channel(Stage::Working);
@@ -40,7 +41,7 @@ impl Worker {
                 () = worker.wait_for_upgrade() => {}
             }
             tokio::select! {
-                _ = dispatch(&worker, &leases, stage, Until::Stopped) => {}
+                _ = dispatch(&worker, sender.as_ref(), &leases, &stage, Until::Stopped) => {}
                 never = worker.keep_pruning() => match never {},
                 never = Search::new(&worker.inbox).keep_going() => match never {},
             }
@@ -58,6 +59,7 @@ impl Worker {
     }
 
     pub(super) async fn run_until_idle(self) -> Result<u64> {
+        let sender = self.sender().map(Arc::new);
         let worker = Arc::new(self);
         worker.inbox.gate.wait(Need::Inbox).await?;
         let leases = Arc::default();
@@ -65,9 +67,12 @@ impl Worker {
         let mut attempts = 0;
         worker.raise_outcomes().await?;
         loop {
-            attempts += dispatch(&worker, &leases, stage.clone(), Until::Idle).await?;
-            if worker.raise_outcomes().await? + Search::new(&worker.inbox).whole_pass().await? == 0
-            {
+            let before = attempts;
+            attempts += dispatch(&worker, sender.as_ref(), &leases, &stage, Until::Idle).await?;
+            let woken =
+                worker.raise_outcomes().await? + Search::new(&worker.inbox).whole_pass().await?;
+            // A handler may have stored a send, and a send an outcome.
+            if woken == 0 && (sender.is_none() || attempts == before) {
                 break;
             }
         }
@@ -124,15 +129,24 @@ impl Worker {
     }
 }
 
+/// Runs the handlers' loop and, if the worker sends, that loop beside it. Returns how many attempts they made.
 async fn dispatch(
     worker: &Arc<Worker>,
+    sender: Option<&Arc<Worker>>,
     leases: &Arc<HeldJobs>,
-    stage: watch::Receiver<Stage>,
+    stage: &watch::Receiver<Stage>,
     until: Until,
 ) -> Result<u64> {
     metrics::register();
+    let run = |worker| Dispatcher::new(worker, leases, stage.clone(), until).run();
+    let sends = async {
+        match sender {
+            Some(sender) => run(sender).await,
+            None => Ok(0),
+        }
+    };
     tokio::select! {
-        attempts = Dispatcher::new(worker, leases, stage, until).run() => attempts,
+        (handled, sent) = async { tokio::join!(run(worker), sends) } => Ok(handled? + sent?),
         never = leases.keep_renewing(&worker.inbox.database, worker.lease) => match never {},
     }
 }

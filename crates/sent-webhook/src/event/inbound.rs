@@ -42,6 +42,14 @@ payload! {
     safe to log: message_id, channel, received_at;
 }
 
+impl Inbound {
+    /// When the contact wrote it, by the first of the event's times that is present. A webhook
+    /// that was retried arrives much later than this.
+    pub fn written_at(&self) -> Option<Timestamp> {
+        self.received_at.or(self.updated_at).or(self.emitted_at)
+    }
+}
+
 payload! {
     /// An attachment of an [`Inbound`] message. See [`Payload`](super::Payload) for an example.
     pub struct Media(body) {

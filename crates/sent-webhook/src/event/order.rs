@@ -51,7 +51,7 @@ impl Inbound {
     /// The time is `received_at`, else `updated_at`, else the envelope's. **It does not decide the
     /// order within one second**: [`Event::occurred_at`](super::Event::occurred_at) has the fractions.
     pub fn order_key(&self) -> i64 {
-        let time = self.received_at.or(self.updated_at).or(self.emitted_at);
+        let time = self.written_at();
         order_key(time, 0, &json!([self.message_id, self.text]))
     }
 }

@@ -150,7 +150,11 @@ impl Args {
             Command::Retry { ids, dead } => {
                 // All are looked up first, so that a mistyped id changes nothing.
                 for &id in &ids {
-                    find(&inbox, id).await?;
+                    if find(&inbox, id).await?.send_reference().is_some() {
+                        bail!(
+                            "job {id} is a send, which is tried until it expires and never runs again"
+                        );
+                    }
                 }
                 let mut retried = if dead { inbox.retry_dead().await? } else { 0 };
                 for id in ids {

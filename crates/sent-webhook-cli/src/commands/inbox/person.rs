@@ -10,7 +10,7 @@ use crate::{
     output::{self, Format, Tasks, count},
 };
 
-/// Remove a person from the inbox and the ledger. An opt-out is kept, under a hash of the number
+/// Remove a person from the inbox, the outbox and the ledger. An opt-out is kept, under a hash of the number
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sent-webhook inbox erase +15555550142 --yes")]
 pub(super) struct Erase {
@@ -42,7 +42,7 @@ impl Erase {
         inbox.close().await.ok();
         let result = json!({
             "erased": erased.rows, "mentions": erased.mentions, "ledger_rows": erased.ledger_rows,
-            "opt_out_kept": erased.opt_out_kept,
+            "sends": erased.sends, "opt_out_kept": erased.opt_out_kept,
         });
         format.print(result, || {
             output::line(format_args!(
@@ -51,6 +51,12 @@ impl Erase {
                 count(erased.ledger_rows, "row"),
                 count(erased.mentions, "other job"),
             ));
+            if erased.sends > 0 {
+                output::line(format_args!(
+                    "Deleted {} from the outbox.",
+                    count(erased.sends, "send")
+                ));
+            }
             if erased.opt_out_kept {
                 output::line("They had opted out, and that is kept under a hash of the number.");
             }
@@ -58,7 +64,7 @@ impl Erase {
     }
 }
 
-/// Print, as JSON, what the inbox and the ledger hold about a person
+/// Print, as JSON, what the inbox, the outbox and the ledger hold about a person
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sent-webhook inbox export +15555550142 > export.json")]
 pub(super) struct Export {
@@ -96,7 +102,8 @@ impl Export {
             .collect();
         let result = json!({
             "number": self.phone, "jobs": jobs, "messages": export.messages, "consent": export.consent,
-            "tracked": export.tracked, "mentions": export.mentions, "erased_at": exact(export.erased_at),
+            "tracked": export.tracked, "sends": export.sends,
+            "mentions": export.mentions, "erased_at": exact(export.erased_at),
         });
         format.print(&result, || output::pretty(&result))
     }

@@ -36,6 +36,7 @@ pub(super) fn exact(time: Option<Timestamp>) -> Option<String> {
 fn name(entry: &Entry) -> Option<String> {
     match entry.outcome() {
         Some(outcome) => Some(format!("outcome.{}", outcome.verdict())),
+        None if entry.send_reference().is_some() => Some("send".to_owned()),
         None => Some(entry.event().ok()?.name().to_owned()),
     }
 }
@@ -85,7 +86,13 @@ pub(super) fn list(entries: &[Entry], limit: u32, format: Format) -> Result<()> 
 }
 
 pub(super) fn show(entry: &Entry, format: Format) -> Result<()> {
-    let body = String::from_utf8_lossy(entry.body());
+    // A send's text can hold a one-time code.
+    let body = match entry.send_reference() {
+        Some(reference) => json!({ "reference": reference, "to": entry.contact() })
+            .to_string()
+            .into(),
+        None => String::from_utf8_lossy(entry.body()),
+    };
     let event: Option<Value> = entry
         .event()
         .ok()

@@ -77,10 +77,11 @@ impl StoredEvents<'_> {
         let wanted = self.namespace;
         let mut page = self.page(None).await?;
         while !page.is_empty() {
-            if page
-                .iter()
-                .any(|entry| entry.namespace() == wanted && entry.outcome().is_none())
-            {
+            if page.iter().any(|entry| {
+                entry.namespace() == wanted
+                    && entry.outcome().is_none()
+                    && entry.send_reference().is_none()
+            }) {
                 return Ok(());
             }
             page = self.page(page.last()).await?;

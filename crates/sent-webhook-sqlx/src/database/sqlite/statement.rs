@@ -17,13 +17,14 @@ use crate::{
     error::Result,
 };
 
-const SPELLINGS: [(&str, &str); 11] = [
+const SPELLINGS: [(&str, &str); 12] = [
     ("now()", "datetime('now', 'subsec')"),
     ("now_ms()", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"),
     ("= ANY (ARRAY(", "IN (SELECT * FROM ("),
     ("= ANY (", "IN ("),
     // A writer has the whole database.
     ("FOR UPDATE SKIP LOCKED", ""),
+    ("FOR UPDATE", ""),
     ("ctid", "rowid"),
     ("least(", "min("),
     ("IS DISTINCT FROM", "IS NOT"),
