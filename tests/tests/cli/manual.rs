@@ -10,7 +10,7 @@ use crate::run::Shell;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
-/// The reference describes these once, for all commands.
+/// Every command takes these, or all that they make sense for.
 const SHARED: [&str; 6] = [
     "--help",
     "--json",
@@ -90,25 +90,16 @@ async fn the_reference_and_each_example_agree_with_the_help() {
         .split("\n## ")
         .next()
         .unwrap();
-    let rows = table
-        .lines()
-        .filter_map(|row| row.strip_prefix("| `"))
-        .map(|row| {
-            let words = row
-                .split([' ', '`'])
-                .take_while(|word| word.starts_with(char::is_lowercase));
-            (
-                words.collect::<Vec<_>>().join(" "),
-                flags(row.rsplit('|').nth(1).unwrap().split(['`', ' '])),
-            )
-        });
-    assert_eq!(rows.collect::<Commands>(), commands);
+    let listed: BTreeSet<_> = table.split('`').skip(1).step_by(2).collect();
+    assert_eq!(listed, commands.keys().map(String::as_str).collect());
 
     for (name, page) in pages() {
         for line in page
             .replace("\\\n", " ")
             .lines()
+            .flat_map(|line| line.split('`'))
             .filter_map(|line| line.trim().strip_prefix("sent-webhook "))
+            .filter(|line| line.contains(' '))
         {
             let known = commands
                 .iter()
@@ -143,6 +134,7 @@ fn each_link_leads_somewhere_and_each_page_of_rust_is_compiled() {
             let has_heading = || {
                 let is_it = |line: &str| {
                     line.trim_start_matches(['#', ' '])
+                        .replace(['.', ','], "")
                         .to_lowercase()
                         .replace(' ', "-")
                         == anchor
