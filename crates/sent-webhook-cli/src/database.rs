@@ -14,6 +14,16 @@ pub(crate) struct DatabaseArgs {
     database_url: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct ScopeArgs {
+    #[command(flatten)]
+    pub(crate) database: DatabaseArgs,
+
+    /// Only this namespace, and the tenants under it [default: all]
+    #[arg(long, global = true, display_order = 98)]
+    pub(crate) namespace: Option<String>,
+}
+
 impl DatabaseArgs {
     fn url(&self) -> String {
         let from_env = || env::var("DATABASE_URL").ok().filter(|url| !url.is_empty());

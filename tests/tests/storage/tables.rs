@@ -9,7 +9,8 @@ use sent_webhook::{
     ledger::{ConsentStatus, MessageState},
     testing::Sample,
 };
-use sent_webhook_sqlx::{Ledger, UnfinishedFilter};
+use sent_webhook_emulator::Emulator;
+use sent_webhook_sqlx::{Handlers, Ledger, Outgoing, Sent, UnfinishedFilter};
 use sent_webhook_tests::{database::Database, eventually};
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Row};
@@ -35,7 +36,7 @@ sent_webhook_tests::on_both_databases! {
 sent_webhook_tests::behind_poolers!(a_contacts_messages_and_resends_are_listed);
 sent_webhook_tests::on_postgres!(the_schema_can_be_renamed);
 
-const MANUAL: &str = include_str!("../../../docs/ledger.md");
+const MANUAL: &str = include_str!("../../../docs/sql.md");
 
 /// Each row of a query, with its columns joined by spaces. They have to be text or numbers.
 pub(crate) async fn rows(database: &Database, sql: &str) -> Vec<String> {
@@ -106,10 +107,20 @@ async fn the_manuals_queries_work(database: Database) {
     push_in(&inbox, "south", says(PHONE, "START", 1)).await;
     database
         .execute(
-            "CREATE TABLE appointments (id BIGINT, reminder_id TEXT);
-             INSERT INTO appointments VALUES (1, 'm-1'), (2, 'm-4'), (3, 'm-9')",
+            "CREATE TABLE appointments (id BIGINT, tenant TEXT, reference TEXT);
+             INSERT INTO appointments VALUES (1, 'north', 'a'), (2, 'south', 'a'), (3, 'north', 'pruned')",
         )
         .await;
+    // North's send meets the STOP, and south's is still queued.
+    let outbox = inbox.outbox().await.unwrap();
+    for tenant in ["north", "south"] {
+        let message = Outgoing::text(PHONE.parse().unwrap(), "hi").reference("a");
+        outbox.for_tenant(tenant).send(message).await.unwrap();
+    }
+    let emulator = Emulator::start().unwrap();
+    let worker = inbox.for_tenant("north").worker_with(Handlers::new());
+    let sent = Sent::new("any").base_url(emulator.url());
+    worker.send_with(sent).drain().await.unwrap();
     ledger.catch_up().await.unwrap();
 
     let blocks = MANUAL.split("```sql\n").skip(1);
@@ -137,8 +148,8 @@ async fn the_manuals_queries_work(database: Database) {
         ]
     );
     assert_eq!(
-        result("id, status, reason_code", join).await,
-        ["2 FAILED DELIVERY_013", "3 - -"]
+        result("id, verdict, reason", join).await,
+        ["1 undelivered opted_out"]
     );
     assert_eq!(
         result("namespace, contact, source", mirror).await,
@@ -148,17 +159,25 @@ async fn the_manuals_queries_work(database: Database) {
 
 async fn the_manual_has_every_column(database: Database) {
     open(&database).await;
-    for table in ["sent_webhook_messages", "sent_webhook_consent"] {
+    for table in [
+        "sent_webhook_sends",
+        "sent_webhook_messages",
+        "sent_webhook_consent",
+    ] {
         let columns = database.either(
             format!("SELECT name FROM pragma_table_info('{table}')"),
             format!("SELECT column_name::text FROM information_schema.columns WHERE table_name = '{table}'"),
         );
-        let section = MANUAL.split_once(&format!("### `{table}`")).unwrap().1;
+        let section = MANUAL.split_once(&format!("## `{table}`")).unwrap().1;
         let section = section.split("\n#").next().unwrap();
         let columns = database.texts(&columns).await;
         assert!(columns.len() > 10);
         for column in columns {
-            assert!(section.contains(&format!("`{column}`")), "{table}.{column}");
+            let is_own = column.starts_with("ledger_") || column.starts_with("outbox_");
+            assert!(
+                is_own || section.contains(&format!("`{column}`")),
+                "{table}.{column}"
+            );
         }
     }
 }

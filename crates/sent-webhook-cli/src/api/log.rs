@@ -55,6 +55,11 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    #[cfg(test)]
+    pub(crate) fn from_json(json: &str) -> Self {
+        Self::read(serde_json::from_str(json).unwrap())
+    }
+
     pub(super) fn read(raw: Object) -> Self {
         let text = |name| raw.get::<String>(name).unwrap_or_default();
         let plain = |id: &String| {

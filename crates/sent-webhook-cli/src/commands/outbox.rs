@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Exit, args,
-    database::{DatabaseArgs, in_flags},
+    database::{ScopeArgs, in_flags},
     output::{self, Cell, Format, Tone, excerpt, or_dash, time},
 };
 
@@ -14,11 +14,7 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    database: DatabaseArgs,
-
-    /// Only this namespace, and the tenants under it [default: all]
-    #[arg(long, global = true, display_order = 98)]
-    namespace: Option<String>,
+    scope: ScopeArgs,
 
     #[command(subcommand)]
     command: Command,
@@ -82,14 +78,14 @@ impl From<State> for SendState {
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
-        let inbox = self.database.open().await?;
+        let inbox = self.scope.database.open().await?;
         // Opening the outbox would switch the ledger on.
         ensure!(
             inbox.has_ledger().await?,
             "no service has opened an outbox in this database"
         );
         let mut outbox = inbox.outbox().await?;
-        if let Some(namespace) = &self.namespace {
+        if let Some(namespace) = &self.scope.namespace {
             outbox = outbox.in_namespace(namespace);
         }
         match self.command {

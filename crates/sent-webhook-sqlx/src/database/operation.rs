@@ -57,6 +57,12 @@ impl Operation {
         ..Self::LOOKUP.access(Access::Transaction)
     };
 
+    /// The moves of many sends. If it fails, each is made alone.
+    pub(crate) const SHARED_SEND: Self = Self {
+        retry: Retry::Never,
+        ..Self::SEND
+    };
+
     /// A read whose time grows with the table.
     pub(crate) const SCAN: Self = Self {
         try_timeout: Duration::from_secs(300),

@@ -121,9 +121,9 @@ macro_rules! methods {
             self.insert(Route::named::<P>(name), handler)
         }
 
-        /// Handles the outcome of each message that you [track](crate::Ledger::track), which has an example.
+        /// Handles the outcome of each send, and of each message that you [track](crate::Ledger::track).
         ///
-        /// No other handler gets an outcome. With none for it, its job is dead at once.
+        /// No other handler gets an outcome. With none for it, a send's job is done, and a tracked message's is dead.
         pub fn on_outcome<F, Fut>(self, handler: F) -> Self
         where
             F: Fn(SendOutcome, Job $(, $state)?) -> Fut + Send + Sync + 'static,

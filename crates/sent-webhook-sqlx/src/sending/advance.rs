@@ -1,19 +1,14 @@
-//! One transaction in a send's life: records the last call's answer, and decides what comes next.
-//!
-//! It holds the send's row, so a withdrawal comes before it or after it. It holds the job's row, so a
-//! status that it has not seen wakes the job after it.
+//! One move in a send's life: records the last call's answer, and decides what comes next. `batch` has locked
+//! the send, and saves the result.
 
-use std::time::Duration;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use sent_webhook::{
-    Event,
-    ledger::{Consent, Verdict},
-};
+use sent_webhook::{Event, dedupe::Key, ledger::Verdict};
 use tokio::time::Instant;
 
 use super::{
-    ReplyLimit, Sender,
+    ReplyLimit,
     call::{Meaning, Response},
     line::Line,
     longest_wait,
@@ -21,19 +16,15 @@ use super::{
     next::{Next, next},
 };
 use crate::{
+    backoff::Backoff,
     database::Db,
-    error::{Error, ErrorKind, Result},
-    facts::{self, Messages, consent::consents},
+    error::Result,
+    facts::{self, Messages},
     model::{
-        Ending, Entry, Lease, OfSend, Progress, Report, SendOutcome, SendReason, SendRecord,
+        Ending, Lease, NewEvent, OfSend, Progress, Report, SendOutcome, SendReason, SendRecord,
         SendRow, Setting, Step, Tracked, Update, keys,
     },
-    scope::Scope,
-    tables::{
-        events,
-        leases::{self, Transition},
-        messages, sends, settings,
-    },
+    tables::{leases::Transition, sends, settings},
     time::{millis, timestamp},
 };
 
@@ -70,80 +61,106 @@ pub(super) enum Move {
     },
     /// The send was erased, and its job is all that is left.
     Gone,
+    /// Another attempt has the send.
+    LeaseLost,
+}
+
+impl Move {
+    /// How it ends the job's lease, if it does.
+    pub(super) fn transition(&self) -> Option<&Transition> {
+        match self {
+            Self::Rest(transition) => Some(transition),
+            Self::End { .. } => Some(&Transition::Complete),
+            Self::Call(_) | Self::Gone | Self::LeaseLost => None,
+        }
+    }
 }
 
 /// What the attempt may do next.
-#[derive(Clone, Copy)]
-pub(super) enum Means<'a> {
-    Turn(&'a Line),
+#[derive(Clone)]
+pub(super) enum Means {
+    Turn(Arc<Line>),
     /// It has given up its turn, and gets another from its next attempt.
     NoTurn,
     /// It has no key, for this reason.
-    NoKey(&'a str),
+    NoKey(String),
 }
 
-pub(super) struct Advance<'a> {
-    pub(super) sender: &'a Sender,
-    pub(super) job: &'a Entry,
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    pub(super) reply_limit: ReplyLimit,
+    pub(super) backoff: Backoff,
+}
+
+/// An attempt's request for its send's next move.
+pub(super) struct Advance {
+    /// The job's event key.
+    pub(super) job: Key,
     pub(super) lease: Lease,
-    pub(super) means: Means<'a>,
-    pub(super) last: Option<&'a (Call, Response)>,
+    pub(super) means: Means,
+    pub(super) last: Option<(Call, Response)>,
 }
 
-impl Advance<'_> {
-    pub(super) async fn run(&self, db: &mut Db<'_>) -> Result<Move> {
-        let Some((mut send, now)) = sends::lock_by_job(db, self.job.event_key()).await? else {
-            return Ok(Move::Gone);
-        };
-        if !leases::lock(db, self.lease).await? {
-            return Err(Error::new(
-                ErrorKind::LeaseLost,
-                "another attempt has the send",
-            ));
+#[derive(Clone, Copy)]
+pub(super) struct Permission {
+    pub(super) is_opted_out: bool,
+    /// A time before consent was read.
+    pub(super) checked_at: Instant,
+}
+
+/// Until when each line is paused, by its profile, for those that a transaction has asked about.
+pub(super) type Pauses = HashMap<Key, Option<Timestamp>>;
+
+/// A send that is locked, and what is to be stored with it.
+pub(super) struct Moving<'a> {
+    pub(super) advance: &'a Advance,
+    rules: &'a Rules,
+    now: Timestamp,
+    stored: SendRecord,
+    pub(super) send: SendRow,
+    pub(super) updates: Vec<Update>,
+    pub(super) outcome: Option<NewEvent>,
+}
+
+impl<'a> Moving<'a> {
+    pub(super) fn new(
+        advance: &'a Advance,
+        rules: &'a Rules,
+        send: SendRow,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            advance,
+            rules,
+            now,
+            stored: send.record.clone(),
+            send,
+            updates: Vec::new(),
+            outcome: None,
         }
-        if send.to_stored().ended_at.is_some() {
-            return Ok(Move::Gone);
-        }
-        let now = timestamp(now);
-        let stored = send.record.clone();
-        if let Some((call, response)) = self.last {
-            self.record(db, &mut send, call, &response.meaning, now)
-                .await?;
-        }
-        let chosen = self.choose(db, &mut send, now).await?;
-        if send.record != stored {
-            sends::update(db, &[&send]).await?;
-        }
-        match &chosen {
-            Move::Rest(transition) => drop(leases::end(db, &[self.lease], transition).await?),
-            Move::End { .. } => drop(leases::end(db, &[self.lease], &Transition::Complete).await?),
-            Move::Call(_) | Move::Gone => {}
-        }
-        tracing::trace!("committing a move");
-        Ok(chosen)
     }
 
-    async fn record(
-        &self,
-        db: &mut Db<'_>,
-        send: &mut SendRow,
-        call: &Call,
-        meaning: &Meaning,
-        now: Timestamp,
-    ) -> Result<()> {
-        let record = &mut send.record;
+    pub(super) fn changed_row(&self) -> Option<&SendRow> {
+        Some(&self.send).filter(|send| send.record != self.stored)
+    }
+
+    pub(super) async fn record_last_call(&mut self, db: &mut Db<'_>) -> Result<()> {
+        let Some((call, Response { meaning, .. })) = &self.advance.last else {
+            return Ok(());
+        };
+        let record = &mut self.send.record;
         let failures = record.setbacks;
         record.setbacks = 0;
         record.retry_at = None;
         match (call, meaning) {
             (&Call::Send { step, .. }, Meaning::Accepted { message_id }) => {
                 record.steps[step].progress = Progress::Accepted {
-                    at: now,
+                    at: self.now,
                     message_id: message_id.clone(),
                     read_at: None,
                 };
-                let update = self.tracking(send, &send.record.steps[step]);
-                return messages::insert_updates(db, update.as_slice()).await;
+                self.track(step);
+                return Ok(());
             }
             (&Call::Send { step, .. }, Meaning::KeyConflict) => {
                 record.steps[step].progress = Progress::Unknown(SendReason::KeyConflict);
@@ -153,7 +170,7 @@ impl Advance<'_> {
                 if let Progress::Accepted { read_at, .. } = &mut record.steps[step].progress {
                     *read_at = Some(asked_at);
                 }
-                return add_if_news(db, &send.namespace, status.as_ref()).await;
+                return add_if_news(db, &self.send.namespace, status.as_ref()).await;
             }
             _ => {}
         }
@@ -171,64 +188,74 @@ impl Advance<'_> {
             }
         }
         record.setbacks = failures;
-        self.set_back(record, now);
-        if let Means::Turn(line) = self.means
-            && let Some(wait) = pause(db, line, meaning, now).await?
+        self.set_back();
+        if let Means::Turn(line) = &self.advance.means
+            && let Some(wait) = pause(db, line, meaning, self.now).await?
         {
-            record.retry_at = now.checked_add(wait.min(longest_wait(record.queue()))).ok();
+            let record = &mut self.send.record;
+            record.retry_at = self
+                .now
+                .checked_add(wait.min(longest_wait(record.queue())))
+                .ok();
         }
         Ok(())
     }
 
-    fn set_back(&self, record: &mut SendRecord, now: Timestamp) {
+    fn set_back(&mut self) {
+        let record = &mut self.send.record;
         record.setbacks = record.setbacks.saturating_add(1);
-        let backoff = self.sender.backoff.at_most(longest_wait(record.queue()));
+        let backoff = self.rules.backoff.at_most(longest_wait(record.queue()));
         // With no wait at all, the attempt would never end.
         let wait = backoff.after(record.setbacks).max(Duration::from_millis(1));
-        record.retry_at = now.checked_add(wait).ok();
+        record.retry_at = self.now.checked_add(wait).ok();
     }
 
-    async fn choose(&self, db: &mut Db<'_>, send: &mut SendRow, now: Timestamp) -> Result<Move> {
-        let news = News::read(db, send).await?;
+    pub(super) async fn choose(
+        &mut self,
+        db: &mut Db<'_>,
+        news: &News,
+        permission: Permission,
+        pauses: &mut Pauses,
+    ) -> Result<Move> {
         loop {
-            let call = match next(&send.record, &news, now) {
-                Next::SleepUntil(time) => return Ok(self.rest(now, time)),
-                Next::End(ending) => return self.end(db, send, &news, ending).await,
+            let call = match next(&self.send.record, news, self.now) {
+                Next::SleepUntil(time) => return Ok(self.rest(time)),
+                Next::End(ending) => return Ok(self.end(news, ending)),
                 Next::GiveUp(step, reason) => {
-                    give_up(&mut send.record.steps[step], reason);
-                    send.record.setbacks = 0;
+                    give_up(&mut self.send.record.steps[step], reason);
+                    self.send.record.setbacks = 0;
                     continue;
                 }
                 Next::StartFallback => {
-                    send.record.steps[1].progress = Progress::Open;
+                    self.send.record.steps[1].progress = Progress::Open;
                     continue;
                 }
                 Next::Call(step) => {
-                    let checked_at = Instant::now();
-                    if let Some(reason) = self.obstacle(db, send, now).await? {
-                        give_up(&mut send.record.steps[step], reason);
+                    if let Some(reason) = self.obstacle(db, permission).await? {
+                        give_up(&mut self.send.record.steps[step], reason);
                         continue;
                     }
-                    let is_repeat = send.record.steps[step].may_have_left();
                     Call::Send {
                         step,
-                        is_repeat,
-                        checked_at,
+                        is_repeat: self.send.record.steps[step].may_have_left(),
+                        checked_at: permission.checked_at,
                     }
                 }
                 Next::Ask(step) => Call::Read {
                     step,
-                    message_id: send.record.steps[step]
+                    message_id: self.send.record.steps[step]
                         .message_id()
                         .unwrap_or_default()
                         .to_owned(),
-                    asked_at: now,
+                    asked_at: self.now,
                 },
             };
-            match self.means {
-                Means::NoTurn => return Ok(self.rest(now, now)),
-                Means::NoKey(_) => self.set_back(&mut send.record, now),
-                Means::Turn(line) => return self.start(db, line, send, call, now).await,
+            match &self.advance.means {
+                Means::NoTurn => return Ok(self.rest(self.now)),
+                Means::NoKey(_) => self.set_back(),
+                Means::Turn(line) => {
+                    return Ok(self.start(call, paused_until(db, line, pauses).await?));
+                }
             }
         }
     }
@@ -236,20 +263,17 @@ impl Advance<'_> {
     async fn obstacle(
         &self,
         db: &mut Db<'_>,
-        send: &SendRow,
-        now: Timestamp,
+        permission: Permission,
     ) -> Result<Option<SendReason>> {
-        let record = &send.record;
-        let names = self.sender.inbox.names.of(Scope::of(&send.namespace));
-        let consent = consents(db, &names, None, std::slice::from_ref(&record.to)).await?;
-        if consent.iter().any(Consent::is_opted_out) {
+        if permission.is_opted_out {
             return Ok(Some(SendReason::OptedOut));
         }
+        let record = &self.send.record;
         if record.is_reply && !record.steps.iter().any(Step::may_have_left) {
-            let ReplyLimit { replies, period } = self.sender.reply_limit;
-            let since = timestamp(now.as_millisecond() - millis(period));
-            if sends::count_replies(db, send, since, now.as_millisecond()).await? >= replies.into()
-            {
+            let ReplyLimit { replies, period } = self.rules.reply_limit;
+            let now = self.now.as_millisecond();
+            let since = timestamp(now - millis(period));
+            if sends::count_replies(db, &self.send, since, now).await? >= replies.into() {
                 return Ok(Some(SendReason::ReplyLimit));
             }
         }
@@ -257,21 +281,13 @@ impl Advance<'_> {
     }
 
     /// Lets a call go ahead, unless its key is paused.
-    async fn start(
-        &self,
-        db: &mut Db<'_>,
-        line: &Line,
-        send: &mut SendRow,
-        call: Call,
-        now: Timestamp,
-    ) -> Result<Move> {
-        let names = [line.key.to_string(), line.profile.to_string()];
-        let paused_until = settings::paused_until(db, &names).await?.map(timestamp);
+    fn start(&mut self, call: Call, paused_until: Option<Timestamp>) -> Move {
+        let now = self.now;
         if let Some(until) = paused_until.filter(|&until| until > now) {
             // It wakes to see whether it has expired, or its key has been replaced.
-            let expiry = Some(send.record.expires_at).filter(|&expiry| expiry > now);
-            let longest = longest_wait(send.record.queue());
-            return Ok(self.rest(now, until.min(now + longest).min(expiry.unwrap_or(until))));
+            let expiry = Some(self.send.record.expires_at).filter(|&expiry| expiry > now);
+            let longest = longest_wait(self.send.record.queue());
+            return self.rest(until.min(now + longest).min(expiry.unwrap_or(until)));
         }
         if let Call::Send {
             step,
@@ -279,15 +295,15 @@ impl Advance<'_> {
             ..
         } = call
         {
-            send.record.steps[step].progress = Progress::InDoubt(now);
+            self.send.record.steps[step].progress = Progress::InDoubt(now);
         }
-        Ok(Move::Call(call))
+        Move::Call(call)
     }
 
-    fn rest(&self, now: Timestamp, until: Timestamp) -> Move {
+    fn rest(&self, until: Timestamp) -> Move {
         // The database counts in milliseconds, and a job that woke early would only sleep again.
-        let delay = until.duration_since(now).unsigned_abs() + Duration::from_micros(999);
-        let trouble = match (self.means, self.last) {
+        let delay = until.duration_since(self.now).unsigned_abs() + Duration::from_micros(999);
+        let trouble = match (&self.advance.means, &self.advance.last) {
             (Means::NoKey(why), _) => Some(why),
             (_, Some((_, response)))
                 if !matches!(
@@ -295,48 +311,45 @@ impl Advance<'_> {
                     Meaning::Accepted { .. } | Meaning::Read(_)
                 ) =>
             {
-                Some(response.summary.as_str())
+                Some(&response.summary)
             }
             _ => None,
         };
         Move::Rest(match trouble {
             Some(error) => Transition::Postpone {
                 delay,
-                error: error.into(),
+                error: error.as_str().into(),
             },
             None => Transition::Sleep(delay),
         })
     }
 
-    async fn end(
-        &self,
-        db: &mut Db<'_>,
-        send: &mut SendRow,
-        news: &News,
-        ending: Ending,
-    ) -> Result<Move> {
-        let outcome = news.outcome(&send.record, &ending);
+    fn end(&mut self, news: &News, ending: Ending) -> Move {
+        let outcome = news.outcome(&self.send.record, &ending);
+        let leaves_at = self.send.record.leaves_at();
         let took = news
             .delivery()
-            .map(|delivery| delivery.at.duration_since(send.record.leaves_at()));
-        send.record.ending = Some(ending);
-        let steps = send.record.steps.iter();
-        let verdicts: Vec<_> = steps.filter_map(|step| self.tracking(send, step)).collect();
-        messages::insert_updates(db, &verdicts).await?;
-        let job = outcome.to_job(&send.namespace, SendOutcome::event_key_of_send(send.job));
-        events::insert_outcomes(db, &[job]).await?;
-        Ok(Move::End {
+            .map(|delivery| delivery.at.duration_since(leaves_at));
+        self.send.record.ending = Some(ending);
+        for step in 0..self.send.record.steps.len() {
+            self.track(step);
+        }
+        let key = SendOutcome::event_key_of_send(self.send.job);
+        self.outcome = Some(outcome.to_job(&self.send.namespace, key));
+        Move::End {
             verdict: outcome.verdict,
             time_to_delivery: took.map(|took| took.try_into().unwrap_or_default()),
-        })
+        }
     }
 
-    /// Tells the ledger which send a message belongs to and, once there is one, its verdict.
-    fn tracking(&self, send: &SendRow, step: &Step) -> Option<Update> {
-        let record = &send.record;
-        let at = step.accepted_at()?;
+    /// Tells the ledger which send a step's message belongs to and, once there is one, its verdict.
+    fn track(&mut self, step: usize) {
+        let record = &self.send.record;
+        let Progress::Accepted { at, message_id, .. } = &record.steps[step].progress else {
+            return;
+        };
         let tracked = Tracked {
-            at,
+            at: *at,
             to: record.to.clone(),
             reference: Some(record.reference.clone()),
             timeout: record.timeout,
@@ -346,15 +359,28 @@ impl Advance<'_> {
             put_off_until: None,
             verdict: record.ending.as_ref().map(|ending| ending.verdict),
             send: Some(OfSend {
-                job: self.job.id().0,
+                job: self.advance.lease.id.0,
                 is_reply: record.is_reply,
             }),
         };
-        Some(
-            Report::of_tracking(step.message_id()?, tracked)
-                .to_update(&send.namespace, at.as_millisecond()),
-        )
+        let report = Report::of_tracking(message_id, tracked);
+        self.updates
+            .push(report.to_update(&self.send.namespace, at.as_millisecond()));
     }
+}
+
+async fn paused_until(
+    db: &mut Db<'_>,
+    line: &Line,
+    pauses: &mut Pauses,
+) -> Result<Option<Timestamp>> {
+    if let Some(&until) = pauses.get(&line.profile) {
+        return Ok(until);
+    }
+    let names = [line.key.to_string(), line.profile.to_string()];
+    let until = settings::paused_until(db, &names).await?.map(timestamp);
+    pauses.insert(line.profile, until);
+    Ok(until)
 }
 
 fn give_up(step: &mut Step, reason: SendReason) {

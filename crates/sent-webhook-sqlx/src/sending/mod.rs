@@ -1,12 +1,13 @@
-//! Works a send's job. An attempt is a transaction, and then any number of calls that each have another after them.
+//! Works a send's job. An attempt is a move, and then any number of calls that each have another after them.
 //!
 //! | Module | Job |
 //! |---|---|
 //! | `next`, `news` | decides what a send does next, from its record and what the ledger has heard |
-//! | `advance` | the transaction |
+//! | `advance`, `batch` | one move, and the transaction that many share |
 //! | `call`, `line` | one call and its meaning, and how many are made at once |
 
 mod advance;
+mod batch;
 mod call;
 mod line;
 mod news;
@@ -20,15 +21,15 @@ use tokio::time::timeout;
 
 pub(crate) use self::news::News;
 use self::{
-    advance::{Advance, Call, Means, Move},
+    advance::{Advance, Call, Means, Move, Rules},
+    batch::Batcher,
     call::{Meaning, Response},
     line::{Line, Lines},
 };
 use crate::{
     api::Sent,
     backoff::Backoff,
-    database::Operation,
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     gate::Need,
     inbox::Inbox,
     metrics,
@@ -85,8 +86,7 @@ pub(crate) fn longest_wait(queue: Queue) -> Duration {
 pub(crate) struct Sender {
     inbox: Inbox,
     credentials: Credentials,
-    reply_limit: ReplyLimit,
-    backoff: Backoff,
+    batcher: Batcher,
     lines: Lines,
 }
 
@@ -107,11 +107,14 @@ impl Sender {
         calls_at_once: usize,
         backoff: Backoff,
     ) -> Option<Self> {
+        let rules = Rules {
+            reply_limit: options.reply_limit,
+            backoff,
+        };
         Some(Self {
             inbox: inbox.clone(),
             credentials: options.credentials.clone()?,
-            reply_limit: options.reply_limit,
-            backoff,
+            batcher: Batcher::spawn(inbox, rules),
             lines: Lines::new(calls_at_once),
         })
     }
@@ -141,30 +144,31 @@ impl Sender {
         let mut last = None;
         loop {
             let means = match (&turn, &line) {
-                (Some(turn), _) => Means::Turn(turn.line),
+                (Some(_), Ok(line)) => Means::Turn(Arc::clone(line)),
                 (None, Ok(_)) => Means::NoTurn,
-                (None, Err(error)) => Means::NoKey(error),
+                (_, Err(error)) => Means::NoKey(error.clone()),
             };
             let advance = Advance {
-                sender: self,
-                job,
+                job: job.event_key(),
                 lease,
                 means,
-                last: last.as_ref(),
+                last: last.take(),
             };
-            let chosen = self
-                .inbox
-                .database
-                .run(Operation::SEND, |db| Box::pin(advance.run(db)))
-                .await?;
+            let chosen = self.batcher.make(advance).await?;
             tracing::trace!("committed a move");
-            let (call, line) = match (chosen, means) {
-                (Move::Call(call), Means::Turn(line)) => (call, line),
+            let (call, line) = match (chosen, &turn) {
+                (Move::Call(call), Some(turn)) => (call, turn.line),
                 (Move::Call(_), _) => {
                     return Err(Error::database("a call was chosen with no turn"));
                 }
                 (Move::Rest(transition), _) => return Ok(Attempted::Ended(transition)),
                 (Move::Gone, _) => return Ok(Attempted::Gone),
+                (Move::LeaseLost, _) => {
+                    return Err(Error::new(
+                        ErrorKind::LeaseLost,
+                        "another attempt has the send",
+                    ));
+                }
                 (
                     Move::End {
                         verdict,

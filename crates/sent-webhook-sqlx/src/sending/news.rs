@@ -62,14 +62,28 @@ fn was_held(record: &Record) -> bool {
 
 impl News {
     pub(crate) async fn read(db: &mut Db<'_>, send: &SendRow) -> Result<Self> {
-        let record = &send.record;
-        let ids = record.steps.iter().filter_map(Step::message_id);
-        let ids: Vec<_> = ids.map(str::to_owned).collect();
+        Ok(Self::read_all(db, &[send]).await?.remove(0))
+    }
+
+    /// In the order given.
+    pub(super) async fn read_all(db: &mut Db<'_>, sends: &[&SendRow]) -> Result<Vec<Self>> {
+        let steps = sends.iter().flat_map(|send| &send.record.steps);
+        let ids: Vec<_> = steps
+            .filter_map(Step::message_id)
+            .map(str::to_owned)
+            .collect();
         let keys: Vec<_> = ids.iter().map(|id| keys::message(id)).collect();
         let mut messages = Messages::read(db, &keys).await?;
         messages.check(&keys)?;
         messages.add_chains(db, &ids).await?;
+        Ok(sends
+            .iter()
+            .map(|send| Self::among(&messages, send))
+            .collect())
+    }
 
+    fn among(messages: &Messages, send: &SendRow) -> Self {
+        let record = &send.record;
         let fate = |step: &Step| {
             let key = keys::message(step.message_id()?);
             let heard = messages.get(key, &send.namespace);
@@ -83,7 +97,7 @@ impl News {
                 was_held: heard.is_some_and(was_held),
             })
         };
-        Ok(Self(record.steps.iter().map(fate).collect()))
+        Self(record.steps.iter().map(fate).collect())
     }
 
     pub(super) fn of(&self, step: usize) -> Option<&Fate> {

@@ -283,11 +283,16 @@ pub(crate) async fn renew(
     renew.fetch(db, |row| row.get("id")).await
 }
 
-/// Locks a job's row, and returns whether the lease is still on it.
-pub(crate) async fn lock(db: &mut Db<'_>, lease: Lease) -> Result<bool> {
-    let text = format!("SELECT id FROM sent_webhook_jobs WHERE {IS_HELD} FOR UPDATE");
-    let held = with_leases(text, &[lease]).fetch(db, |_| Ok(()));
-    Ok(!held.await?.is_empty())
+/// Locks the rows of the leases that are still on them, and returns those leases.
+pub(crate) async fn lock(db: &mut Db<'_>, leases: &[Lease]) -> Result<Vec<Lease>> {
+    let text = format!("SELECT id, token FROM sent_webhook_jobs WHERE {IS_HELD} FOR UPDATE");
+    let lease = |row: &dyn Row| {
+        Ok(Lease {
+            id: row.get("id")?,
+            token: row.get("token")?,
+        })
+    };
+    with_leases(text, leases).fetch(db, lease).await
 }
 
 /// The ids of those that are still on their rows.

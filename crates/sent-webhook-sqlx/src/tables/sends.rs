@@ -145,14 +145,12 @@ pub(crate) async fn lock(db: &mut Db<'_>, keys: &[Key]) -> Result<Vec<SendRow>> 
         .await
 }
 
-/// Locks the send that has this job, and gives it with the database's time.
-pub(crate) async fn lock_by_job(db: &mut Db<'_>, job: Key) -> Result<Option<(SendRow, i64)>> {
-    let read = sql(format!(
-        "SELECT {READ}, now_ms() AS now FROM sent_webhook_sends WHERE outbox_job = :job FOR UPDATE"
-    ))
-    .bind("job", job)
-    .fetch(db, |row| Ok((send_row(row)?, row.get("now")?)));
-    Ok(read.await?.pop())
+/// Locks the sends that have these jobs, and gives each with the database's time.
+pub(crate) async fn lock_by_jobs(db: &mut Db<'_>, jobs: &[Key]) -> Result<Vec<(SendRow, i64)>> {
+    sql(format!("SELECT {READ}, now_ms() AS now FROM sent_webhook_sends WHERE outbox_job = ANY (:jobs) FOR UPDATE"))
+        .list("jobs", jobs)
+        .fetch(db, |row| Ok((send_row(row)?, row.get("now")?)))
+        .await
 }
 
 const TO_CONTACT: &str = "FROM sent_webhook_sends /* INDEXED BY sent_webhook_sends_by_contact */ WHERE contact = ANY (:spellings)";

@@ -13,7 +13,7 @@ use serde_json::json;
 use self::view::{list, show, stats};
 use crate::{
     Exit, args,
-    database::DatabaseArgs,
+    database::ScopeArgs,
     output::{self, Format, count},
 };
 
@@ -21,11 +21,7 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    database: DatabaseArgs,
-
-    /// Only this namespace, and the tenants under it [default: all]
-    #[arg(long, global = true, display_order = 98)]
-    namespace: Option<String>,
+    scope: ScopeArgs,
 
     #[command(subcommand)]
     command: Command,
@@ -111,13 +107,14 @@ impl Args {
             return args.run(format);
         }
         if let Command::Upgrade = self.command {
-            let rows = self.database.upgrade().await?;
+            let rows = self.scope.database.upgrade().await?;
             let print = || output::line("The database is in this release's format.");
             format.print(json!({ "rows": rows }), print)?;
             return Ok(Exit::Success);
         }
-        let all = self.database.open().await?;
+        let all = self.scope.database.open().await?;
         let inbox = self
+            .scope
             .namespace
             .as_ref()
             .map_or_else(|| all.clone(), |name| all.in_namespace(name));
@@ -170,7 +167,7 @@ impl Args {
                 yes,
             } => {
                 if dead && !yes {
-                    let place = match &self.namespace {
+                    let place = match &self.scope.namespace {
                         Some(name) => format!("the namespace {name:?}"),
                         None => "every namespace".to_owned(),
                     };

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     Exit, args,
-    database::DatabaseArgs,
+    database::ScopeArgs,
     output::{self, Format, Tasks, count, excerpt},
 };
 
@@ -23,11 +23,7 @@ use crate::{
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    database: DatabaseArgs,
-
-    /// Only this namespace, and the tenants under it [default: all]
-    #[arg(long, global = true, display_order = 98)]
-    namespace: Option<String>,
+    scope: ScopeArgs,
 
     #[command(subcommand)]
     command: Command,
@@ -139,7 +135,7 @@ If any line of the file cannot be read, nothing is recorded.")]
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
         let tasks = Tasks::default();
-        let open_both = || open(&self.database, self.namespace.clone(), &tasks);
+        let open_both = || open(&self.scope, &tasks);
         let open = async || anyhow::Ok(open_both().await?.ledger);
         let reading = || tasks.start("reading the ledger", None);
         match self.command {
@@ -188,7 +184,7 @@ impl Args {
                 }
             }
             Command::Record(record) => {
-                let list = record.list(self.namespace.as_deref())?;
+                let list = record.list(self.scope.namespace.as_deref())?;
                 record
                     .run(list, &open_both().await?, &tasks, format)
                     .await?;
@@ -235,7 +231,11 @@ struct Opened {
     namespace: Option<String>,
 }
 
-async fn open(database: &DatabaseArgs, namespace: Option<String>, tasks: &Tasks) -> Result<Opened> {
+async fn open(scope: &ScopeArgs, tasks: &Tasks) -> Result<Opened> {
+    let ScopeArgs {
+        database,
+        namespace,
+    } = scope;
     let inbox = tasks.watch(database.open().await?);
     let had_ledger = inbox.has_ledger().await?;
     let progress = tasks.start("bringing the ledger up to date", None);
@@ -249,7 +249,7 @@ async fn open(database: &DatabaseArgs, namespace: Option<String>, tasks: &Tasks)
         );
     }
     let mut narrowed = ledger.clone();
-    if let Some(namespace) = &namespace {
+    if let Some(namespace) = namespace {
         narrowed = ledger.in_namespace(namespace);
         if narrowed.namespaces().await?.is_empty() {
             warn_of_namespace(namespace, &ledger.namespaces().await?);
@@ -258,7 +258,7 @@ async fn open(database: &DatabaseArgs, namespace: Option<String>, tasks: &Tasks)
     Ok(Opened {
         inbox,
         ledger: narrowed,
-        namespace,
+        namespace: namespace.clone(),
     })
 }
 
