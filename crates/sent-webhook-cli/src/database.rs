@@ -24,6 +24,38 @@ pub(crate) struct ScopeArgs {
     pub(crate) namespace: Option<String>,
 }
 
+impl ScopeArgs {
+    /// A mistyped name would otherwise look like an empty one.
+    pub(crate) async fn warn_if_unknown(&self, inbox: &Inbox) -> Result<()> {
+        let Some(namespace) = &self.namespace else {
+            return Ok(());
+        };
+        // Opening the ledger would switch it on.
+        if !inbox.has_ledger().await? {
+            return Ok(());
+        }
+        let ledger = inbox.ledger().await?;
+        if !ledger
+            .in_namespace(namespace)
+            .namespaces()
+            .await?
+            .is_empty()
+        {
+            return Ok(());
+        }
+        let known = ledger.namespaces().await?;
+        let is_alike = |other: &&String| other.rsplit('/').next() == namespace.rsplit('/').next();
+        if let Some(other) = known.iter().find(is_alike).or(known.first()) {
+            output::warning(format_args!(
+                "the namespace {:?} has had no events, while others have, such as {:?}",
+                output::excerpt(namespace),
+                output::excerpt(other)
+            ));
+        }
+        Ok(())
+    }
+}
+
 impl DatabaseArgs {
     fn url(&self) -> String {
         let from_env = || env::var("DATABASE_URL").ok().filter(|url| !url.is_empty());
@@ -80,6 +112,7 @@ pub(crate) fn in_flags(error: sent_webhook_sqlx::Error) -> anyhow::Error {
         ),
         ("`in_namespace`, `for_tenant` or `for_job`", "--namespace"),
         ("`for_tenant` or `for_job`", "--namespace"),
+        ("this handle", "this command"),
         (
             "`for_tenant`, or use `for_all_tenants`",
             "--namespace, or give --all-namespaces",

@@ -13,6 +13,7 @@ mod lists;
 mod manual;
 mod offline;
 mod operations;
+mod outbox;
 mod receivers;
 mod reconcile;
 mod reconcile_model;

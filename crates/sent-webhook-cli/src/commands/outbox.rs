@@ -35,8 +35,8 @@ Examples:
         /// Only sends to this number, with its country code
         #[arg(long, value_name = "PHONE", value_parser = args::phone)]
         to: Option<PhoneNumber>,
-        /// Only the send with this reference
-        #[arg(long, conflicts_with_all = ["state", "to"])]
+        /// Only sends with this reference
+        #[arg(long)]
         reference: Option<String>,
         /// At most this many, up to 100000
         #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -48,6 +48,7 @@ Examples:
 Example:
   sent-webhook outbox withdraw appointment-42 appointment-43
 
+With tenants, --namespace has to name exactly one.
 It exits 1 if it was too late for any, or no send has its reference.")]
     Withdraw {
         #[arg(value_name = "REFERENCE", required = true)]
@@ -84,6 +85,7 @@ impl Args {
             inbox.has_ledger().await?,
             "no service has opened an outbox in this database"
         );
+        self.scope.warn_if_unknown(&inbox).await?;
         let mut outbox = inbox.outbox().await?;
         if let Some(namespace) = &self.scope.namespace {
             outbox = outbox.in_namespace(namespace);
@@ -93,14 +95,10 @@ impl Args {
                 return withdraw(&outbox, &references, format).await;
             }
             Command::List {
-                reference: Some(reference),
-                ..
-            } => {
-                let send = outbox.get(&reference).await.map_err(in_flags)?;
-                print(send.as_slice(), format)?;
-            }
-            Command::List {
-                state, to, limit, ..
+                state,
+                to,
+                reference,
+                limit,
             } => {
                 let mut filter = SendFilter::default().limit(limit as usize);
                 if let Some(state) = state {
@@ -108,6 +106,9 @@ impl Args {
                 }
                 if let Some(to) = to {
                     filter = filter.to(to);
+                }
+                if let Some(reference) = reference {
+                    filter = filter.reference(&reference);
                 }
                 let sends = outbox.for_all_tenants().list(&filter).await?;
                 print(&sends, format)?;
@@ -181,7 +182,7 @@ fn describe(answer: Withdrawal) -> (&'static str, &'static str) {
         Withdrawal::Withdrawn => ("withdrawn", "withdrawn"),
         Withdrawal::TooLate => (
             "too_late",
-            "too late, since Sent may have accepted it. It gets no retry and no fallback",
+            "too late, since Sent has or may have accepted it. It gets no retry and no fallback",
         ),
         Withdrawal::NotFound => ("not_found", "no send has this reference"),
     }

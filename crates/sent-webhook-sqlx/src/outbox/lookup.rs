@@ -25,6 +25,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 pub struct SendFilter {
     state: Option<SendState>,
     to: Option<PhoneNumber>,
+    reference: Option<String>,
     limit: usize,
 }
 
@@ -33,6 +34,7 @@ impl Default for SendFilter {
         Self {
             state: None,
             to: None,
+            reference: None,
             limit: 100,
         }
     }
@@ -48,6 +50,12 @@ impl SendFilter {
     /// Only sends to this contact.
     pub fn to(mut self, number: PhoneNumber) -> Self {
         self.to = Some(number);
+        self
+    }
+
+    /// Only sends with this reference, of which each tenant can have one.
+    pub fn reference(mut self, reference: &str) -> Self {
+        self.reference = Some(reference.to_owned());
         self
     }
 
@@ -96,10 +104,17 @@ impl Outbox {
             let namespace = database.run(Operation::LOOKUP, |db| Box::pin(self.namespace(db)));
             inbox = inbox.in_scope(Scope::of(&namespace.await?));
         }
-        let rows = match &filter.to {
-            Some(number) => inbox.sends_to(number).await?.into_iter().rev().collect(),
-            None => {
-                let scope = &inbox.scope().await?;
+        let scope = &inbox.scope().await?;
+        let rows = match (&filter.reference, &filter.to) {
+            (_, Some(number)) => inbox.sends_to(number).await?.into_iter().rev().collect(),
+            (Some(reference), None) => {
+                database
+                    .run(Operation::LOOKUP, |db| {
+                        Box::pin(sends::with_reference(db, scope, reference))
+                    })
+                    .await?
+            }
+            (None, None) => {
                 database
                     .run(Operation::SCAN, |db| {
                         Box::pin(sends::list(db, scope, filter.state, filter.limit))
@@ -108,7 +123,14 @@ impl Outbox {
             }
         };
         let all = rows.iter().map(SendRow::to_stored);
-        let wanted = all.filter(|send| filter.state.is_none_or(|state| send.state == state));
+        let wanted = all
+            .filter(|send| filter.state.is_none_or(|state| send.state == state))
+            .filter(|send| {
+                filter
+                    .reference
+                    .as_ref()
+                    .is_none_or(|own| send.reference == *own)
+            });
         Ok(wanted.take(filter.limit).collect())
     }
 

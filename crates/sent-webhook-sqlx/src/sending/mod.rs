@@ -136,7 +136,7 @@ impl Sender {
                 turn => turn,
             },
             Err(error) => {
-                tracing::warn!(error, "a send cannot leave");
+                tracing::warn!(error, namespace = ?job.namespace(), "a send cannot leave");
                 None
             }
         };

@@ -1,5 +1,7 @@
 //! The outbox's rows. Whoever needs a send and its job locks the send first.
 
+use std::cmp::Reverse;
+
 use jiff::Timestamp;
 use sent_webhook::{dedupe::Key, ledger::PhoneNumber};
 
@@ -183,6 +185,24 @@ pub(crate) async fn to_contact(db: &mut Db<'_>, spellings: &[PhoneNumber]) -> Re
         .list("spellings", spellings.iter().map(PhoneNumber::as_str))
         .fetch(db, send_row)
         .await
+}
+
+/// Newest first.
+pub(crate) async fn with_reference(
+    db: &mut Db<'_>,
+    scope: &Scope,
+    reference: &str,
+) -> Result<Vec<SendRow>> {
+    let read = sql(format!(
+        "SELECT {READ} FROM sent_webhook_sends /* INDEXED BY sent_webhook_sends_by_reference */
+         WHERE reference = :reference AND in_scope()"
+    ));
+    let read = read
+        .text_scope(&cell::scope(scope))
+        .bind("reference", cell::text(reference));
+    let mut sends = read.fetch(db, send_row).await?;
+    sends.sort_by_key(|send| Reverse(send.record.created_at));
+    Ok(sends)
 }
 
 /// Newest first.

@@ -25,7 +25,8 @@ Examples:
   sent-webhook endpoints rotate <ID> --secret-file webhook.secret --retire-old --wait 30m
 
 On version 1 the old secret stops at once, and is taken out of the file.
-On version 2 with --retire-old, it exits 1 if no good delivery comes in time. Both secrets are then kept.")]
+On version 2 with --retire-old, it exits 1 if no good delivery comes in time. Both secrets are then kept.
+A retired secret that may have been another webhook's is kept beside the file, in retired.<FILE>.")]
 pub(super) struct Args {
     id: WebhookId,
 

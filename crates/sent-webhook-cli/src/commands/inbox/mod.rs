@@ -113,6 +113,7 @@ impl Args {
             return Ok(Exit::Success);
         }
         let all = self.scope.database.open().await?;
+        self.scope.warn_if_unknown(&all).await?;
         let inbox = self
             .scope
             .namespace

@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::{
     Exit, args,
     database::ScopeArgs,
-    output::{self, Format, Tasks, count, excerpt},
+    output::{self, Format, Tasks, count},
 };
 
 /// Ask what became of a message, and who has opted out
@@ -248,29 +248,16 @@ async fn open(scope: &ScopeArgs, tasks: &Tasks) -> Result<Opened> {
              days and consent for good, and is pruned whenever the inbox is.",
         );
     }
-    let mut narrowed = ledger.clone();
-    if let Some(namespace) = namespace {
-        narrowed = ledger.in_namespace(namespace);
-        if narrowed.namespaces().await?.is_empty() {
-            warn_of_namespace(namespace, &ledger.namespaces().await?);
-        }
-    }
+    scope.warn_if_unknown(&inbox).await?;
+    let narrowed = match namespace {
+        Some(namespace) => ledger.in_namespace(namespace),
+        None => ledger,
+    };
     Ok(Opened {
         inbox,
         ledger: narrowed,
         namespace: namespace.clone(),
     })
-}
-
-fn warn_of_namespace(namespace: &str, known: &[String]) {
-    let is_alike = |other: &&String| other.rsplit('/').next() == namespace.rsplit('/').next();
-    if let Some(other) = known.iter().find(is_alike).or(known.first()) {
-        output::warning(format_args!(
-            "the namespace {:?} has had no events, while others have, such as {:?}",
-            excerpt(namespace),
-            excerpt(other)
-        ));
-    }
 }
 
 /// No service may be running to do it. The command's own work is done even if this fails.
