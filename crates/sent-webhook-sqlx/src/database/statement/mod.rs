@@ -55,6 +55,10 @@ pub(crate) trait Statements: Send {
 }
 
 pub(super) enum Parameter<'a> {
+    #[cfg_attr(
+        not(feature = "postgres"),
+        allow(dead_code, reason = "SQLite needs no type")
+    )]
     One(Type, Value<'a>),
     List(Rows<'a>),
     Table(Rows<'a>),
