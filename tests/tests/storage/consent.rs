@@ -355,15 +355,15 @@ async fn a_reader_takes_in_what_nobody_has_merged(database: Database) {
 async fn a_stop_that_was_pruned_before_any_ledger_counts(database: Database) {
     const BY_ID: &str = "+15555550101";
     let inbox = connect(&database.url).await;
-    let named = contact("contact.opt_in", BY_ID, 1).with("contact_id", "c-1");
+    let named = contact("contact.opt_in", BY_ID, 1).with("contact_id", "their-id");
     let unnamed = contact("contact.opt_out", BY_ID, 2)
-        .with("contact_id", "c-1")
+        .with("contact_id", "their-id")
         .with("from", None::<&str>);
     push(&inbox, [says(PHONE, "STOP", 1), named, unnamed]).await;
     work_and_prune(&inbox).await;
     let text = database.either("CAST(change AS TEXT)", "encode(change, 'escape')");
     let readable = format!(
-        "{CONSENT_FACTS} WHERE contact IS NOT NULL OR {text} LIKE '%555555%' OR {text} LIKE '%c-1%'"
+        "{CONSENT_FACTS} WHERE contact IS NOT NULL OR {text} LIKE '%555555%' OR {text} LIKE '%their-id%'"
     );
     assert_eq!(
         (database.count(&readable).await, counts(&inbox).await),

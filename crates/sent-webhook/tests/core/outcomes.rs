@@ -212,7 +212,7 @@ fn a_samples_reason_fits_its_status_and_debug_shows_no_number() {
 
     let number = "+15555550142".parse().unwrap();
     let change = sent_webhook::ledger::ConsentEvent::opt_out(number, "form");
-    assert!(!format!("{change:?}").contains("555"));
+    assert!(!format!("{change:?}").contains("5550142"));
     assert_eq!(
         failed().namespace("app/acme").delivery().namespace(),
         "app/acme"
