@@ -12,6 +12,7 @@ mod sqlite;
 
 use std::time::Duration;
 
+use sent_webhook::dedupe::Key;
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::sqlite::begin_on_sqlite;
@@ -24,6 +25,7 @@ use crate::{
     tables::{self, settings, sweeping},
 };
 
+const STALE_BATCH_SIZE: usize = 500;
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const STOPPED_PAUSE: Duration = Duration::from_secs(30);
@@ -82,6 +84,7 @@ pub(crate) async fn finish(sweeper: &Sweeper) -> Result<()> {
         // The tables for SQL are made from what was converted, and never copied.
         sweeper.merge_updates().await?;
         sweeper.update_consent().await?;
+        delete_stale_messages(sweeper).await?;
         sweeper.step(|db| Box::pin(complete(db))).await?;
         tracing::info!("upgraded the database");
     }
@@ -156,14 +159,26 @@ async fn advance(db: &mut Db<'_>, stage: &Stage) -> Result<(Stage, usize)> {
     })
 }
 
+/// Deletes the rows that no fact stands behind. Finding them reads the whole table, so that takes no lock.
+async fn delete_stale_messages(sweeper: &Sweeper) -> Result<()> {
+    let stale = sweeper.database.run(Operation::SCAN, |db| {
+        let read = sql("SELECT ledger_key FROM sent_webhook_messages WHERE ledger_record IS NULL");
+        Box::pin(read.fetch(db, |row| row.get::<Key>("ledger_key")))
+    });
+    for keys in stale.await?.chunks(STALE_BATCH_SIZE) {
+        let delete = sweeper.step(move |db| {
+            let delete = sql("DELETE FROM sent_webhook_messages WHERE ledger_key = ANY (:keys) AND ledger_record IS NULL");
+            Box::pin(delete.list("keys", keys).run(db))
+        });
+        delete.await?;
+    }
+    Ok(())
+}
+
 async fn complete(db: &mut Db<'_>) -> Result<()> {
     if !settings::read(db).await?.is_upgrading {
         return Ok(());
     }
-    // No fact stands behind these rows.
-    sql("DELETE FROM sent_webhook_messages WHERE ledger_record IS NULL")
-        .run(db)
-        .await?;
     sweeping::hurry(db).await?;
     settings::write_for_pushes(db, &Setting::Upgrading(false)).await
 }
