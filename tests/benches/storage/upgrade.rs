@@ -20,7 +20,7 @@ pub(crate) async fn run(engine: Engine) {
         .contact("CONTACT");
     let body = String::from_utf8(sample.body().to_vec()).unwrap();
     let body = format!(
-        "replace(replace('{body}', 'MESSAGE', 'id-' || n / 3), 'CONTACT', '+1555' || (1000000 + n / 10))"
+        "replace(replace('{body}', 'MESSAGE', 'id-' || (n / 3)), 'CONTACT', '+1555' || (1000000 + n / 10))"
     );
     let body = database.either(
         format!("CAST({body} AS BLOB)"),
