@@ -94,13 +94,17 @@ async fn the_reference_and_each_example_agree_with_the_help() {
     assert_eq!(listed, commands.keys().map(String::as_str).collect());
 
     for (name, page) in pages() {
-        for line in page
-            .replace("\\\n", " ")
+        let page = page.replace("\\\n", " ");
+        let whole = page
             .lines()
-            .flat_map(|line| line.split('`'))
-            .filter_map(|line| line.trim().strip_prefix("sent-webhook "))
-            .filter(|line| line.contains(' '))
-        {
+            .filter_map(|line| line.trim().strip_prefix("sent-webhook "));
+        // A sentence can name just a group of commands, such as `sent-webhook ledger`.
+        let inline = page
+            .lines()
+            .flat_map(|line| line.split('`').skip(1))
+            .filter_map(|span| span.strip_prefix("sent-webhook "))
+            .filter(|span| span.contains(' '));
+        for line in whole.chain(inline) {
             let known = commands
                 .iter()
                 .find(|(command, _)| format!("{line} ").starts_with(&format!("{command} ")));
