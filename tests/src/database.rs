@@ -14,6 +14,13 @@ pub enum Engine {
     Postgres,
 }
 
+impl Engine {
+    /// Runs a test on a new database.
+    pub async fn run(self, test: impl AsyncFnOnce(Database)) {
+        in_time(test(Database::new(self).await)).await;
+    }
+}
+
 /// A database that nothing has opened yet.
 #[derive(Debug)]
 pub struct Database {
@@ -167,18 +174,8 @@ pub async fn in_time(test: impl Future<Output = ()>) {
 macro_rules! on_both_databases {
     ($($test:ident),* $(,)?) => {
         $(mod $test {
-            use $crate::database::{Database, Engine};
-
-            #[tokio::test]
-            async fn sqlite() {
-                $crate::database::in_time(super::$test(Database::new(Engine::Sqlite).await)).await;
-            }
-
-            #[tokio::test]
-            #[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
-            async fn postgres() {
-                $crate::database::in_time(super::$test(Database::new(Engine::Postgres).await)).await;
-            }
+            $crate::test_on!(sqlite, $test);
+            $crate::test_on!(postgres, $test);
         })*
     };
 }
@@ -188,14 +185,26 @@ macro_rules! on_both_databases {
 macro_rules! on_postgres {
     ($($test:ident),* $(,)?) => {
         $(mod $test {
-            use $crate::database::{Database, Engine};
-
-            #[tokio::test]
-            #[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
-            async fn postgres() {
-                $crate::database::in_time(super::$test(Database::new(Engine::Postgres).await)).await;
-            }
+            $crate::test_on!(postgres, $test);
         })*
+    };
+}
+
+/// One test of those.
+#[macro_export]
+macro_rules! test_on {
+    (sqlite, $test:ident) => {
+        #[tokio::test]
+        async fn sqlite() {
+            $crate::database::Engine::Sqlite.run(super::$test).await;
+        }
+    };
+    (postgres, $test:ident) => {
+        #[tokio::test]
+        #[ignore = "needs PostgreSQL: run it under .ci/with-postgres"]
+        async fn postgres() {
+            $crate::database::Engine::Postgres.run(super::$test).await;
+        }
     };
 }
 

@@ -12,22 +12,28 @@ pub mod redis;
 pub mod relay;
 pub mod replica;
 pub mod sends;
+pub mod signal;
 
 use std::time::Duration;
 
-/// Waits until `done`, with a deadline that only a hang reaches.
-///
-/// # Panics
-///
-/// After a minute, naming `what`.
+/// Polls until `done`, for what gives this process no [`signal`]: another process, a server, or a timeout that passes.
 pub async fn eventually(what: &str, mut done: impl AsyncFnMut() -> bool) {
-    let waiting = async {
+    let polling = async {
         while !done().await {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
+    unless_hung(what, polling).await;
+}
+
+/// Waits, with a deadline that only a hang reaches.
+///
+/// # Panics
+///
+/// After a minute, naming `what`.
+pub async fn unless_hung<T>(what: &str, waiting: impl Future<Output = T>) -> T {
     let waited = tokio::time::timeout(Duration::from_secs(60), waiting).await;
-    waited.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
+    waited.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
 }
 
 /// Compiles the Rust in the manual, and runs it unless it is marked `no_run`.

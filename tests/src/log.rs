@@ -3,7 +3,9 @@
 use std::fs;
 
 use tempfile::NamedTempFile;
-use tracing_subscriber::util::SubscriberInitExt;
+use tracing_subscriber::{filter::LevelFilter, fmt, prelude::*};
+
+use crate::signal;
 
 /// Gathers the log of this thread, and so of a test on a runtime with one thread.
 pub struct Log {
@@ -15,18 +17,16 @@ impl Log {
     /// Starts gathering, until this is dropped.
     pub fn start() -> Self {
         // With one subscriber alone, `tracing` lets another test's thread turn a call site off.
-        static SILENT: std::sync::Once = std::sync::Once::new();
-        SILENT.call_once(|| {
-            tracing_subscriber::registry()
-                .try_init()
-                .unwrap_or_default();
-        });
+        signal::listen();
 
         let file = NamedTempFile::new().unwrap();
-        let subscriber = tracing_subscriber::fmt().with_ansi(false);
-        let guard = subscriber
+        let to_file = fmt::layer()
+            .with_ansi(false)
             .with_writer(file.reopen().unwrap())
-            .finish()
+            .with_filter(LevelFilter::INFO);
+        let guard = tracing_subscriber::registry()
+            .with(to_file)
+            .with(signal::writes())
             .set_default();
         Self {
             file,

@@ -1,17 +1,15 @@
 //! A loopback relay in front of PostgreSQL, which can stall or cut one connection.
 
-use std::{
-    collections::HashMap,
-    io,
-    net::SocketAddr,
-    sync::{Arc, Mutex},
-};
+use std::{collections::HashMap, io, net::SocketAddr};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
+    sync::watch,
     task::{JoinHandle, JoinSet},
 };
+
+use crate::signal::until;
 
 /// What happens to a connection when it runs the chosen statement.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,7 +55,7 @@ impl State {
 pub struct Relay {
     /// The database's URL, by way of the relay.
     pub url: String,
-    state: Arc<Mutex<State>>,
+    state: watch::Sender<State>,
     task: JoinHandle<()>,
 }
 
@@ -66,19 +64,19 @@ impl Relay {
     pub async fn to(url: &str) -> Self {
         let server = url.split(['@', '/']).nth(3).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let state = Arc::new(Mutex::new(State {
+        let state = watch::Sender::new(State {
             server: server.parse().unwrap(),
             planned: Vec::new(),
             countdown: None,
             stalled: 0,
-        }));
+        });
         let url = url.replace(server, &listener.local_addr().unwrap().to_string());
-        let shared = Arc::clone(&state);
+        let shared = state.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
                 while connections.try_join_next().is_some() {}
-                connections.spawn(relay(client, Arc::clone(&shared)));
+                connections.spawn(relay(client, shared.clone()));
             }
         });
         Self { url, state, task }
@@ -86,32 +84,44 @@ impl Relay {
 
     /// Has `fault` strike the next connection that runs a statement with this text in it.
     pub fn plan(&self, statement: &'static str, fault: Fault) {
-        self.state.lock().unwrap().planned.push((statement, fault));
+        self.state
+            .send_modify(|state| state.planned.push((statement, fault)));
     }
 
     /// Has `fault` strike the statement that comes after `statements` others.
     pub fn plan_after(&self, statements: usize, fault: Fault) {
-        self.state.lock().unwrap().countdown = Some((statements, fault));
+        self.state
+            .send_modify(|state| state.countdown = Some((statements, fault)));
     }
 
     /// Calls that fault off, and returns whether it had yet to strike.
     pub fn call_off(&self) -> bool {
-        self.state.lock().unwrap().countdown.take().is_some()
+        self.state
+            .send_if_modified(|state| state.countdown.take().is_some())
     }
 
     /// Whether every planned fault has struck.
     pub fn has_struck(&self) -> bool {
-        self.state.lock().unwrap().planned.is_empty()
+        self.state.borrow().planned.is_empty()
     }
 
-    /// How many stalled connections the client has not closed.
-    pub fn stalled(&self) -> usize {
-        self.state.lock().unwrap().stalled
+    /// Waits until it has.
+    pub async fn struck(&self) {
+        until("every fault strikes", &self.state, |state| {
+            state.planned.is_empty()
+        })
+        .await;
+    }
+
+    /// Waits until there are this many stalled connections that the client has not closed.
+    pub async fn stalled(&self, connections: usize) {
+        let what = format!("{connections} connections are stalled");
+        until(&what, &self.state, |state| state.stalled == connections).await;
     }
 
     /// Sends new connections to another port.
     pub fn switch_to(&self, port: u16) {
-        self.state.lock().unwrap().server.set_port(port);
+        self.state.send_modify(|state| state.server.set_port(port));
     }
 }
 
@@ -121,8 +131,8 @@ impl Drop for Relay {
     }
 }
 
-async fn relay(mut client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
-    let address = state.lock().unwrap().server;
+async fn relay(mut client: TcpStream, state: watch::Sender<State>) -> io::Result<()> {
+    let address = state.borrow().server;
     let mut server = TcpStream::connect(address).await?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
@@ -135,8 +145,8 @@ async fn relay(mut client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()
                 if bytes.is_empty() {
                     return Ok(());
                 }
-                if let Some(sql) = statement(bytes, &mut statements) {
-                    fault = fault.or_else(|| state.lock().unwrap().strike(&sql));
+                if let Some(sql) = statement(bytes, &mut statements) && fault.is_none() {
+                    state.send_modify(|state| fault = state.strike(&sql));
                 }
                 match fault {
                     Some(Fault::StallRequest) => break,
@@ -152,13 +162,13 @@ async fn relay(mut client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()
             }
         }
     }
-    state.lock().unwrap().stalled += 1;
+    state.send_modify(|state| state.stalled += 1);
     while client
         .read(&mut request)
         .await
         .is_ok_and(|length| length > 0)
     {}
-    state.lock().unwrap().stalled -= 1;
+    state.send_modify(|state| state.stalled -= 1);
     Ok(())
 }
 

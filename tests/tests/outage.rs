@@ -1,6 +1,6 @@
 //! Stops and reconfigures the PostgreSQL server, so it has a binary to itself.
 
-use std::{cell::Cell, env};
+use std::env;
 
 use futures_util::{StreamExt, future::join_all, stream};
 use sent_webhook::{Secret, Signer, testing::Sample};
@@ -10,8 +10,12 @@ use sent_webhook_tests::{
     eventually,
     program::Process,
     replica::{all_worked_once, deliver, replica},
+    signal::until,
 };
-use tokio::{process::Command, sync::Mutex};
+use tokio::{
+    process::Command,
+    sync::{Mutex, watch},
+};
 
 /// Each test here changes the whole server.
 static SERVER: Mutex<()> = Mutex::const_new(());
@@ -41,7 +45,7 @@ async fn three_replicas_ride_out_a_crash_of_the_database() {
     let samples: Vec<_> = (0..600)
         .map(|_| Sample::new("message.sent").unwrap())
         .collect();
-    let acknowledged = Cell::new(0);
+    let acknowledged = watch::Sender::new(0);
 
     let senders = stream::iter(&samples).for_each_concurrent(8, async |sample| {
         join_all(
@@ -50,10 +54,13 @@ async fn three_replicas_ride_out_a_crash_of_the_database() {
                 .map(|&address| deliver(sample, &secret, move || address)),
         )
         .await;
-        acknowledged.set(acknowledged.get() + 1);
+        acknowledged.send_modify(|count| *count += 1);
     });
     let outage = async {
-        eventually("some are acknowledged", async || acknowledged.get() >= 200).await;
+        until("some are acknowledged", &acknowledged, |&count| {
+            count >= 200
+        })
+        .await;
         postgres("stop").await;
         let request = Request::of(&samples[599], &Signer::new(secret.clone()));
         let answers = join_all(addresses.iter().map(|&address| request.send(address))).await;

@@ -2,7 +2,7 @@
 
 #![cfg(unix)]
 
-use std::{fs, iter, process::Command, time::Duration};
+use std::{fs, process::Command, time::Duration};
 
 use futures_util::future::join_all;
 use sent_webhook::{
@@ -13,6 +13,7 @@ use sent_webhook_redis::{RedisStore, redis};
 use sent_webhook_tests::{
     eventually,
     redis::{Server, free_port},
+    unless_hung,
 };
 use tokio::{
     io::copy_bidirectional,
@@ -197,8 +198,8 @@ async fn it_reconnects_under_load_over_a_slow_link() {
         assert_eq!(answers.recv().await, Some(false));
     }
     delay.send_replace(Duration::from_millis(500));
-    eventually("it takes a claim", async || {
-        iter::from_fn(|| answers.try_recv().ok()).any(|is_ok| is_ok)
+    unless_hung("it takes a claim", async {
+        while !answers.recv().await.unwrap() {}
     })
     .await;
 }

@@ -3,7 +3,7 @@
 use std::{env, path::Path};
 
 use anyhow::{Context, Result, ensure};
-use sent_webhook_sqlx::{ErrorKind, Inbox};
+use sent_webhook_sqlx::{ErrorKind, Inbox, Ledger};
 
 use crate::output;
 
@@ -26,15 +26,10 @@ pub(crate) struct ScopeArgs {
 
 impl ScopeArgs {
     /// A mistyped name would otherwise look like an empty one.
-    pub(crate) async fn warn_if_unknown(&self, inbox: &Inbox) -> Result<()> {
+    pub(crate) async fn warn_if_unknown(&self, ledger: &Ledger) -> Result<()> {
         let Some(namespace) = &self.namespace else {
             return Ok(());
         };
-        // Opening the ledger would switch it on.
-        if !inbox.has_ledger().await? {
-            return Ok(());
-        }
-        let ledger = inbox.ledger().await?;
         if !ledger
             .in_namespace(namespace)
             .namespaces()

@@ -12,9 +12,9 @@ use sent_webhook::{
 };
 use sent_webhook_tests::{
     client::{Answer, Request},
-    eventually,
+    signal::until,
 };
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use crate::stacks;
 
@@ -35,13 +35,13 @@ pub(crate) enum Plan {
 #[derive(Default)]
 pub(crate) struct Handler {
     plans: Mutex<VecDeque<Plan>>,
-    runs: Mutex<Vec<(Option<Delivery>, Bytes)>>,
+    runs: watch::Sender<Vec<(Option<Delivery>, Bytes)>>,
 }
 
 impl Handler {
     pub(crate) async fn run(&self, delivery: Option<Delivery>, body: Bytes) -> u16 {
         let plan = self.plans.lock().unwrap().pop_front();
-        self.runs.lock().unwrap().push((delivery, body));
+        self.runs.send_modify(|runs| runs.push((delivery, body)));
         match plan.unwrap_or(Plan::Answer(200)) {
             Plan::Answer(status) => status,
             Plan::Panic => panic!("as planned"),
@@ -106,16 +106,19 @@ impl Server {
     }
 
     pub(crate) fn runs(&self) -> usize {
-        self.handler.runs.lock().unwrap().len()
+        self.handler.runs.borrow().len()
     }
 
     pub(crate) async fn reaches(&self, runs: usize) {
-        eventually("the handler runs", async || self.runs() == runs).await;
+        until("the handler runs", &self.handler.runs, |all| {
+            all.len() == runs
+        })
+        .await;
     }
 
     /// The delivery and the body that the handler got last.
     pub(crate) fn last(&self) -> (Option<Delivery>, Bytes) {
-        self.handler.runs.lock().unwrap().last().unwrap().clone()
+        self.handler.runs.borrow().last().unwrap().clone()
     }
 
     /// Checks the answer, and that the handler ran if and only if the answer is its own.

@@ -21,11 +21,11 @@ use sent_webhook::{BoxError, testing::Sample};
 use sent_webhook_sqlx::{Inbox, ListFilter};
 use sent_webhook_tests::{
     database::{Database, Engine},
-    eventually,
     program::Process,
+    signal::until,
 };
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 use crate::{
     receivers::serve,
@@ -89,7 +89,7 @@ struct Log {
     /// Newest first.
     rows: Vec<LogRow>,
     rows_made: usize,
-    requests: usize,
+    requests: watch::Sender<usize>,
 }
 
 impl Log {
@@ -170,7 +170,7 @@ async fn page(
     Query(query): Query<HashMap<String, usize>>,
 ) -> Response {
     let mut log = log.lock().await;
-    log.requests += 1;
+    log.requests.send_modify(|requests| *requests += 1);
     log.live().await;
     if log.rng.f64() < log.habits.failure {
         return (StatusCode::BAD_GATEWAY, [("retry-after", "0")]).into_response();
@@ -211,7 +211,7 @@ impl Game {
             inbox: inbox.clone(),
             rows: Vec::new(),
             rows_made: 0,
-            requests: 0,
+            requests: watch::Sender::new(0),
         };
         log.fill(rows).await;
         let log = Arc::new(Mutex::new(log));
@@ -270,12 +270,13 @@ impl Game {
     }
 
     async fn kill_a_run(&self, requests: usize) {
-        let target = self.log.lock().await.requests + requests;
+        let so_far = self.log.lock().await.requests.clone();
+        let target = *so_far.borrow() + requests;
         let mut run = Process::start(&mut self.shell.command("reconcile w1"));
-        eventually("it has come far enough", async || {
-            run.ended().is_some() || self.log.lock().await.requests >= target
-        })
-        .await;
+        tokio::select! {
+            _ = run.status() => {}
+            () = until("it has come far enough", &so_far, |&so_far| so_far >= target) => {}
+        }
     }
 
     async fn restore(&self, rows_kept: usize) {

@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, sync::atomic::Ordering};
 use futures_util::future::join_all;
 use sent_webhook::{Secret, Verifier, WebhookVersion};
 use sent_webhook_emulator::Emulator;
-use sent_webhook_tests::eventually;
+use sent_webhook_tests::{eventually, signal::until};
 use serde_json::{Value, json};
 
 use crate::{PHONE, Recorder, call};
@@ -211,10 +211,7 @@ async fn a_receiver_that_never_answers_holds_up_no_other() {
         json!({ "to": to, "template": { "name": "t" } }),
     )
     .await;
-    eventually("all arrive", async || {
-        receiver.requests.lock().unwrap().len() == 800
-    })
-    .await;
+    until("all arrive", &receiver.requests, |all| all.len() == 800).await;
     assert!(stuck.take().len() < 100);
 }
 

@@ -4,7 +4,7 @@ mod api;
 mod deliveries;
 
 use std::sync::{
-    Arc, Mutex,
+    Arc,
     atomic::{AtomicU16, Ordering},
 };
 
@@ -14,7 +14,7 @@ use http::{HeaderMap, Method, StatusCode};
 use sent_webhook::{Event, Payload};
 use sent_webhook_emulator::Emulator;
 use serde_json::Value;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch};
 
 const PHONE: &str = "+15555550142";
 
@@ -59,7 +59,7 @@ async fn call(sent: &Emulator, line: &str, body: Value) -> (String, Value) {
 #[derive(Clone)]
 struct Recorder {
     url: String,
-    requests: Arc<Mutex<Vec<(HeaderMap, Bytes)>>>,
+    requests: watch::Sender<Vec<(HeaderMap, Bytes)>>,
     status: Arc<AtomicU16>,
 }
 
@@ -68,12 +68,13 @@ impl Recorder {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let recorder = Self {
             url: format!("http://{}/", listener.local_addr().unwrap()),
-            requests: Arc::default(),
+            requests: watch::Sender::default(),
             status: Arc::new(status.into()),
         };
         let own = recorder.clone();
         let record = async move |headers, body| {
-            own.requests.lock().unwrap().push((headers, body));
+            own.requests
+                .send_modify(|requests| requests.push((headers, body)));
             match StatusCode::from_u16(own.status.load(Ordering::SeqCst)) {
                 Ok(status) => status,
                 Err(_) => std::future::pending().await,
@@ -90,7 +91,7 @@ impl Recorder {
     }
 
     fn take(&self) -> Vec<(HeaderMap, Bytes)> {
-        std::mem::take(&mut self.requests.lock().unwrap())
+        self.requests.send_replace(Vec::new())
     }
 
     /// The events since the last call, each as its bare name and any reason code.

@@ -2,7 +2,7 @@ use std::{future::pending, time::Duration};
 
 use futures_util::future::join_all;
 use sent_webhook_sqlx::{JobState, ListFilter, Pushed};
-use sent_webhook_tests::{database::Database, eventually};
+use sent_webhook_tests::{database::Database, signal::after_writes};
 
 use crate::{counts, delivery_in, fail, inbox_of, newest, sample, succeed};
 
@@ -75,7 +75,7 @@ async fn only_done_rows_are_pruned_unasked(database: Database) {
         let gone = inbox.get("2".parse().unwrap()).await.unwrap().is_none();
         gone && counts(&inbox).await == [0, 0, 1, 1]
     };
-    eventually("the old row is pruned", pruned).await;
+    after_writes("the old row is pruned", pruned).await;
     running.abort();
     assert_eq!(
         inbox.prune_dead(Duration::from_secs(86_400)).await.unwrap(),

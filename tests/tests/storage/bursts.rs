@@ -16,7 +16,8 @@ use sent_webhook::{
     testing::Sample,
 };
 use sent_webhook_sqlx::{Handlers, Inbox, Job, JobError, ListFilter, Pool, ReplayFilter, Worker};
-use sent_webhook_tests::{database::Database, eventually, log::Log};
+use sent_webhook_tests::{database::Database, log::Log, signal::until};
+use tokio::sync::watch;
 
 use crate::{HOUR, connect, counts};
 
@@ -52,7 +53,7 @@ async fn write(inbox: &Inbox, texts: &str) {
 
 #[derive(Clone, Default)]
 struct Seen {
-    calls: Arc<Mutex<Vec<String>>>,
+    calls: watch::Sender<Vec<String>>,
     keys: Arc<Mutex<Vec<String>>>,
 }
 
@@ -62,12 +63,12 @@ impl Seen {
             .iter()
             .filter_map(|text| text.text.as_deref())
             .collect();
-        self.calls.lock().unwrap().push(texts.join(" "));
         self.keys.lock().unwrap().push(job.idempotency_key());
+        self.calls.send_modify(|calls| calls.push(texts.join(" ")));
     }
 
     fn calls(&self) -> String {
-        self.calls.lock().unwrap().join(", ")
+        self.calls.borrow().join(", ")
     }
 
     fn worker(
@@ -78,7 +79,8 @@ impl Seen {
     ) -> Worker {
         let handlers = Handlers::with_state(self.clone())
             .on_message(async |_, _, seen: Self| {
-                seen.calls.lock().unwrap().push("status".to_owned());
+                seen.calls
+                    .send_modify(|calls| calls.push("status".to_owned()));
                 Ok(())
             })
             .on_burst(quiet, move |texts, job, seen| async move {
@@ -188,8 +190,8 @@ async fn a_contact_who_never_pauses_is_answered(database: Database) {
         .worker(&inbox, Duration::from_millis(500), || Ok(()))
         .poll_interval(HOUR);
     worker
-        .run(eventually("it is answered", async || {
-            seen.calls().ends_with('z')
+        .run(until("it is answered", &seen.calls, |calls| {
+            calls.concat().ends_with('z')
         }))
         .await;
 }
@@ -279,7 +281,7 @@ async fn a_crashed_burst_runs_again_whole_or_dies_whole(database: Database) {
         );
         tokio::select! {
             _ = inbox.worker_with(handlers).drain() => {}
-            () = eventually("it starts", async || seen.keys.lock().unwrap().len() == attempts) => {}
+            () = until("it starts", &seen.calls, |calls| calls.len() == attempts) => {}
         }
         pass_time(&database, HOUR).await;
     };

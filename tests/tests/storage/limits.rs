@@ -9,6 +9,7 @@ use sent_webhook_tests::{
     database::{Database, Engine},
     eventually,
     log::Log,
+    signal::after_writes,
 };
 
 use crate::{
@@ -58,7 +59,7 @@ async fn a_connection_limit_is_named_and_can_be_kept(database: Database) {
         let all_done = async {
             let ((), lookups) = tokio::join!(pushes, lookups);
             assert!(lookups.iter().all(Result::is_ok));
-            eventually("all are done", async || counts(&inbox).await[..2] == [0, 0]).await;
+            after_writes("all are done", async || counts(&inbox).await[..2] == [0, 0]).await;
         };
         worker.ordered_by_contact().run(all_done).await;
         inbox.close().await.unwrap();

@@ -14,6 +14,7 @@ use sent_webhook_tests::{
     database::Database,
     eventually,
     program::{Process, program},
+    signal::after_writes,
 };
 use tokio::time::{sleep, timeout};
 
@@ -398,11 +399,11 @@ async fn no_push_is_lost_on_a_lane_that_is_being_put_to_sleep(database: Database
         push(&receiver, &[(&format!("+15555551{:03}", index / 2), 1)]).await;
         sleep(Duration::from_micros(rng.u64(..3000))).await;
     }
-    eventually("all are done", async || {
+    after_writes("all are done", async || {
         counts(&receiver).await == [0, 0, PUSHES, 0]
     })
     .await;
-    eventually("no lane is left", async || {
+    after_writes("no lane is left", async || {
         database.count("sent_webhook_lanes").await == 0
     })
     .await;

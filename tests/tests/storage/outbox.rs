@@ -1,13 +1,6 @@
 //! The outbox, against the emulator.
 
-use std::{
-    future::pending,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use axum::{Router, http::StatusCode, response::Redirect, routing::any};
 use futures_util::future::join_all;
@@ -25,13 +18,13 @@ use sent_webhook_sqlx::{
 use sent_webhook_tests::{
     conversations,
     database::Database,
-    eventually,
     log::Log,
     program::{Process, program},
+    signal::{after_writes, until},
 };
 use tokio::{
     net::TcpListener,
-    sync::{Semaphore, mpsc},
+    sync::{Semaphore, mpsc, watch},
     time::timeout,
 };
 
@@ -103,17 +96,17 @@ async fn serve(router: Router) -> String {
 /// An API whose calls each wait for a permit, and then get a 503.
 struct Hanging {
     sent: Sent,
-    calls: Arc<AtomicUsize>,
+    calls: watch::Sender<usize>,
     permits: Arc<Semaphore>,
 }
 
 impl Hanging {
     async fn start() -> Self {
-        let calls = Arc::new(AtomicUsize::new(0));
+        let calls = watch::Sender::new(0);
         let permits = Arc::new(Semaphore::new(0));
-        let state = (Arc::clone(&calls), Arc::clone(&permits));
+        let state = (calls.clone(), Arc::clone(&permits));
         let hang = move || async move {
-            state.0.fetch_add(1, Relaxed);
+            state.0.send_modify(|calls| *calls += 1);
             state.1.acquire().await.unwrap().forget();
             (
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -129,7 +122,7 @@ impl Hanging {
     }
 
     async fn called(&self) {
-        eventually("a call starts", async || self.calls.load(Relaxed) > 0).await;
+        until("a call starts", &self.calls, |&calls| calls > 0).await;
     }
 }
 
@@ -221,7 +214,7 @@ impl Service {
     }
 
     async fn assert_at_rest(&mut self) {
-        eventually("every job is done", async || {
+        after_writes("every job is done", async || {
             matches!(counts(&self.inbox).await, [0, 0, _, 0])
         })
         .await;
@@ -785,7 +778,7 @@ async fn a_campaign_goes_last_and_no_send_takes_a_handlers_slot(database: Databa
     timeout(MINUTE, texts.recv()).await.unwrap();
     // With no `on_outcome`, an outcome's job is done.
     assert_eq!(
-        (api.calls.load(Relaxed), counts(&service.inbox).await[3]),
+        (*api.calls.borrow(), counts(&service.inbox).await[3]),
         (1, 0)
     );
 }
@@ -841,7 +834,7 @@ async fn each_tenant_sends_with_its_own_key_whatever_the_others_do(database: Dat
     let running = tokio::spawn(worker().send_for_tenants(lookup).run(pending::<()>()));
     // One reference is two messages, on one account too.
     sent.wait_for_messages(CONTACT, 2).await.unwrap();
-    assert_eq!(api.calls.load(Relaxed), 1);
+    assert_eq!(*api.calls.borrow(), 1);
     running.abort();
     drop(running.await);
 
@@ -893,7 +886,7 @@ async fn erasure_export_and_pruning_cover_sends(database: Database) {
     assert_eq!(service.inbox.erase(&number).await.unwrap().sends, 3);
     let export = service.inbox.export(&number).await.unwrap();
     assert!(export.sends.is_empty() && export.entries.is_empty() && export.messages.is_empty());
-    eventually("only the other's send waits", async || {
+    after_writes("only the other's send waits", async || {
         matches!(counts(&service.inbox).await, [1, 0, _, 0])
     })
     .await;

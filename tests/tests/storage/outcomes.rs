@@ -12,7 +12,7 @@ use sent_webhook_sqlx::{
     ErrorKind, Handlers, Inbox, JobState, Ledger, Pool, ReplayFilter, SendOutcome, Tracking,
     Verdict,
 };
-use sent_webhook_tests::{database::Database, eventually, log::Log};
+use sent_webhook_tests::{database::Database, eventually, log::Log, signal::after_writes};
 
 use crate::{HOUR, connect, counts, newest};
 
@@ -469,7 +469,7 @@ async fn erasure_export_and_pruning_cover_tracking(database: Database) {
     // The upkeep of a service raises outcomes with no worker.
     let upkeep = connect(&database.url).await;
     upkeep.ledger().await.unwrap();
-    eventually("two are raised", async || counts(&upkeep).await[0] == 2).await;
+    after_writes("two are raised", async || counts(&upkeep).await[0] == 2).await;
     upkeep.close().await.unwrap();
 
     let export = service.inbox.export(&phone()).await.unwrap();

@@ -9,7 +9,7 @@ use std::{
 use futures_util::future::{join_all, try_join_all};
 use sent_webhook::{BoxError, Payload};
 use sent_webhook_sqlx::{Inbox, Job, JobError, JobOutcome, JobState, ListFilter, Worker};
-use sent_webhook_tests::{database::Database, eventually};
+use sent_webhook_tests::{database::Database, signal::after_writes};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -163,7 +163,7 @@ async fn a_stop_hands_back_what_has_not_started(database: Database) {
     let running = tokio::spawn(ahead(worker).concurrency(1).run(stopped));
     let first = started.recv().await;
     drop(stop);
-    eventually("the others are back", async || {
+    after_writes("the others are back", async || {
         database.count(UNTRIED).await == 3
     })
     .await;
@@ -218,7 +218,7 @@ async fn slow_jobs_leave_the_rest_to_another_worker(database: Database) {
             .run(pending::<()>()),
     );
     let _slow = [started.recv().await, started.recv().await];
-    eventually("the rest are back", async || {
+    after_writes("the rest are back", async || {
         database.count(UNTRIED).await == 28
     })
     .await;
@@ -237,7 +237,7 @@ async fn a_late_event_waits_for_a_turn_that_was_handed_back_in_part(database: Da
     let running = tokio::spawn(ahead(worker).run(stopped));
     let slow = started.recv().await;
     drop(stop);
-    eventually("the rest are back", async || {
+    after_writes("the rest are back", async || {
         database.count(UNTRIED).await == 2
     })
     .await;

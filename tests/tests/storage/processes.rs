@@ -12,7 +12,9 @@ use sent_webhook_tests::{
     eventually,
     program::{Process, program},
     replica::{all_worked_once, deliver, replica},
+    signal::until,
 };
+use tokio::sync::watch;
 
 use crate::{counts, inbox_of, sample};
 
@@ -30,16 +32,17 @@ async fn sigkill_loses_no_acknowledged_event_and_repeats_no_effect(database: Dat
     let secret = Secret::generate().unwrap();
     let mut server = replica("example-inbox", &database, &secret);
     let address = Cell::new(server.address().await);
-    let (samples, acknowledged) = ((0..900).map(|_| sample()).collect::<Vec<_>>(), Cell::new(0));
+    let samples: Vec<_> = (0..900).map(|_| sample()).collect();
+    let acknowledged = watch::Sender::new(0);
 
     let senders = stream::iter(&samples).for_each_concurrent(16, async |sample| {
         deliver(sample, &secret, || address.get()).await;
-        acknowledged.set(acknowledged.get() + 1);
+        acknowledged.send_modify(|count| *count += 1);
     });
     let killer = async {
         for round in 1..=8 {
-            eventually("more are acknowledged", async || {
-                acknowledged.get() >= round * 100
+            until("more are acknowledged", &acknowledged, |&count| {
+                count >= round * 100
             })
             .await;
             drop(server);

@@ -9,6 +9,7 @@ use sent_webhook_tests::{
     database::Database,
     eventually,
     relay::{Fault, Relay},
+    signal::after_writes,
 };
 use tokio::sync::oneshot;
 
@@ -45,10 +46,7 @@ async fn relayed(database: &Database) -> (Relay, Inbox) {
 
 async fn all_closed(relay: &Relay) {
     assert!(relay.has_struck());
-    eventually("the stalled connections are closed", async || {
-        relay.stalled() == 0
-    })
-    .await;
+    relay.stalled(0).await;
 }
 
 async fn a_push_outlives_its_connection(database: Database) {
@@ -71,7 +69,7 @@ async fn a_stalled_push_holds_up_no_other(database: Database) {
     let (patient, delivery) = (inbox.clone().push_timeout(HOUR), sample().delivery());
     relay.plan(INSERT, Fault::StallRequest);
     let stalled = tokio::spawn(async move { patient.push(&delivery).await });
-    eventually("it stalls", async || relay.stalled() == 1).await;
+    relay.stalled(1).await;
 
     assert_eq!(inbox.push(&sample().delivery()).await.unwrap(), Stored);
     assert!(!stalled.is_finished());
@@ -161,13 +159,13 @@ async fn jobs_whose_commits_hang_hold_up_nothing_else(database: Database) {
     eventually("they hang", async || database.count(&waiting).await == 10).await;
 
     inbox.push(&sample().delivery()).await.unwrap();
-    eventually("another job is done", async || {
+    after_writes("another job is done", async || {
         counts(&inbox).await == [0, 10, 1, 0]
     })
     .await;
     assert_eq!(database.count(&waiting).await, 10);
     hold.unwrap().rollback().await.unwrap();
-    eventually("all are done", async || {
+    after_writes("all are done", async || {
         counts(&inbox).await == [0, 0, 11, 0]
     })
     .await;
@@ -185,7 +183,7 @@ async fn a_claim_whose_answer_is_lost_costs_no_attempt(database: Database) {
         relay.plan(CLAIM, fault);
         let running = tokio::spawn(inbox.worker(succeed).lease(HOUR).run(pending::<()>()));
         let done = "sent_webhook_jobs WHERE state = 'done' AND attempts = 1";
-        eventually("it is done", async || database.count(done).await == round).await;
+        after_writes("it is done", async || database.count(done).await == round).await;
         running.abort();
     }
     all_closed(&relay).await;
@@ -203,7 +201,7 @@ async fn a_stalled_result_or_renewal_is_sent_again(database: Database) {
         "sent_webhook_jobs WHERE state_at > {}",
         job.due_at().unwrap().as_millisecond()
     );
-    eventually("it is renewed", async || {
+    after_writes("it is renewed", async || {
         database.count(&renewed).await == 1
     })
     .await;
@@ -228,7 +226,7 @@ async fn a_stop_does_not_wait_for_a_stalled_claim(database: Database) {
     relay.plan(CLAIM, Fault::StallAnswer);
     let (stop, stopped) = oneshot::channel::<()>();
     let running = tokio::spawn(inbox.worker(succeed).lease(HOUR).run(stopped));
-    eventually("it stalls", async || relay.has_struck()).await;
+    relay.struck().await;
     drop(stop);
     running.await.unwrap();
     // Had it waited, it would have claimed the job again and run it.
@@ -268,7 +266,7 @@ async fn a_frozen_claim_loses_its_lanes_within_a_pushs_timeout(database: Databas
     receiver.push(&text()).await.unwrap();
     relay.plan(CLAIM, Fault::StallAnswer);
     let running = tokio::spawn(frozen.worker(succeed).run(std::future::pending::<()>()));
-    eventually("it has frozen", async || relay.has_struck()).await;
+    relay.struck().await;
 
     receiver.push(&text()).await.unwrap();
     running.abort();

@@ -6,7 +6,7 @@ use sent_webhook::{
     testing::check_store,
 };
 use sent_webhook_sqlx::SqlStore;
-use sent_webhook_tests::{database::Database, eventually};
+use sent_webhook_tests::{database::Database, signal::after_writes};
 
 use crate::{HOUR, sample};
 
@@ -38,7 +38,7 @@ async fn it_outlasts_a_restart_and_prunes_itself(database: Database) {
         .settle(&claim(HOUR), Settlement::Complete)
         .await
         .unwrap();
-    eventually("it prunes", async || {
+    after_writes("it prunes", async || {
         database.count("sent_webhook_dedupe").await == 4
     })
     .await;

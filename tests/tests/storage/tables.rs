@@ -11,7 +11,7 @@ use sent_webhook::{
 };
 use sent_webhook_emulator::Emulator;
 use sent_webhook_sqlx::{Handlers, Ledger, Outgoing, Sent, UnfinishedFilter};
-use sent_webhook_tests::{database::Database, eventually};
+use sent_webhook_tests::{database::Database, signal::after_writes};
 use serde_json::Value;
 use sqlx::{AssertSqlSafe, Row};
 
@@ -217,7 +217,7 @@ async fn a_messages_row_follows_its_events_unasked(database: Database) {
         ),
     ] {
         push(&inbox, [event]).await;
-        eventually(end, async || {
+        after_writes(end, async || {
             rows(&database, &sql).await == [format!("{start} {end}")]
         })
         .await;

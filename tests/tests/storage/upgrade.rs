@@ -5,10 +5,7 @@
 use std::{
     collections::HashSet,
     fs,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -25,9 +22,10 @@ use sent_webhook_tests::{
     fixtures::{FIXTURES, OLD_INSERT, load},
     log::Log,
     program::program,
+    signal::{after_writes, until},
 };
 use serde_json::{Value, json};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::{HOUR, connect, ledger::consent, sample};
 
@@ -161,7 +159,7 @@ async fn each_fixture_gives_the_answers_that_it_gave(database: Database) {
                 Pushed::Duplicate
             );
         }
-        eventually("the old tables are gone", async || {
+        after_writes("the old tables are gone", async || {
             old_tables(&database).await == 0
         })
         .await;
@@ -348,22 +346,22 @@ async fn an_old_process_loses_nothing_that_it_acknowledged(database: Database) {
     // It checked the version when it connected, and has prepared its statement.
     let mut old = database.pool.acquire().await.unwrap();
     let insert = format!("{OLD_INSERT} VALUES ('pending', 1, 1, $1, $1, $2, $2, $3, $2)");
-    let acknowledged = AtomicUsize::new(0);
+    let acknowledged = watch::Sender::new(0_usize);
     let keep_storing = async {
         for number in 0_u128.. {
             let query =
                 sqlx::query(sqlx::AssertSqlSafe(&*insert)).bind(number.to_be_bytes().to_vec());
             let query = query.bind(&b"old"[..]).bind(number.to_string());
             match query.execute(&mut *old).await {
-                Ok(_) => acknowledged.fetch_add(1, Relaxed),
+                Ok(_) => acknowledged.send_modify(|count| *count += 1),
                 Err(error) => return error.to_string(),
-            };
+            }
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         unreachable!()
     };
     let upgrade = async {
-        eventually("it stores", async || acknowledged.load(Relaxed) > 20).await;
+        until("it stores", &acknowledged, |&count| count > 20).await;
         upgrade(&database).await
     };
     let (error, inbox) = tokio::join!(keep_storing, upgrade);
@@ -376,7 +374,7 @@ async fn an_old_process_loses_nothing_that_it_acknowledged(database: Database) {
         .iter()
         .map(|entry| entry.signed_id().parse().unwrap())
         .collect();
-    assert_eq!(stored, (0..acknowledged.into_inner()).collect());
+    assert_eq!(stored, (0..*acknowledged.borrow()).collect());
 }
 
 async fn views_on_the_tables_go_on_working(database: Database) {
@@ -410,7 +408,7 @@ async fn views_on_the_tables_go_on_working(database: Database) {
 
     database.execute("DROP VIEW backlog").await;
     let _service = connect(&database.url).await;
-    eventually("the last table is gone", async || {
+    after_writes("the last table is gone", async || {
         old_tables(&database).await == 0
     })
     .await;
@@ -479,7 +477,7 @@ async fn the_sql_runs_twice_on_any_of_the_old_migrations(database: Database) {
         );
         inbox.push(&sample().delivery()).await.unwrap();
         assert_eq!(inbox.worker(crate::succeed).drain().await.unwrap(), 1);
-        eventually("the old tables are gone", async || {
+        after_writes("the old tables are gone", async || {
             old_tables(&database).await == 0
         })
         .await;

@@ -8,7 +8,7 @@ use std::{
 use futures_util::future::join_all;
 use sent_webhook::BoxError;
 use sent_webhook_sqlx::{Error, ErrorKind, Inbox, Job, JobState, ListFilter, Pool, Worker};
-use sent_webhook_tests::{database::Database, eventually};
+use sent_webhook_tests::{database::Database, signal::after_writes};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{sleep, timeout},
@@ -182,7 +182,7 @@ async fn a_long_job_keeps_its_lease(database: Database) {
     let (job, result) = started.recv().await.unwrap();
     let long_after = job.due_at().unwrap() + Duration::from_millis(600);
     let renewed = async || newest(&inbox).await.due_at().unwrap() > long_after;
-    eventually("the lease is renewed", renewed).await;
+    after_writes("the lease is renewed", renewed).await;
     drop(result);
     assert_eq!(drained.await.unwrap().unwrap(), 1);
 }
@@ -348,7 +348,7 @@ async fn a_result_that_the_database_refuses_holds_up_no_other(database: Database
         .await;
     let worker = inbox.worker(succeed).concurrency(16).lease(HOUR);
     let running = tokio::spawn(worker.run(pending::<()>()));
-    eventually("the others are done", async || {
+    after_writes("the others are done", async || {
         counts(&inbox).await == [0, 1, 15, 0]
     })
     .await;

@@ -85,7 +85,7 @@ impl Args {
             inbox.has_ledger().await?,
             "no service has opened an outbox in this database"
         );
-        self.scope.warn_if_unknown(&inbox).await?;
+        self.scope.warn_if_unknown(&inbox.ledger().await?).await?;
         let mut outbox = inbox.outbox().await?;
         if let Some(namespace) = &self.scope.namespace {
             outbox = outbox.in_namespace(namespace);

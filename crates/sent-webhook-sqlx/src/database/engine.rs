@@ -102,6 +102,7 @@ impl<D: Driver> Engine<D> {
             None => self.try_on_pool(operation, work).await,
         };
         if operation.access != Access::Read {
+            tracing::trace!(is_ok = result.is_ok(), "ended a write");
             self.driver.check_storage()?;
         }
         result

@@ -27,13 +27,15 @@ use crate::{
     scope::Scope,
     tables::{
         events,
-        leases::{self, Transition},
+        leases::{self, Endings},
         messages, sends,
     },
     time::timestamp,
 };
 
 const MAX_BATCH_SIZE: usize = 128;
+
+type Moves = HashMap<Lease, Move>;
 
 struct Waiting {
     advance: Arc<Advance>,
@@ -80,11 +82,9 @@ impl Batcher {
             return Ok(chosen);
         }
         // Its batch failed. Alone, a locked or unreadable send holds up no other.
-        Ok(self
-            .runner
-            .run(Operation::SEND, &[advance])
-            .await?
-            .remove(0))
+        let lease = advance.lease;
+        let mut moves = self.runner.run(Operation::SEND, &[advance]).await?;
+        Ok(moves.remove(&lease).unwrap_or(Move::Gone))
     }
 }
 
@@ -96,54 +96,56 @@ impl Runner {
                 .iter()
                 .map(|waiting| Arc::clone(&waiting.advance))
                 .collect();
-            let moves = self.run(Operation::SHARED_SEND, &advances).await;
-            for (waiting, chosen) in batch.drain(..).zip(moves.unwrap_or_default()) {
-                waiting.reply.send(chosen).ok();
+            match self.run(Operation::SHARED_SEND, &advances).await {
+                Ok(mut moves) => {
+                    for waiting in batch.drain(..) {
+                        let chosen = moves.remove(&waiting.advance.lease);
+                        waiting.reply.send(chosen.unwrap_or(Move::Gone)).ok();
+                    }
+                }
+                Err(error) => {
+                    tracing::debug!(%error, "a shared commit failed, so each of its sends commits alone");
+                    batch.clear();
+                }
             }
         }
     }
 
-    /// Returns a move for each, in the order given.
-    async fn run(&self, operation: Operation, advances: &[Arc<Advance>]) -> Result<Vec<Move>> {
+    /// A send that has ended or was erased gets no move.
+    async fn run(&self, operation: Operation, advances: &[Arc<Advance>]) -> Result<Moves> {
         self.database
             .run(operation, |db| Box::pin(self.write(db, advances)))
             .await
     }
 
-    async fn write(&self, db: &mut Db<'_>, advances: &[Arc<Advance>]) -> Result<Vec<Move>> {
+    async fn write(&self, db: &mut Db<'_>, advances: &[Arc<Advance>]) -> Result<Moves> {
         let jobs: Vec<_> = advances.iter().map(|advance| advance.job).collect();
         let rows = sends::lock_by_jobs(db, &jobs).await?;
-        let mut rows: HashMap<_, _> = rows
-            .into_iter()
-            .map(|(send, now)| (send.job, (send, now)))
+        let rows: HashMap<_, _> = rows
+            .iter()
+            .map(|(send, now)| (send.job, (send, timestamp(*now))))
             .collect();
         let leases: Vec<_> = advances.iter().map(|advance| advance.lease).collect();
         let held = leases::lock(db, &leases).await?;
 
-        let mut moves = Vec::with_capacity(advances.len());
-        let mut places = Vec::new();
+        let mut moves = Moves::new();
         let mut batch = Vec::new();
         for advance in advances {
-            if rows.contains_key(&advance.job) && !held.contains(&advance.lease) {
-                moves.push(Move::LeaseLost);
+            let Some(&(send, now)) = rows.get(&advance.job) else {
                 continue;
+            };
+            if !held.contains(&advance.lease) {
+                moves.insert(advance.lease, Move::LeaseLost);
+            } else if send.to_stored().ended_at.is_none() {
+                batch.push(Moving::new(advance, &self.rules, send.clone(), now));
             }
-            if let Some((send, now)) = rows.remove(&advance.job)
-                && send.to_stored().ended_at.is_none()
-            {
-                places.push(moves.len());
-                batch.push(Moving::new(advance, &self.rules, send, timestamp(now)));
-            }
-            moves.push(Move::Gone);
         }
-        for (place, chosen) in places.into_iter().zip(self.decide(db, batch).await?) {
-            moves[place] = chosen;
-        }
+        moves.extend(self.decide(db, batch).await?);
         tracing::trace!("committing a move");
         Ok(moves)
     }
 
-    async fn decide(&self, db: &mut Db<'_>, mut batch: Vec<Moving<'_>>) -> Result<Vec<Move>> {
+    async fn decide(&self, db: &mut Db<'_>, mut batch: Vec<Moving<'_>>) -> Result<Moves> {
         for moving in &mut batch {
             moving.record_last_call(db).await?;
         }
@@ -153,13 +155,14 @@ impl Runner {
         let opted_out = self.opted_out(db, &batch).await?;
 
         let mut pauses = HashMap::new();
-        let mut moves = Vec::with_capacity(batch.len());
+        let mut moves = Moves::new();
         for (moving, news) in batch.iter_mut().zip(&all_news) {
             let permission = Permission {
                 is_opted_out: opted_out.contains(&moving.send.job),
                 checked_at,
             };
-            moves.push(moving.choose(db, news, permission, &mut pauses).await?);
+            let chosen = moving.choose(db, news, permission, &mut pauses).await?;
+            moves.insert(moving.advance.lease, chosen);
         }
         save(db, batch, &moves).await?;
         Ok(moves)
@@ -193,25 +196,23 @@ impl Runner {
     }
 }
 
-async fn save(db: &mut Db<'_>, batch: Vec<Moving<'_>>, moves: &[Move]) -> Result<()> {
+async fn save(db: &mut Db<'_>, batch: Vec<Moving<'_>>, moves: &Moves) -> Result<()> {
     let changed: Vec<_> = batch.iter().filter_map(Moving::changed_row).collect();
     sends::update(db, &changed).await?;
 
-    let mut ending = HashMap::<&Transition, Vec<Lease>>::new();
+    let mut endings = Endings::default();
+    for (&lease, chosen) in moves {
+        if let Some(transition) = chosen.transition() {
+            endings.add(&[lease], transition);
+        }
+    }
+    endings.write(db).await?;
+
     let mut updates = Vec::new();
     let mut outcomes = Vec::new();
-    for (moving, chosen) in batch.into_iter().zip(moves) {
-        if let Some(transition) = chosen.transition() {
-            ending
-                .entry(transition)
-                .or_default()
-                .push(moving.advance.lease);
-        }
+    for moving in batch {
         updates.extend(moving.updates);
         outcomes.extend(moving.outcome);
-    }
-    for (transition, leases) in ending {
-        leases::end(db, &leases, transition).await?;
     }
     messages::insert_updates(db, &updates).await?;
     // It wakes lanes, so it comes last.

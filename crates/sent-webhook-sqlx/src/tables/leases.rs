@@ -1,6 +1,6 @@
 //! What a worker does to jobs.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use sent_webhook::dedupe::Key;
 
@@ -266,6 +266,29 @@ pub(crate) async fn end(
         .bind("error", transition.error().map(str::as_bytes))
         .fetch(db, |row| row.get("id"))
         .await
+}
+
+/// Leases that are to end, gathered so that those which end alike share a statement.
+#[derive(Default)]
+pub(crate) struct Endings<'a>(HashMap<&'a Transition, Vec<Lease>>);
+
+impl<'a> Endings<'a> {
+    pub(crate) fn add(&mut self, leases: &[Lease], transition: &'a Transition) {
+        self.0.entry(transition).or_default().extend(leases);
+    }
+
+    pub(crate) fn statements(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Does [`end`] for them all.
+    pub(crate) async fn write(&self, db: &mut Db<'_>) -> Result<Vec<JobId>> {
+        let mut ended = Vec::new();
+        for (transition, leases) in &self.0 {
+            ended.extend(end(db, leases, transition).await?);
+        }
+        Ok(ended)
+    }
 }
 
 /// Returns the ids of those that it has renewed. It passes over a row that is locked, most often by

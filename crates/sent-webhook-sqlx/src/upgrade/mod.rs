@@ -112,6 +112,10 @@ async fn convert(sweeper: &Sweeper) -> Result<()> {
         stage = next;
         converted += rows;
         sweeper.report(rows);
+        // Updates are cheaper to merge while they are few. Until every fact is in, a row would say too little.
+        if let Stage::Events { .. } = stage {
+            sweeper.merge_updates().await?;
+        }
         if last_log.elapsed() >= LOG_INTERVAL {
             last_log = Instant::now();
             let left = sweeper

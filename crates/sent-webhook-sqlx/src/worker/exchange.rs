@@ -16,10 +16,10 @@ use super::{
 use crate::{
     database::{Access, Database, Db, Operation},
     error::Result,
-    model::{JobId, Lease},
+    model::JobId,
     tables::{
         entries,
-        leases::{self, Transition},
+        leases::{Endings, Transition},
     },
 };
 
@@ -74,20 +74,17 @@ pub(super) struct Reply {
 
 impl Exchange {
     pub(super) async fn run(&self, database: &Database) -> Result<Reply> {
-        let mut groups = HashMap::<&Transition, Vec<Lease>>::new();
+        let mut endings = Endings::default();
         for ended in &self.results {
-            groups
-                .entry(&ended.transition)
-                .or_default()
-                .extend(&ended.job.leases);
+            endings.add(&ended.job.leases, &ended.transition);
         }
-        let operation = match &self.claim {
-            None if groups.len() == 1 => Operation::JOBS,
-            _ if groups.is_empty() => Operation::CLAIM,
+        let operation = match (&self.claim, endings.statements()) {
+            (None, 1) => Operation::JOBS,
+            (_, 0) => Operation::CLAIM,
             _ => Operation::JOBS.access(Access::Transaction),
         };
         let mut reply = database
-            .run(operation, |db| Box::pin(self.write(db, &groups)))
+            .run(operation, |db| Box::pin(self.write(db, &endings)))
             .await?;
 
         // After the commit, since a process that froze while bodies were sent to it would keep its lanes.
@@ -103,15 +100,8 @@ impl Exchange {
     }
 
     /// The results come first, since they can wait for a job's row, and whoever holds a lane must not.
-    async fn write(
-        &self,
-        db: &mut Db<'_>,
-        groups: &HashMap<&Transition, Vec<Lease>>,
-    ) -> Result<Reply> {
-        let mut recorded = HashSet::new();
-        for (transition, leases) in groups {
-            recorded.extend(leases::end(db, leases, transition).await?);
-        }
+    async fn write(&self, db: &mut Db<'_>, endings: &Endings<'_>) -> Result<Reply> {
+        let recorded = endings.write(db).await?.into_iter().collect();
         let claimed = match &self.claim {
             Some(claim) => claim.run(db).await?,
             None => Claimed::default(),

@@ -113,7 +113,10 @@ impl Args {
             return Ok(Exit::Success);
         }
         let all = self.scope.database.open().await?;
-        self.scope.warn_if_unknown(&all).await?;
+        // Opening the ledger would switch it on.
+        if self.scope.namespace.is_some() && all.has_ledger().await? {
+            self.scope.warn_if_unknown(&all.ledger().await?).await?;
+        }
         let inbox = self
             .scope
             .namespace

@@ -248,7 +248,7 @@ async fn open(scope: &ScopeArgs, tasks: &Tasks) -> Result<Opened> {
              days and consent for good, and is pruned whenever the inbox is.",
         );
     }
-    scope.warn_if_unknown(&inbox).await?;
+    scope.warn_if_unknown(&ledger).await?;
     let narrowed = match namespace {
         Some(namespace) => ledger.in_namespace(namespace),
         None => ledger,

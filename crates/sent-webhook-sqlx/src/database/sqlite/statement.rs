@@ -140,8 +140,9 @@ impl Binder {
             ),
             _ => format!("{} AS {}", next_cell(), column.name),
         });
+        // Without the `LIMIT`, SQLite would write out a row's JSON again for each of its columns.
         format!(
-            "SELECT {} FROM json_each({json})",
+            "SELECT {} FROM (SELECT value FROM json_each({json}) LIMIT -1 OFFSET 0)",
             columns.collect::<Vec<_>>().join(", ")
         )
     }
