@@ -13,7 +13,8 @@ use sent_webhook::{
     testing::{Sample, SampleQuestion},
     voice::{Action, Answer, Responder},
 };
-use sent_webhook_sqlx::{Inbox, Job};
+use sent_webhook_emulator::{Emulator, Fault};
+use sent_webhook_sqlx::{Handlers, Inbox, Job, Outgoing, Sent};
 use sent_webhook_tests::{
     database::{Database, Engine},
     eventually,
@@ -42,6 +43,7 @@ async fn each_fault_shows_from_zero_and_after_an_idle_time() {
     requests(&exporter).await;
     voice(&exporter).await;
     gauges(&exporter, Database::new(Engine::Sqlite).await).await;
+    sends(&exporter, Database::new(Engine::Sqlite).await).await;
 }
 
 async fn requests(exporter: &Exporter) {
@@ -120,4 +122,35 @@ async fn gauges(exporter: &Exporter, database: Database) {
         .await;
     inbox.update_gauges().await.unwrap_err();
     assert_eq!(exporter.value("gauge_failures_total"), Some(failures + 1.0));
+}
+
+async fn sends(exporter: &Exporter, database: Database) {
+    let inbox = Inbox::connect(&database.url).await.unwrap();
+    let outbox = inbox.outbox().await.unwrap();
+    let message = Outgoing::template("+15555550142".parse().unwrap(), "code", [("a", "b")]);
+    outbox.send(message).await.unwrap();
+    database
+        .execute("UPDATE sent_webhook_sends SET outbox_due_at = outbox_due_at - 100000")
+        .await;
+    let age = async |kind| {
+        inbox.update_gauges().await.unwrap();
+        exporter
+            .value(&format!("oldest_due_send_age_seconds{{kind={kind:?}}}"))
+            .unwrap()
+    };
+    assert!(age("single").await >= 100.0);
+    assert_eq!(age("campaign").await, 0.0);
+
+    let sent = Emulator::start().unwrap();
+    sent.fail_next_send(Fault::refusal(401, "AUTH_002"));
+    let worker = inbox.worker_with(Handlers::new());
+    worker
+        .send_with(Sent::new("key").base_url(sent.url()))
+        .drain()
+        .await
+        .unwrap();
+    assert_eq!(
+        exporter.value(r#"api_calls_total{result="key_refused"}"#),
+        Some(1.0)
+    );
 }

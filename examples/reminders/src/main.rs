@@ -60,7 +60,9 @@ async fn main() -> Result<(), BoxError> {
     );
     let server = axum::serve(listener, app.router(receiver, token.trim()));
     let server = server.with_graceful_shutdown(shutdown.requested());
-    app.inbox.serve(server, [app.worker(sent)], &shutdown).await
+    app.inbox
+        .serve(server, [app.worker(sent, QUIET)], &shutdown)
+        .await
 }
 
 impl App {
@@ -80,10 +82,10 @@ impl App {
             .route_service("/webhooks/sent", self.inbox.endpoint(receiver))
     }
 
-    fn worker(&self, sent: Sent) -> Worker {
+    fn worker(&self, sent: Sent, quiet: Duration) -> Worker {
         let handlers = Handlers::with_state(self.clone())
             .on_outcome(record_outcome)
-            .on_burst(QUIET, replies::answer);
+            .on_burst(quiet, replies::answer);
         self.inbox
             .worker_with(handlers)
             .prefetch(200)

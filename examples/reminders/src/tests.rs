@@ -34,7 +34,7 @@ impl Service {
         );
         let (ended, jobs) = watch::channel(());
         let worker = app
-            .worker(Sent::new("any").base_url(sent.url()))
+            .worker(Sent::new("any").base_url(sent.url()), QUIET / 2)
             .on_result(move |_| ended.send_replace(()));
         tokio::spawn(worker.run(std::future::pending::<()>()));
         Ok(Self {
@@ -108,7 +108,7 @@ impl Service {
 
 #[tokio::test]
 async fn each_reminder_is_sent_once_and_has_one_outcome() -> Result<(), BoxError> {
-    let mut service = Service::start(Duration::from_secs(8)).await?;
+    let mut service = Service::start(Duration::from_secs(5)).await?;
     for last_digit in 1..=7 {
         let to = format!("+1555555010{last_digit}");
         let reference = last_digit.to_string();

@@ -73,6 +73,7 @@ async fn main() -> Result<(), BoxError> {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Reminder {
     to: PhoneNumber,
     reference: String,

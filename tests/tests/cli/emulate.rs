@@ -21,6 +21,8 @@ sent_webhook_tests::on_both_databases!(
     the_reminder_service_closes_the_loop
 );
 
+sent_webhook_tests::behind_poolers!(the_reminder_service_closes_the_loop);
+
 async fn post(url: String, body: Value) -> u16 {
     let client = reqwest::Client::builder()
         .tls_built_in_root_certs(false)

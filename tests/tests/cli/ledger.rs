@@ -11,6 +11,8 @@ sent_webhook_tests::on_both_databases! {
     the_app_answers_in_order_unless_the_contact_has_stopped,
 }
 
+sent_webhook_tests::behind_poolers!(the_app_answers_in_order_unless_the_contact_has_stopped);
+
 fn reply(text: &str) -> Sample {
     Sample::new("message.received")
         .unwrap()

@@ -505,3 +505,78 @@ async fn a_mistyped_namespace_records_erases_and_exports_nothing() {
         assert_eq!(export["jobs"].as_array().unwrap().len(), jobs);
     }
 }
+
+#[tokio::test]
+async fn a_list_whose_rows_differ_in_their_status_is_refused_in_any_language() {
+    let (database, _inbox, shell) = start().await;
+    let import = async |change, heading, first, second| {
+        shell.write(
+            "list",
+            format!("Phone,{heading}\n+15555550142,{first}\n+447700900142{second}\n"),
+        );
+        shell
+            .run(&format!(
+                "ledger record {change} --file list --source crm --at 1h"
+            ))
+            .await
+    };
+    for (change, heading, first, second) in [
+        ("opted-in", "Status", "angemeldet", ",abgemeldet"),
+        ("opted-in", "SMS Consent", "t", ",f"),
+        ("opted-in", "Subscribed", "yes", ""),
+        ("opted-in", "Active", "true", ",false"),
+        ("opted-out", "Status", "unsubscribed", ",active"),
+        ("opted-out", "Opt-out date", "2026-01-01", ","),
+    ] {
+        let refused = import(change, heading, first, second).await;
+        refused.fails(3, &format!("line 3 of list: its column {heading:?}"));
+    }
+    assert_eq!(database.count("sent_webhook_consent_events").await, 0);
+    for (heading, first, second) in [
+        ("Unsubscribed", "Yes", ",TRUE"),
+        ("Opt-out date", "2026-01-01", ",4 March 2026"),
+        ("Unsubscribe reason", "too many", ","),
+        ("Opt-in time", "2026-01-01", ","),
+    ] {
+        import("opted-out", heading, first, second).await.exits(0);
+    }
+}
+
+#[tokio::test]
+async fn a_short_number_is_not_taken_for_a_title() {
+    let (_database, _inbox, shell) = start().await;
+    let import = format!("{IMPORT} --country DK");
+    shell.write("list", "Anna 20123456\n20123457\n");
+    shell.run(&import).await.fails(3, "line 1 of list");
+    shell.write("list", "Export 2026-03-04\n20123457\n");
+    shell.run(&import).await.exits(0).says("Recorded 1 change");
+}
+
+#[tokio::test]
+async fn a_mistyped_account_or_an_export_under_a_mistyped_name_records_nothing() {
+    let (database, inbox, shell) = start().await;
+    let record = "ledger record opted-out +15555550142 --source form";
+    shell.run(record).await.exits(0);
+    shell.write("list", shell.run("ledger opt-outs --csv").await.stdout);
+    let text = Sample::new("message.received").unwrap().namespace("north");
+    inbox
+        .push(&text.account_id("ours").delivery())
+        .await
+        .unwrap();
+
+    for (command, cause) in [
+        (format!("{record} --account uors"), "correct --account"),
+        (
+            "ledger opt-outs --csv --account uors".to_owned(),
+            "correct --account",
+        ),
+        (format!("{IMPORT} --namespace nroth"), "--new-namespace"),
+    ] {
+        shell.run(&command).await.exits(3).says(cause);
+    }
+    assert_eq!(database.count("sent_webhook_consent_events").await, 1);
+    shell
+        .run(&format!("{record} --account ours"))
+        .await
+        .exits(0);
+}

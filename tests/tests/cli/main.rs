@@ -1,4 +1,4 @@
-//! The built `sent-webhook` command. Every server here is on loopback, and none is Sent.
+//! The built `sent-webhook` command, and the local Sent that it runs. Every server here is on loopback, and none is Sent.
 
 #![cfg(unix)]
 
@@ -6,6 +6,7 @@ mod backfill;
 mod check;
 mod doctor;
 mod emulate;
+mod emulator;
 mod endpoints;
 mod inbox;
 mod ledger;

@@ -548,6 +548,13 @@ async fn another_tenants_webhook_is_refused(database: Database) {
     ] {
         inbox.push(&sample.delivery()).await.unwrap();
     }
+    // A tenant whose deliveries have all failed has an account that nobody knows.
+    log(&sent, &sample().account_id("east"), "FAILED");
+    shell
+        .run("reconcile w1 --namespace south")
+        .await
+        .fails(3, "another Sent account");
+    sent.account().log.clear();
     log(&sent, &sample(), "FAILED");
     shell
         .run("reconcile w1 --namespace west")

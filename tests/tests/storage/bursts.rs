@@ -29,6 +29,7 @@ sent_webhook_tests::on_both_databases!(
     the_texts_end_together,
     a_crashed_burst_runs_again_whole_or_dies_whole,
     replays_never_join_live_texts,
+    a_finished_burst_runs_again_whole,
     a_handler_for_the_name_or_a_later_one_gets_single_texts,
 );
 
@@ -301,8 +302,6 @@ async fn a_crashed_burst_runs_again_whole_or_dies_whole(database: Database) {
 async fn replays_never_join_live_texts(database: Database) {
     let inbox = connect(&database.url).await;
     let seen = Seen::default();
-    // The first ordered worker makes the tables in which `pass_time` moves the clock.
-    seen.drain(&inbox, HOUR).await;
     for texts in ["a b", "c"] {
         write(&inbox, texts).await;
         pass_time(&database, 2 * HOUR).await;
@@ -352,4 +351,27 @@ fn a_handler_that_would_never_run_is_warned_of() {
         handlers.handles_with_ledger(),
         "agent.anything,contact,link,message,template.approved"
     );
+}
+
+async fn a_finished_burst_runs_again_whole(database: Database) {
+    let inbox = connect(&database.url).await;
+    let seen = Seen::default();
+    // They are far apart, and only a backlog makes them one burst.
+    for text in ["a", "b"] {
+        write(&inbox, text).await;
+        pass_time(&database, 2 * HOUR).await;
+    }
+    seen.drain(&inbox, HOUR).await;
+    // This one is close behind, and had a burst of its own.
+    write(&inbox, "c").await;
+    seen.drain(&inbox, Duration::ZERO).await;
+    pass_time(&database, 2 * HOUR).await;
+
+    assert_eq!(inbox.replay(&ReplayFilter::default()).await.unwrap(), 3);
+    seen.drain(&inbox, HOUR).await;
+    inbox.retry(2.into()).await.unwrap();
+    seen.drain(&inbox, HOUR).await;
+    assert_eq!(seen.calls(), "a b, c, a b, c, a b");
+    let keys = seen.keys.lock().unwrap();
+    assert!(keys[0] == keys[2] && keys[0] == keys[4] && keys[1] == keys[3]);
 }

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use sent_webhook::{
     Delivery, Secret, Signer, Verifier, WebhookVersion,
     event::Inbound,
-    ledger::ConsentStatus::{OptedIn, OptedOut, Unknown},
+    ledger::{
+        ConsentEvent,
+        ConsentStatus::{OptedIn, OptedOut, Unknown},
+    },
     testing::Sample,
 };
 use sent_webhook_sqlx::{ErrorKind, Handlers, Inbox, Job, LoggedEvent, Pushed, Tracking, Verdict};
@@ -23,6 +26,8 @@ sent_webhook_tests::on_both_databases! {
     a_text_is_one_job_with_one_key_whatever_brought_it,
     a_keyword_that_would_keep_its_meaning_is_refused,
     an_erased_person_does_not_come_back,
+    an_old_list_does_not_bring_an_erased_person_back,
+    a_pruned_dead_job_puts_only_its_own_event_in_doubt,
     a_status_from_the_future_counts_from_its_receipt,
     a_reroute_in_the_second_of_a_failure_is_waited_for,
 }
@@ -182,11 +187,17 @@ async fn a_reroute_in_the_second_of_a_failure_is_waited_for(database: Database) 
 #[tokio::test]
 async fn only_its_owner_can_read_a_new_sqlite_file() {
     use std::os::unix::fs::PermissionsExt;
-    let database = Database::new(Engine::Sqlite).await;
-    let _inbox = connect(&database.url).await;
-    for suffix in ["", "-wal", "-shm"] {
-        let file = std::fs::metadata(format!("{}{suffix}", database.file())).unwrap();
-        assert_eq!(file.permissions().mode() & 0o777, 0o600, "{suffix}");
+    for scheme in ["sqlite:", "sqlite:file:"] {
+        let database = Database::new(Engine::Sqlite).await;
+        let _inbox = connect(&format!("{scheme}{}", database.file())).await;
+        for suffix in ["", "-wal", "-shm"] {
+            let file = std::fs::metadata(format!("{}{suffix}", database.file())).unwrap();
+            assert_eq!(
+                file.permissions().mode() & 0o777,
+                0o600,
+                "{scheme} {suffix}"
+            );
+        }
     }
 }
 
@@ -205,4 +216,55 @@ async fn a_wish_for_tls_is_never_dropped() {
         .await
         .unwrap_err();
     assert!(error.to_string().contains("rediss://"), "{error}");
+}
+
+async fn an_old_list_does_not_bring_an_erased_person_back(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let number = || PHONE.parse().unwrap();
+    inbox.erase(&number()).await.unwrap();
+    let before = Timestamp::now() - HOUR;
+    let old = [
+        ConsentEvent::opt_in(number(), "crm").at(before - HOUR),
+        ConsentEvent::opt_out(number(), "crm").at(before),
+    ];
+    ledger.record(old).await.unwrap();
+    ledger.catch_up().await.unwrap();
+    assert!(!crate::erasure::dump(&database).await.contains(&PHONE[2..]));
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
+
+    let new = ConsentEvent::opt_in(number(), "form").at(Timestamp::now() + Duration::from_secs(1));
+    ledger.record([new]).await.unwrap();
+    assert_eq!(consent(&ledger, PHONE).await, "opted_in");
+}
+
+async fn a_pruned_dead_job_puts_only_its_own_event_in_doubt(database: Database) {
+    let inbox = connect(&database.url).await;
+    let (dead, lost) = (crate::sample(), crate::sample());
+    inbox.push(&dead.delivery()).await.unwrap();
+    inbox
+        .worker(crate::fail)
+        .max_attempts(1)
+        .drain()
+        .await
+        .unwrap();
+    assert_eq!(inbox.prune_dead(Duration::ZERO).await.unwrap(), 1);
+    assert_eq!(inbox.pruned_until().await.unwrap(), None);
+
+    let logged =
+        |id, sample: &Sample| LoggedEvent::new(id, Timestamp::now() - HOUR, sample.event());
+    let recovered = inbox.recover(vec![logged("dead", &dead), logged("lost", &lost)]);
+    assert_eq!(recovered.await.unwrap(), 1);
+    assert_eq!(crate::newest(&inbox).await.event_id(), Some("lost"));
+}
+
+#[tokio::test]
+async fn an_opt_out_that_names_nobody_is_dead_and_says_why() {
+    let opt_out = Sample::new("contact.opt_out")
+        .unwrap()
+        .with("from", Value::Null);
+    Handlers::new().handle(opt_out.clone()).await.unwrap();
+    let error = Handlers::new()
+        .handle(opt_out.with("contact_id", Value::Null))
+        .await;
+    assert!(error.unwrap_err().to_string().contains("names no number"));
 }

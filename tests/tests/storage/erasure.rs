@@ -284,6 +284,10 @@ async fn only_an_opt_out_that_stands_is_kept(database: Database) {
         .record([ConsentEvent::opt_in(them(), "a form").at(now - HOUR)])
         .await
         .unwrap();
+    // It is from before the erasure, so it does no more than that.
+    assert_eq!(status().await, ConsentStatus::Unknown);
+    let new = ConsentEvent::opt_in(them(), "a form").at(Timestamp::now() + Duration::from_secs(1));
+    ledger.record([new]).await.unwrap();
     assert_eq!(status().await, ConsentStatus::OptedIn);
 
     assert!(!inbox.erase(&them()).await.unwrap().opt_out_kept);
@@ -365,12 +369,16 @@ async fn an_event_that_arrives_meanwhile_is_left_whole(database: Database) {
     let earlier = event("message.sent", THEM).message_id("m-1");
     inbox.push(&earlier.delivery()).await.unwrap();
 
-    // Another process stores both of these in the middle of the search.
+    // Another process stores all of these in the middle of the search.
     let stop = event("message.received", THEM).text("STOP").delivery();
     let late = event("message.delivered", THEM)
         .message_id("m-1")
         .delivery();
-    let (url, arrivals, once) = (database.url.clone(), [stop.clone(), late], Once::new());
+    let of_a_new_message = event("message.sent", THEM)
+        .message_id("m-2")
+        .at(Timestamp::now() - HOUR);
+    let arrivals = [stop.clone(), late, of_a_new_message.delivery()];
+    let (url, once) = (database.url.clone(), Once::new());
     let store = move || {
         tokio::runtime::Runtime::new().unwrap().block_on(async {
             let other = Inbox::open(&url).await.unwrap();
@@ -384,14 +392,20 @@ async fn an_event_that_arrives_meanwhile_is_left_whole(database: Database) {
     });
 
     let erased = erasing.erase(&them()).await.unwrap();
-    assert_eq!((erased.rows, erased.ledger_rows), (2, 1));
+    assert_eq!((erased.rows, erased.ledger_rows), (3, 2));
     let entry = inbox.get(2.into()).await.unwrap().unwrap();
     assert_eq!(
         (entry.state(), entry.body()),
         (JobState::Pending, stop.body())
     );
     assert!(ledger.consent(THEM).await.unwrap().is_opted_out());
-    assert!(ledger.message("m-1").await.unwrap().is_none());
+    let news = event("message.read", THEM)
+        .message_id("m-2")
+        .at(Timestamp::now() + HOUR);
+    inbox.push(&news.delivery()).await.unwrap();
+    for id in ["m-1", "m-2"] {
+        assert!(ledger.message(id).await.unwrap().is_none(), "{id}");
+    }
 }
 
 async fn it_keeps_to_its_namespace(database: Database) {

@@ -2,7 +2,12 @@
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use axum::{Router, http::StatusCode, response::Redirect, routing::any};
+use axum::{
+    Json, Router,
+    http::{HeaderMap, StatusCode},
+    response::Redirect,
+    routing::any,
+};
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use sent_webhook::{
@@ -18,10 +23,12 @@ use sent_webhook_sqlx::{
 use sent_webhook_tests::{
     conversations,
     database::Database,
+    eventually,
     log::Log,
     program::{Process, program},
     signal::{after_writes, until},
 };
+use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
     sync::{Semaphore, mpsc, watch},
@@ -43,6 +50,10 @@ sent_webhook_tests::on_both_databases! {
     a_campaign_goes_last_and_no_send_takes_a_handlers_slot,
     each_tenant_sends_with_its_own_key_whatever_the_others_do,
     erasure_export_and_pruning_cover_sends,
+    an_erasure_changes_no_request_and_frees_its_references,
+    a_send_that_is_erased_during_its_call_leaves_no_status,
+    a_refused_key_puts_no_outcome_off_for_good,
+    a_forbidden_profile_pauses_no_other,
     a_clean_stop_records_the_call_that_is_under_way,
     a_death_at_any_point_leaves_one_message_and_one_outcome,
     a_death_at_any_point_of_a_fallback_does_too,
@@ -348,6 +359,10 @@ async fn what_sent_would_refuse_is_refused_at_once(database: Database) {
         (
             Outgoing::template(CONTACT.parse().unwrap(), "t", [("a", "b\tc")]),
             "parameter",
+        ),
+        (
+            Outgoing::template_id(CONTACT.parse().unwrap(), "t", [("a", "b")]),
+            "UUID",
         ),
         (text(&"x".repeat(70_000)), "64 KiB"),
         (text("a").via(Channel::VOICE), "channel"),
@@ -1034,4 +1049,155 @@ async fn a_death_at_any_point_leaves_one_message_and_one_outcome(database: Datab
 
 async fn a_death_at_any_point_of_a_fallback_does_too(database: Database) {
     assert!(die_at_each_point(&database, FAILS_ON_WHATSAPP, "whatsapp sms").await >= 13);
+}
+
+async fn an_erasure_changes_no_request_and_frees_its_references(database: Database) {
+    const OTHER: &str = "+15555550177";
+    let mut service = Service::open(&database).await;
+    service.send(message(CONTACT, "a")).await;
+    service.call_once().await;
+    let mention = Outgoing::template(OTHER.parse().unwrap(), "call", [("number", CONTACT)]);
+    service.sent.fail_next_send(Fault::lost_answer());
+    service.send(mention).await;
+    service.call_once().await;
+    service.sent.settled().await.unwrap();
+    service
+        .inbox
+        .erase(&CONTACT.parse().unwrap())
+        .await
+        .unwrap();
+
+    service.send(message(OTHER, "a")).await;
+    retry_now(&database).await;
+    service.start();
+    let mut verdicts = Vec::new();
+    while verdicts.len() < 2 {
+        let outcome = service.outcome().await;
+        if outcome.recipient().unwrap().as_str() == OTHER {
+            verdicts.push(outcome.verdict());
+        }
+    }
+    assert_eq!(verdicts, [Verdict::Delivered; 2]);
+    assert_eq!(service.sent.messages().len(), 3);
+}
+
+async fn a_send_that_is_erased_during_its_call_leaves_no_status(database: Database) {
+    let service = Service::open(&database).await;
+    let inbox = service.inbox.clone();
+    let accept = move || async move {
+        inbox.erase(&CONTACT.parse().unwrap()).await.unwrap();
+        (
+            StatusCode::ACCEPTED,
+            r#"{"data":{"recipients":[{"message_id":"m"}]}}"#,
+        )
+    };
+    let sent = Sent::new("key").base_url(serve(Router::new().fallback(accept)).await);
+    service.send(message(CONTACT, "a")).await;
+    service
+        .keyless_worker()
+        .send_with(sent)
+        .drain()
+        .await
+        .unwrap();
+
+    let status = crate::sample()
+        .contact(CONTACT)
+        .message_id("m")
+        .at(Timestamp::now() + MINUTE);
+    service.inbox.push(&status.delivery()).await.unwrap();
+    assert_eq!(counts(&service.inbox).await, [0, 0, 2, 0]);
+    assert!(
+        !crate::erasure::dump(&database)
+            .await
+            .contains(&CONTACT[2..])
+    );
+}
+
+async fn a_refused_key_puts_no_outcome_off_for_good(database: Database) {
+    let service = Service::open(&database).await;
+    // It accepts three messages, and then the key is revoked.
+    let calls = Arc::new(Semaphore::new(3));
+    let answer = move || async move {
+        let Ok(permit) = calls.try_acquire() else {
+            return (StatusCode::UNAUTHORIZED, String::new());
+        };
+        permit.forget();
+        let recipient = json!({ "message_id": fastrand::u64(..).to_string() });
+        (
+            StatusCode::ACCEPTED,
+            json!({ "data": { "recipients": [recipient] } }).to_string(),
+        )
+    };
+    let sent = Sent::new("key").base_url(serve(Router::new().fallback(answer)).await);
+    let worker = || service.keyless_worker().send_with(sent.clone());
+    let silent = |reference| message(CONTACT, reference).timeout(Duration::from_secs(1));
+    service
+        .outbox
+        .send_all(["a", "b", "c"].map(silent))
+        .await
+        .unwrap();
+    let refused = async || {
+        database
+            .count("sent_webhook_settings WHERE value LIKE '%pause%'")
+            .await
+            > 0
+    };
+    worker()
+        .run(after_writes("a read is refused", refused))
+        .await;
+    assert_eq!(
+        database
+            .count("sent_webhook_sends WHERE state = 'sent'")
+            .await,
+        3
+    );
+
+    // The pause outlasts the test, so no other call is made.
+    set_time(&database, "expires_at", "2020-01-01T00:00:00Z").await;
+    eventually("each has its outcome", async || {
+        retry_now(&database).await;
+        worker().drain().await.unwrap();
+        database
+            .count("sent_webhook_sends WHERE verdict = 'timed_out'")
+            .await
+            == 3
+    })
+    .await;
+}
+
+async fn a_forbidden_profile_pauses_no_other(database: Database) {
+    const TEMPLATE: &str = "6ba7b810-9dad-11d1-80b4-00c04fd430c8";
+    let service = Service::open(&database).await;
+    let (record, mut calls) = mpsc::unbounded_channel();
+    let forbid = move |headers: HeaderMap, Json(body): Json<Value>| async move {
+        record
+            .send((headers["x-profile-id"].clone(), body))
+            .unwrap();
+        (StatusCode::FORBIDDEN, r#"{"error":{"code":"AUTH_004"}}"#)
+    };
+    let sent = Sent::new("key").base_url(serve(Router::new().fallback(forbid)).await);
+    let picture = Outgoing::template_id(CONTACT.parse().unwrap(), TEMPLATE, [("a", "b")]);
+    let picture = picture
+        .via(Channel::MMS)
+        .sender(Channel::MMS, "+15555550100")
+        .subject("Look");
+    service.send(picture).await;
+    for profile in ["north", "north", "south"] {
+        let worker = service
+            .keyless_worker()
+            .send_with(sent.clone().profile(profile));
+        worker.drain().await.unwrap();
+        retry_now(&database).await;
+    }
+
+    let request = json!({
+        "to": [CONTACT], "channel": ["mms"], "subject": "Look",
+        "template": { "id": TEMPLATE, "parameters": { "a": "b" } },
+        "channels": { "mms": [{ "from": ["+15555550100"] }] },
+    });
+    for expected in ["north", "south"] {
+        let (profile, body) = calls.try_recv().unwrap();
+        assert_eq!((profile.to_str().unwrap(), &body), (expected, &request));
+    }
+    assert!(calls.is_empty());
 }

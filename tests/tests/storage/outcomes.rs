@@ -34,6 +34,8 @@ sent_webhook_tests::on_both_databases!(
     an_outcome_keeps_its_contacts_order,
 );
 
+sent_webhook_tests::on_postgres!(wait_only_reads);
+
 const PHONE: &str = "+15555550142";
 
 fn phone() -> PhoneNumber {
@@ -596,4 +598,16 @@ async fn a_tracking_that_commits_late_is_no_outage(database: Database) {
     service.track(tracking("late").grace(HOUR)).await;
     backdate_trackings(&service, &database).await;
     assert_eq!(service.drain().await, ["late timed_out"]);
+}
+
+async fn wait_only_reads(database: Database) {
+    let service = Service::open(&database).await;
+    service.track(tracking("m").settle(Duration::ZERO)).await;
+    service.push(status("failed", "m")).await;
+    let reader = database
+        .role_with("SELECT ON ALL TABLES IN SCHEMA public")
+        .await;
+    let ledger = Inbox::open(&reader).await.unwrap().ledger().await.unwrap();
+    let outcome = ledger.wait("m", HOUR).await.unwrap();
+    assert_eq!(outcome.verdict(), Verdict::Undelivered);
 }

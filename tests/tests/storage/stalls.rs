@@ -2,7 +2,7 @@
 
 use std::{future::pending, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use sent_webhook::testing::check_store;
 use sent_webhook_sqlx::{ErrorKind, Inbox, Job, Pushed::Stored, SqlStore};
 use sent_webhook_tests::{
@@ -25,6 +25,7 @@ sent_webhook_tests::on_postgres! {
     only_the_copy_waits_for_a_frozen_neighbour,
     jobs_whose_commits_hang_hold_up_nothing_else,
     a_claim_whose_answer_is_lost_costs_no_attempt,
+    a_claim_that_fails_late_leaves_the_next_ones_lease_alone,
     a_stalled_result_or_renewal_is_sent_again,
     a_stalled_prune_ends,
     a_frozen_claim_loses_its_lanes_within_a_pushs_timeout,
@@ -271,4 +272,24 @@ async fn a_frozen_claim_loses_its_lanes_within_a_pushs_timeout(database: Databas
     receiver.push(&text()).await.unwrap();
     running.abort();
     assert_eq!(receiver.worker(succeed).drain().await.unwrap(), 2);
+}
+
+async fn a_claim_that_fails_late_leaves_the_next_ones_lease_alone(database: Database) {
+    let (relay, inbox) = relayed(&database).await;
+    inbox.push(&sample().delivery()).await.unwrap();
+    // The server rolls it back after a second, and the worker gives it up after three.
+    relay.plan(CLAIM, Fault::StallAnswer);
+    let (worker, mut started) = steered(&inbox);
+    let worker = worker
+        .prefetch(200)
+        .lease(HOUR)
+        .poll_interval(Duration::from_millis(50));
+    let running = tokio::spawn(worker.run(pending::<()>()));
+    let (job, _result) = started.recv().await.unwrap();
+    all_closed(&relay).await;
+
+    inbox.push(&sample().delivery()).await.unwrap();
+    assert_ne!(started.recv().await.unwrap().0.id(), job.id());
+    assert!(job.lease_lost().now_or_never().is_none());
+    running.abort();
 }

@@ -117,6 +117,8 @@ async fn an_unknown_name_hides_no_stop_and_takes_no_record(database: Database) {
         "opted_out"
     );
     assert_eq!(consent(&mistyped, "+15555550199").await, "unknown");
+    let unset = ledger.for_tenant("");
+    assert_eq!(consent(&unset, PHONE).await, "opted_out");
 
     let number = PHONE.parse().unwrap();
     let opt_out = ConsentEvent::opt_out(PHONE.parse().unwrap(), "form");
@@ -127,6 +129,9 @@ async fn an_unknown_name_hides_no_stop_and_takes_no_record(database: Database) {
             .await,
         mistyped.for_each_opt_out(|_, _| {}).await,
         mistyped.track(tracking("m")).await,
+        mistyped.set_keyword("arrêt", ConsentStatus::OptedOut).await,
+        unset.for_each_opt_out(|_, _| {}).await,
+        inbox.in_namespace("").erase(&number).await.map(drop),
         inbox.for_tenant("North").erase(&number).await.map(drop),
         inbox.for_tenant("North").export(&number).await.map(drop),
     ] {

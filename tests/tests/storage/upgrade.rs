@@ -573,6 +573,9 @@ async fn a_role_that_may_not_change_tables_has_their_owner_run_the_sql(database:
     let pusher = database
         .role_with("SELECT, INSERT ON sent_webhook_inbox, sent_webhook_schema")
         .await;
+    let reader = database
+        .role_with("SELECT ON sent_webhook_inbox, sent_webhook_schema")
+        .await;
     let before = shape(&database).await;
     let error = Inbox::connect(&service).await.unwrap_err().to_string();
     assert!(
@@ -590,6 +593,12 @@ async fn a_role_that_may_not_change_tables_has_their_owner_run_the_sql(database:
     assert_eq!(pusher.push(&stop.delivery()).await.unwrap(), Pushed::Stored);
     let inbox = connect(&service).await;
     assert_whole(&inbox, &expected).await;
+    let listed = Inbox::open(&reader)
+        .await
+        .unwrap()
+        .list(&ListFilter::default())
+        .await;
+    assert_eq!(listed.unwrap()[0].namespace(), "new");
     eventually("it names the SQL", async || {
         log.count("DROP TABLE sent_webhook_ledger_1;") > 0
     })

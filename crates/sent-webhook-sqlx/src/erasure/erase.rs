@@ -1,5 +1,7 @@
 //! Removes what the search has found, in an order that a second call can finish.
 
+use std::collections::BTreeSet;
+
 use sent_webhook::{dedupe::Key, ledger::PhoneNumber};
 use serde::Serialize;
 use tokio::time::Instant;
@@ -81,12 +83,16 @@ impl Inbox {
         let mut plan = person.select(&found.sightings);
 
         // The records come first, so that a second call can finish what this one begins.
-        self.record_erasure(person, began.at).await?;
-        self.settle_latecomers(&mut plan, began).await?;
+        self.record_erasure(number, &person.own_keys(), began.at)
+            .await?;
+        let late_messages = self.settle_latecomers(&mut plan, began).await?;
+        if !late_messages.is_empty() {
+            self.record_erasure(number, &late_messages, began.at)
+                .await?;
+        }
 
         let mut erased = Erased {
             rows: plan.rows.len() as u64,
-            mentions: plan.mentions.len() as u64,
             sends,
             ..Erased::default()
         };
@@ -97,7 +103,7 @@ impl Inbox {
             self.sweeper.report(ids.len());
         }
         for &id in &plan.mentions {
-            self.remove_mention(&person.number, id).await?;
+            erased.mentions += u64::from(self.remove_mention(&person.number, id).await?);
         }
         let replace = self
             .sweeper
@@ -139,10 +145,15 @@ impl Inbox {
     }
 
     /// From its end on, a push stores their events erased.
-    async fn record_erasure(&self, person: &Person, at: i64) -> Result<(), Error> {
+    async fn record_erasure(
+        &self,
+        number: &PhoneNumber,
+        keys: &[Key],
+        at: i64,
+    ) -> Result<(), Error> {
         let scope = &self.scope().await?;
-        let own_key = keys::number(&person.number.given);
-        for keys in person.own_keys().chunks(BATCH_SIZE) {
+        let own_key = keys::number(number);
+        for keys in keys.chunks(BATCH_SIZE) {
             let started = Instant::now();
             let record = self.database.run(Operation::WRITE, |db| {
                 Box::pin(erasures::record(db, scope, own_key, keys, at))
@@ -163,8 +174,10 @@ impl Inbox {
         announce.await
     }
 
-    /// Treats the rows that were stored during the search as a push would now.
-    async fn settle_latecomers(&self, plan: &mut Plan, began: Began) -> Result<(), Error> {
+    /// Treats the rows that were stored during the search as a push would now. Returns the keys of the
+    /// messages that only those rows have shown to be the person's.
+    async fn settle_latecomers(&self, plan: &mut Plan, began: Began) -> Result<Vec<Key>, Error> {
+        let mut new_messages = BTreeSet::new();
         let scope = &self.scope().await?;
         let mut after = began.last_id;
         loop {
@@ -182,7 +195,11 @@ impl Inbox {
                         .map(|(entry, event)| Late::by_its_own_time(event, entry.namespace()))
                         .collect();
                     let fates = erased::fates(db, &late, began.at).await?;
-                    let ids = events.iter().map(|(entry, _)| entry.id());
+                    let ids = events.iter().map(|(entry, event)| {
+                        let message = erased::message_key(event)
+                            .map(|key| (key, entry.namespace().to_owned()));
+                        (entry.id(), message)
+                    });
                     Ok((
                         last,
                         ids.zip(fates).collect::<Vec<_>>(),
@@ -191,24 +208,36 @@ impl Inbox {
                 })
             });
             let (last, fates, newest) = page.await?;
-            for (id, fate) in fates {
+            for ((id, message), fate) in fates {
                 match fate {
-                    Fate::Erased => plan.rows.push(id),
+                    Fate::Erased => {
+                        plan.rows.push(id);
+                        if let Some((key, namespace)) = message
+                            && plan.messages.insert((key, namespace))
+                        {
+                            new_messages.insert(key);
+                        }
+                    }
                     Fate::Redacted(_) => plan.mentions.push(id),
                     Fate::Untouched => {}
                 }
             }
             match last {
                 Some(last) if last < newest => after = last,
-                _ => return Ok(()),
+                _ => return Ok(new_messages.into_iter().collect()),
             }
         }
     }
 
-    async fn remove_mention(&self, number: &Number, id: JobId) -> Result<(), Error> {
+    /// Returns whether it did.
+    async fn remove_mention(&self, number: &Number, id: JobId) -> Result<bool, Error> {
         let Some(entry) = self.get(id).await? else {
-            return Ok(());
+            return Ok(false);
         };
+        // Its contact would get the changed text, and Sent would not take a retry for a repeat.
+        if entry.send_reference().is_some() && entry.finished_at().is_none() {
+            return Ok(false);
+        }
         let body = number.redact(entry.body());
         let body = body.as_ref().map_or(&entry.body()[..], String::as_bytes);
         let error = number.redact(entry.last_error().unwrap_or_default().as_bytes());
@@ -216,7 +245,7 @@ impl Inbox {
             .step(|db| Box::pin(erasures::rewrite_row(db, id, body, error.as_deref())))
             .await?;
         self.sweeper.report(1);
-        Ok(())
+        Ok(true)
     }
 
     /// Replaces the person's changes with the opt-outs that stand, in one transaction so that those are

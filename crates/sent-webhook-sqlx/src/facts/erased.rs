@@ -1,18 +1,24 @@
-//! Keeps an erased person from coming back with an event that is stored after the erasure.
+//! Keeps an erased person from coming back with an event or an import that is stored after the erasure.
 
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
-use sent_webhook::{Event, dedupe::Key, internal, ledger::PhoneNumber};
+use sent_webhook::{
+    Event,
+    dedupe::Key,
+    internal,
+    ledger::{ConsentEvent, PhoneNumber},
+};
 
 use crate::{
     database::Db,
     error::Result,
-    model::keys,
+    model::{Change, keys},
     tables::{
         BATCH_SIZE,
         erasures::{self, Erasure},
     },
+    time::timestamp,
 };
 
 /// Whom an event or a record names as its contact.
@@ -100,24 +106,57 @@ pub(crate) async fn fates(
         }
     }
     let keys: Vec<_> = keys.into_iter().collect();
-    let mut found = HashMap::<Key, Vec<Erasure>>::new();
-    for keys in keys.chunks(BATCH_SIZE) {
-        for erasure in erasures::find(db, keys).await? {
-            found.entry(erasure.key).or_default().push(erasure);
-        }
-    }
+    let found = Found::read(db, &keys).await?;
     Ok(events.iter().map(|late| fate(late, &found)).collect())
 }
 
-fn fate(late: &Late, found: &HashMap<Key, Vec<Erasure>>) -> Fate {
-    if found.is_empty() {
+/// The rows for changes that the user records now. One from before its contact's erasure has only a hash.
+pub(crate) async fn to_record(
+    db: &mut Db<'_>,
+    events: &[ConsentEvent],
+    now: i64,
+) -> Result<Vec<Change>> {
+    let numbers = events.iter().filter_map(ConsentEvent::number);
+    let found = Found::read(db, &numbers.map(keys::number).collect::<Vec<_>>()).await?;
+    let row = |event: &ConsentEvent| {
+        let change = Change::new(event, &rand::random::<[u8; 16]>(), now)?;
+        let erased_at = found.erased_at(change.key, event.namespace());
+        let is_older = |at| event.counts_from(timestamp(now)) < Some(timestamp(at));
+        Some(if erased_at.is_some_and(is_older) {
+            Change::erased(event, change.key, now)
+        } else {
+            change
+        })
+    };
+    Ok(events.iter().filter_map(row).collect())
+}
+
+/// The erasures of some keys.
+struct Found(HashMap<Key, Vec<Erasure>>);
+
+impl Found {
+    async fn read(db: &mut Db<'_>, keys: &[Key]) -> Result<Self> {
+        let mut found = HashMap::<Key, Vec<Erasure>>::new();
+        for keys in keys.chunks(BATCH_SIZE) {
+            for erasure in erasures::find(db, keys).await? {
+                found.entry(erasure.key).or_default().push(erasure);
+            }
+        }
+        Ok(Self(found))
+    }
+
+    fn erased_at(&self, key: Key, namespace: &str) -> Option<i64> {
+        let erasures = self.0.get(&key)?.iter();
+        let covering = erasures.filter(|erasure| erasure.scope.covers(namespace));
+        covering.map(|erasure| erasure.erased_at).max()
+    }
+}
+
+fn fate(late: &Late, found: &Found) -> Fate {
+    if found.0.is_empty() {
         return Fate::Untouched;
     }
-    let erased_at = |key: Key| {
-        let erasures = found.get(&key)?.iter();
-        let covering = erasures.filter(|erasure| erasure.scope.covers(late.namespace));
-        covering.map(|erasure| erasure.erased_at).max()
-    };
+    let erased_at = |key| found.erased_at(key, late.namespace);
     let event = late.event;
 
     // News of a message that was under way is theirs whenever it comes.

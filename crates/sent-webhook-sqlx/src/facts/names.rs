@@ -172,10 +172,12 @@ impl Names {
             return Ok(true);
         }
         let receivers = self.receivers(db).await?;
-        Ok(receivers
-            .0
-            .iter()
-            .any(|receiver| scope.covers(&receiver.namespace)))
+        // The empty name covers no tenant, and is what an unset variable gives.
+        let is_named = |receiver: &&ReceiverDescription| {
+            !(receiver.has_tenants && receiver.namespace.is_empty())
+        };
+        let mut named = receivers.0.iter().filter(is_named);
+        Ok(named.any(|receiver| scope.covers(&receiver.namespace)))
     }
 
     /// Fails for an unknown name, unless the database has nothing to compare it with.
@@ -201,17 +203,28 @@ impl Names {
         ))
     }
 
-    /// Fails for an unknown name that no receiver could have, or that is a known one written differently.
+    /// Fails for an unknown name that is a known one written differently.
+    pub(crate) async fn refuse_misspelt(&self, db: &mut Db<'_>, name: &str) -> Result<()> {
+        if name.is_empty() || self.is_known(db, &Scope::of(name)).await? {
+            return Ok(());
+        }
+        match accounts::alike(db, name.trim()).await?.first() {
+            Some(alike) => Err(unknown(name, Some(alike))),
+            None => Ok(()),
+        }
+    }
+
+    /// Fails for that, and for an unknown name that no receiver could have.
     pub(crate) async fn require_plausible(&self, db: &mut Db<'_>, name: &str) -> Result<()> {
         if name.is_empty() || self.is_known(db, &Scope::of(name)).await? {
             return Ok(());
         }
+        self.refuse_misspelt(db, name).await?;
         let receivers = self.receivers(db).await?;
-        let alike = accounts::alike(db, name.trim()).await?;
-        if alike.is_empty() && (receivers.0.is_empty() || receivers.explain(name)) {
+        if receivers.0.is_empty() || receivers.explain(name) {
             return Ok(());
         }
-        Err(unknown(name, alike.first()))
+        Err(unknown(name, None))
     }
 }
 

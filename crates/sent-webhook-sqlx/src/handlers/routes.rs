@@ -6,7 +6,10 @@ use std::{
 };
 
 use futures_util::future::BoxFuture;
-use sent_webhook::{BoxError, Event, Payload};
+use sent_webhook::{
+    BoxError, Event, Payload,
+    ledger::{ConsentEvent, ConsentStatus, Keywords},
+};
 
 use super::{FromEvent, names};
 use crate::{
@@ -160,6 +163,9 @@ impl Routes {
             let name = event.name();
             return fail(format!("this {name:?} event lacks a required field, so its handler cannot take it, and there is no `on_incomplete` handler").into());
         }
+        if is_opt_out_of_nobody(&event) {
+            return fail("this opt-out names no number or contact that can be read, so the ledger cannot count it".into());
+        }
         Box::pin(ready(Ok(())))
     }
 
@@ -186,4 +192,13 @@ impl Routes {
             .cloned()
             .collect()
     }
+}
+
+fn is_opt_out_of_nobody(event: &Event) -> bool {
+    matches!(event.payload(), Payload::Contact(_))
+        && ConsentEvent::from_event(event, &Keywords::default()).is_some_and(|change| {
+            change.status() == ConsentStatus::OptedOut
+                && change.number().is_none()
+                && change.contact_id().is_none()
+        })
 }

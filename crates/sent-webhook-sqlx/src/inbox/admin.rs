@@ -189,7 +189,7 @@ impl Inbox {
     }
 
     /// Makes a row due now, with all its attempts ahead of it, whatever its state. Returns
-    /// whether it did: it passes over a send.
+    /// whether it did: it passes over a send. A text runs again with the rest of its burst.
     ///
     /// A done or dead job becomes a [replay](Self::replay), and a done one repeats its effects. An
     /// attempt that is running can no longer complete it.
@@ -197,10 +197,7 @@ impl Inbox {
         if self.get(id).await?.is_none() {
             return Ok(false);
         }
-        let ids = self
-            .database
-            .run(Operation::READ, |db| Box::pin(jobs::with_its_burst(db, id)));
-        Ok(self.requeue(&ids.await?, None).await? > 0)
+        Ok(self.requeue(&[id], None).await? > 0)
     }
 
     /// Does that for every dead row, and returns how many there were.

@@ -99,8 +99,10 @@ impl Inbox {
 
     async fn new(database: Database, purpose: Purpose) -> Result<Self, Error> {
         schema::prepare(&database, purpose).await?;
-        // A push needs them, to find its contact's lane.
-        tokio::task::spawn_blocking(load_tables).await.ok();
+        if purpose == Purpose::Service {
+            // A push needs them, to find its contact's lane.
+            tokio::task::spawn_blocking(load_tables).await.ok();
+        }
         metrics::register();
         let arrivals = watch::Sender::new(());
         let sweeper = Sweeper::new(database.clone(), arrivals.clone());

@@ -178,10 +178,7 @@ impl Inbox {
         if scope == Scope::EVERYTHING || receivers.with_tenants().any(|own| own == namespace) {
             self.names.one(db).await?;
         }
-        let own = accounts::in_scope(db, &scope, 2).await?;
-        if receivers.tenant_of(&namespace).is_none()
-            || own.iter().all(|account| account.id.is_none())
-        {
+        if receivers.tenant_of(&namespace).is_none() || !accounts::has_any_id(db, &scope).await? {
             return Ok(namespace);
         }
         let ids: BTreeSet<_> = events

@@ -86,7 +86,8 @@ impl Inbox {
     /// Runs finished jobs again, as after you have fixed a handler, and returns how many.
     ///
     /// A worker takes a replay only when no live job is due, and [`Entry::is_replay`] tells the
-    /// handler. Erased rows and sends are left out. For one namespace, use [`in_namespace`](Self::in_namespace).
+    /// handler. Erased rows and sends are left out, and a text runs again with the rest of its burst.
+    /// For one namespace, use [`in_namespace`](Self::in_namespace).
     ///
     /// ```no_run
     /// use sent_webhook_sqlx::{Inbox, ReplayFilter};

@@ -90,6 +90,23 @@ impl Inbox {
             .await
     }
 
+    /// Whether this handle has had events from Sent accounts, and from none of these. The command asks.
+    #[doc(hidden)]
+    pub async fn has_only_other_accounts(&self, ids: &[&str]) -> Result<bool, Error> {
+        let scope = &self.scope().await?;
+        let look = self.database.run(Operation::READ, |db| {
+            Box::pin(async move {
+                for id in ids {
+                    if accounts::find(db, scope, id).await?.is_some() {
+                        return Ok(false);
+                    }
+                }
+                Ok(!ids.is_empty() && accounts::has_any_id(db, scope).await?)
+            })
+        });
+        look.await
+    }
+
     pub(crate) async fn scope(&self) -> Result<Scope, Error> {
         match self.names.fixed() {
             Some(scope) => Ok(scope.clone()),

@@ -12,9 +12,9 @@ use super::Ledger;
 use crate::{
     database::{Db, Operation},
     error::{Error, ErrorKind},
-    facts::{self, Messages},
+    facts::{self, Messages, erased},
     gate::Need,
-    model::{Change, Keyword, Report, Setting, Settings, keys},
+    model::{Keyword, Report, Setting, Settings, keys},
     scope::Scope,
     tables::{BATCH_SIZE, consent_events, settings},
     time::millis,
@@ -31,6 +31,8 @@ impl Ledger {
     ///
     /// An opt-out counts for its namespace and all beneath it, and with no namespace for all. An
     /// opt-in does not lift every opt-out, so ask for the contact's [consent](Self::consent) afterwards.
+    ///
+    /// A change from before its contact was [erased](crate::Inbox::erase) is kept only under a hash.
     ///
     /// It refuses a namespace that is not [known](crate::Inbox::add_tenant) while others are, and then
     /// records nothing. If the database fails, it says how many were recorded, and it is safe to give all again.
@@ -51,13 +53,9 @@ impl Ledger {
             self.in_namespace(namespace).require_known().await?;
         }
         let now = self.inbox.now().await?;
-        let row = |change| Change::new(change, &rand::random::<[u8; 16]>(), now);
         for (index, batch) in changes.chunks(BATCH_SIZE).enumerate() {
-            let rows: Vec<_> = batch.iter().filter_map(row).collect();
             let started = Instant::now();
-            let insert = self.inbox.database.run(Operation::WRITE, |db| {
-                Box::pin(consent_events::insert(db, &rows))
-            });
+            let insert = self.insert(batch, now);
             insert.await.map_err(|error| match index * BATCH_SIZE {
                 0 => error,
                 done => error.context(format_args!(
@@ -71,6 +69,16 @@ impl Ledger {
             }
         }
         Ok(())
+    }
+
+    async fn insert(&self, changes: &[ConsentEvent], now: i64) -> Result<(), Error> {
+        let rows = self
+            .look_up(|db| Box::pin(erased::to_record(db, changes, now)))
+            .await?;
+        let insert = self.inbox.database.run(Operation::WRITE, |db| {
+            Box::pin(consent_events::insert(db, &rows))
+        });
+        insert.await
     }
 
     /// Adds a status that came from Sent's API to each namespace that has the message, within this
@@ -140,7 +148,8 @@ impl Ledger {
     /// has, so this reads them all again. That can add an opt-out or remove an opt-in, but it never
     /// does the opposite. Setting a word that is already set reads no texts.
     ///
-    /// It fails if the word would keep another meaning, as Sent's own keywords always do.
+    /// It fails if the word would keep another meaning, as Sent's own keywords always do, or if the
+    /// handle's name differs from a known one only in case.
     pub async fn set_keyword(&self, word: &str, meaning: ConsentStatus) -> Result<(), Error> {
         let keyword = Keyword {
             namespace: self.inbox.scope().await?,
@@ -156,6 +165,9 @@ impl Ledger {
         }
         // A text that is an opt-out by today's keywords has to stay one.
         self.inbox.gate.wait(Need::Ledger).await?;
+        let name = keyword.namespace.namespace().unwrap_or_default();
+        self.look_up(|db| Box::pin(self.inbox.names.refuse_misspelt(db, name)))
+            .await?;
         sweeper.finish_refold().await?;
         sweeper.start_refold(&Setting::Keyword(keyword)).await?;
         sweeper.catch_up().await

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use sent_webhook::{dedupe::Key, event::Channel, internal::usual_spelling, ledger::PhoneNumber};
 use serde::Serialize;
 use url::Url;
+use uuid::Uuid;
 
 use super::outgoing::{Content, Outgoing, Template};
 use crate::{
@@ -94,11 +95,14 @@ impl Outgoing {
                 template,
                 parameters,
             } => {
-                let (Template::Name(name) | Template::Id(name)) = template;
-                require(
-                    !name.trim().is_empty(),
-                    "the template's name or id is empty",
-                )?;
+                match template {
+                    Template::Name(name) => {
+                        require(!name.trim().is_empty(), "the template's name is empty")?;
+                    }
+                    Template::Id(id) => {
+                        require(Uuid::try_parse(id).is_ok(), "the template's id is no UUID")?;
+                    }
+                }
                 require(
                     parameters.values().all(|value| is_plain(value)),
                     "Sent refuses a parameter with a line break, a tab or over four spaces in a row",
@@ -214,6 +218,7 @@ impl Context {
             (None, Some(text)) => format!("reply-{}", self.hash(&("reply", &text.identity))),
             (None, None) => format!("send-{job}"),
         };
+        let person = usual_spelling(to);
         let mut requests = Vec::new();
         for (index, channel) in message.channels().enumerate() {
             let body = message.body(to, channel);
@@ -221,14 +226,14 @@ impl Context {
                 body.len() <= MAX_REQUEST_BYTES,
                 "the message has over 64 KiB",
             )?;
-            let key = self.hash(&("key", &self.namespace, &reference, index));
+            // An erasure frees a reference while Sent may still know its key.
+            let key = self.hash(&("key", &self.namespace, &reference, &person, index));
             requests.push(Request {
                 idempotency_key: format!("outbox-{key}"),
                 body,
             });
         }
 
-        let person = usual_spelling(to);
         let bodies: Vec<_> = message
             .channels()
             .map(|channel| message.body(&person, channel))

@@ -38,7 +38,9 @@ CREATE TABLE IF NOT EXISTS sent_webhook_jobs (
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_state ON sent_webhook_jobs (state, id) WHERE state <> 'running';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_position ON sent_webhook_jobs (lane, queue, position, id) WHERE state = 'pending';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_due ON sent_webhook_jobs (lane, queue, state_at, id) WHERE state = 'pending';
-CREATE INDEX IF NOT EXISTS sent_webhook_jobs_under_way ON sent_webhook_jobs (lane) WHERE state = 'running' OR burst IS NOT NULL;
+CREATE INDEX IF NOT EXISTS sent_webhook_jobs_under_way ON sent_webhook_jobs (lane)
+    WHERE state = 'running' OR (state = 'pending' AND burst IS NOT NULL);
+CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_burst ON sent_webhook_jobs (burst) WHERE burst > 0;
 
 CREATE TABLE IF NOT EXISTS sent_webhook_lanes (
     lane      bytea PRIMARY KEY,

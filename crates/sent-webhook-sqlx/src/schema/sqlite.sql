@@ -34,7 +34,7 @@ CREATE TABLE IF NOT EXISTS sent_webhook_jobs (
     bytes       INTEGER NOT NULL,
     -- A number that only the running attempt knows, so that no earlier one can change the row.
     token       INTEGER,
-    -- For a text that has been gathered into a burst and has not finished, the id of the first text.
+    -- For a text that has been gathered into a burst, the id of the first text.
     burst       INTEGER,
     -- Whether the running attempt was claimed ahead, and so may not have started.
     is_ahead    INTEGER NOT NULL DEFAULT 0,
@@ -53,7 +53,9 @@ CREATE TABLE IF NOT EXISTS sent_webhook_jobs (
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_state ON sent_webhook_jobs (state) WHERE state <> 'running';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_position ON sent_webhook_jobs (lane, queue, position) WHERE state = 'pending';
 CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_due ON sent_webhook_jobs (lane, queue, state_at) WHERE state = 'pending';
-CREATE INDEX IF NOT EXISTS sent_webhook_jobs_under_way ON sent_webhook_jobs (lane) WHERE state = 'running' OR burst IS NOT NULL;
+CREATE INDEX IF NOT EXISTS sent_webhook_jobs_under_way ON sent_webhook_jobs (lane)
+    WHERE state = 'running' OR (state = 'pending' AND burst IS NOT NULL);
+CREATE INDEX IF NOT EXISTS sent_webhook_jobs_by_burst ON sent_webhook_jobs (burst) WHERE burst > 0;
 
 -- An alarm clock for each contact that has unfinished jobs.
 CREATE TABLE IF NOT EXISTS sent_webhook_lanes (
@@ -220,12 +222,13 @@ CREATE TABLE IF NOT EXISTS sent_webhook_accounts (
 CREATE INDEX IF NOT EXISTS sent_webhook_accounts_receivers ON sent_webhook_accounts (kind) WHERE kind <> 'account';
 CREATE INDEX IF NOT EXISTS sent_webhook_accounts_new ON sent_webhook_accounts (key) WHERE is_new;
 
--- The hashes of the numbers, message ids and contact ids of the people who were erased.
+-- The hashes of what must not come back: the numbers, message ids and contact ids of the people who were
+-- erased, and the events of dead jobs that were pruned.
 CREATE TABLE IF NOT EXISTS sent_webhook_erasures (
     key       BLOB NOT NULL,
     -- Empty for every namespace, and otherwise an equals sign and the namespace.
     scope     BLOB NOT NULL,
-    -- The hash of the person's number.
+    -- The hash of the person's number, or zeros for an event.
     person    BLOB NOT NULL,
     erased_at INTEGER NOT NULL,
     PRIMARY KEY (key, scope)

@@ -230,6 +230,11 @@ impl<'a> Moving<'a> {
                     self.send.record.steps[1].progress = Progress::Open;
                     continue;
                 }
+                Next::StopFallback => {
+                    self.send.record.steps[1].progress = Progress::InReserve(Duration::ZERO);
+                    self.send.record.setbacks = 0;
+                    continue;
+                }
                 Next::Call(step) => {
                     if let Some(reason) = self.obstacle(db, permission).await? {
                         give_up(&mut self.send.record.steps[step], reason);
@@ -286,6 +291,10 @@ impl<'a> Moving<'a> {
         if let Some(until) = paused_until.filter(|&until| until > now) {
             // It wakes to see whether it has expired, or its key has been replaced.
             let expiry = Some(self.send.record.expires_at).filter(|&expiry| expiry > now);
+            if expiry.is_none() {
+                // Only a read gets here. If it did not count as failed, a refused key would put the outcome off for good.
+                self.send.record.setbacks = self.send.record.setbacks.saturating_add(1);
+            }
             let longest = longest_wait(self.send.record.queue());
             return self.rest(until.min(now + longest).min(expiry.unwrap_or(until)));
         }
@@ -315,12 +324,9 @@ impl<'a> Moving<'a> {
             }
             _ => None,
         };
-        Move::Rest(match trouble {
-            Some(error) => Transition::Postpone {
-                delay,
-                error: error.as_str().into(),
-            },
-            None => Transition::Sleep(delay),
+        Move::Rest(Transition::Postpone {
+            delay,
+            error: trouble.map(|error| error.as_str().into()),
         })
     }
 

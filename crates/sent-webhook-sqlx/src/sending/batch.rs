@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{
-    advance::{Advance, Move, Moving, Permission, Rules},
+    advance::{Advance, Means, Move, Moving, Permission, Rules},
     news::News,
 };
 use crate::{
@@ -35,6 +35,7 @@ use crate::{
 
 const MAX_BATCH_SIZE: usize = 128;
 
+type Queue = mpsc::UnboundedReceiver<Waiting>;
 type Moves = HashMap<Lease, Move>;
 
 struct Waiting {
@@ -44,8 +45,10 @@ struct Waiting {
 
 /// Group commit, as for pushes: one task takes whatever is waiting.
 pub(super) struct Batcher {
-    /// Bounded by the worker's concurrency.
-    queue: mpsc::UnboundedSender<Waiting>,
+    /// The moves that hold a turn go first, since no call is made in its place meanwhile.
+    urgent: mpsc::UnboundedSender<Waiting>,
+    /// Both are bounded by the worker's concurrency.
+    others: mpsc::UnboundedSender<Waiting>,
     runner: Runner,
 }
 
@@ -64,9 +67,14 @@ impl Batcher {
             names: inbox.names.clone(),
             rules,
         };
-        let (queue, waiting) = mpsc::unbounded_channel();
-        tokio::spawn(runner.clone().share_commits(waiting));
-        Self { queue, runner }
+        let (urgent, urgent_queue) = mpsc::unbounded_channel();
+        let (others, other_queue) = mpsc::unbounded_channel();
+        tokio::spawn(runner.clone().share_commits(urgent_queue, other_queue));
+        Self {
+            urgent,
+            others,
+            runner,
+        }
     }
 
     pub(super) async fn make(&self, advance: Advance) -> Result<Move> {
@@ -76,7 +84,11 @@ impl Batcher {
             advance: Arc::clone(&advance),
             reply,
         };
-        if self.queue.send(waiting).is_ok()
+        let queue = match advance.means {
+            Means::Turn(_) => &self.urgent,
+            Means::NoTurn | Means::NoKey(_) => &self.others,
+        };
+        if queue.send(waiting).is_ok()
             && let Ok(chosen) = shared.await
         {
             return Ok(chosen);
@@ -89,23 +101,27 @@ impl Batcher {
 }
 
 impl Runner {
-    async fn share_commits(self, mut queue: mpsc::UnboundedReceiver<Waiting>) {
-        let mut batch = Vec::new();
-        while queue.recv_many(&mut batch, MAX_BATCH_SIZE).await > 0 {
+    async fn share_commits(self, mut urgent: Queue, mut others: Queue) {
+        loop {
+            let batch = tokio::select! {
+                biased;
+                Some(batch) = take_batch(&mut urgent) => batch,
+                Some(batch) = take_batch(&mut others) => batch,
+                else => return,
+            };
             let advances: Vec<_> = batch
                 .iter()
                 .map(|waiting| Arc::clone(&waiting.advance))
                 .collect();
             match self.run(Operation::SHARED_SEND, &advances).await {
                 Ok(mut moves) => {
-                    for waiting in batch.drain(..) {
+                    for waiting in batch {
                         let chosen = moves.remove(&waiting.advance.lease);
                         waiting.reply.send(chosen.unwrap_or(Move::Gone)).ok();
                     }
                 }
                 Err(error) => {
                     tracing::debug!(%error, "a shared commit failed, so each of its sends commits alone");
-                    batch.clear();
                 }
             }
         }
@@ -194,6 +210,12 @@ impl Runner {
         }
         Ok(jobs)
     }
+}
+
+async fn take_batch(queue: &mut Queue) -> Option<Vec<Waiting>> {
+    let mut batch = Vec::new();
+    queue.recv_many(&mut batch, MAX_BATCH_SIZE).await;
+    Some(batch).filter(|batch| !batch.is_empty())
 }
 
 async fn save(db: &mut Db<'_>, batch: Vec<Moving<'_>>, moves: &Moves) -> Result<()> {

@@ -16,7 +16,7 @@ mod next;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use sent_webhook::BoxError;
+use sent_webhook::{BoxError, dedupe::Key};
 use tokio::time::timeout;
 
 pub(crate) use self::news::News;
@@ -29,12 +29,14 @@ use self::{
 use crate::{
     api::Sent,
     backoff::Backoff,
+    database::Operation,
     error::{Error, ErrorKind, Result},
     gate::Need,
     inbox::Inbox,
     metrics,
-    model::{Entry, Lease, Queue},
-    tables::leases::Transition,
+    model::{Entry, Lease, Queue, keys},
+    scope::Scope,
+    tables::{erasures, leases::Transition, settings},
     time::CENTURY,
 };
 
@@ -141,13 +143,19 @@ impl Sender {
             }
         };
 
-        let mut last = None;
+        let mut last = None::<(Call, Response)>;
         loop {
             let means = match (&turn, &line) {
                 (Some(_), Ok(line)) => Means::Turn(Arc::clone(line)),
                 (None, Ok(_)) => Means::NoTurn,
                 (_, Err(error)) => Means::NoKey(error.clone()),
             };
+            let accepted = last
+                .as_ref()
+                .and_then(|(_, response)| match &response.meaning {
+                    Meaning::Accepted { message_id } => Some(keys::message(message_id)),
+                    _ => None,
+                });
             let advance = Advance {
                 job: job.event_key(),
                 lease,
@@ -162,7 +170,12 @@ impl Sender {
                     return Err(Error::database("a call was chosen with no turn"));
                 }
                 (Move::Rest(transition), _) => return Ok(Attempted::Ended(transition)),
-                (Move::Gone, _) => return Ok(Attempted::Gone),
+                (Move::Gone, _) => {
+                    if let Some(message) = accepted {
+                        self.erase_message(job, message).await?;
+                    }
+                    return Ok(Attempted::Gone);
+                }
                 (Move::LeaseLost, _) => {
                     return Err(Error::new(
                         ErrorKind::LeaseLost,
@@ -188,6 +201,22 @@ impl Sender {
             }
             last = Some((call, response));
         }
+    }
+
+    /// For a send that was erased during its call, so that its statuses are stored erased too.
+    async fn erase_message(&self, job: &Entry, message: Key) -> Result<()> {
+        let Some(requests) = job.requests() else {
+            return Ok(());
+        };
+        let scope = &Scope::of(job.namespace());
+        let person = keys::number(&requests.to);
+        let record = self.inbox.database.run(Operation::SEND, |db| {
+            Box::pin(async move {
+                let now = settings::now(db).await?;
+                erasures::record(db, scope, person, &[message], now).await
+            })
+        });
+        record.await
     }
 
     async fn line_for(&self, job: &Entry) -> Result<Arc<Line>, BoxError> {

@@ -1,5 +1,7 @@
 //! What a send does next. It needs no database.
 
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 use sent_webhook::ledger::Verdict;
 
@@ -20,6 +22,8 @@ pub(super) enum Next {
     Ask(usize),
     GiveUp(usize, SendReason),
     StartFallback,
+    /// Put a fallback that has yet to leave back in reserve, since the first step now rules it out.
+    StopFallback,
     SleepUntil(Timestamp),
     End(Ending),
 }
@@ -30,6 +34,12 @@ pub(super) fn next(send: &SendRecord, news: &News, now: Timestamp) -> Next {
             at: now,
             ..delivery
         });
+    }
+    if let [_, second] = &send.steps[..]
+        && second.progress == Progress::Open
+        && fallback_after(send, news, Duration::ZERO).is_none()
+    {
+        return Next::StopFallback;
     }
     let is_unsent = |progress: &Progress| matches!(progress, Progress::Open | Progress::InDoubt(_));
     if let Some(step) = send.steps.iter().position(|step| is_unsent(&step.progress)) {
@@ -74,12 +84,18 @@ struct Fallback {
 }
 
 fn fallback(send: &SendRecord, news: &News) -> Option<Fallback> {
-    let [first, second] = &send.steps[..] else {
+    let [_, second] = &send.steps[..] else {
         return None;
     };
     let (&Progress::InReserve(wait), None) = (&second.progress, send.withdrawn) else {
         return None;
     };
+    fallback_after(send, news, wait)
+}
+
+/// By what has become of the first step.
+fn fallback_after(send: &SendRecord, news: &News, wait: Duration) -> Option<Fallback> {
+    let first = send.steps.first()?;
     let is_about_the_route =
         |reason: &SendReason| matches!(reason, SendReason::Refused(_) | SendReason::RouteFailed(_));
     let at_once = Fallback {
@@ -169,8 +185,6 @@ fn towards_a_verdict(send: &SendRecord, news: &News, now: Timestamp) -> Next {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use sent_webhook::{event::MessageStatus, internal::Forecast, ledger::MessageState};
 
     use super::{super::news::Fate, *};
@@ -305,6 +319,24 @@ mod tests {
             verdict(next(&send, &blocked, at(2))),
             (Verdict::Undelivered, 0)
         );
+    }
+
+    #[test]
+    fn a_fallback_that_has_yet_to_leave_stops_at_the_same_news() {
+        let open = send([accepted(Some(600)), Progress::Open]);
+        let in_doubt = send([accepted(Some(600)), Progress::InDoubt(at(600))]);
+        for status in [
+            MessageStatus::FILTERED,
+            MessageStatus::CANCELLED,
+            MessageStatus::SCHEDULED,
+        ] {
+            let news = heard(status, 900);
+            assert_eq!(next(&open, &news, at(700)), Next::StopFallback);
+            assert_eq!(next(&in_doubt, &news, at(700)), Next::Call(1));
+        }
+        for status in [MessageStatus::SENT, MessageStatus::FAILED] {
+            assert_eq!(next(&open, &heard(status, 900), at(700)), Next::Call(1));
+        }
     }
 
     #[test]

@@ -20,10 +20,14 @@ const BATCH_SIZE: usize = 500;
 impl Sweeper {
     /// Merges every update that is there now. It goes by key, so a message's updates share one write.
     pub(crate) async fn merge_updates(&self) -> Result<()> {
+        self.merge_in_batches_of(BATCH_SIZE).await
+    }
+
+    pub(crate) async fn merge_in_batches_of(&self, size: usize) -> Result<()> {
         let mut after = None;
         loop {
             let keys = self.database.run(Operation::READ, move |db| {
-                Box::pin(messages::updated_keys(db, after, BATCH_SIZE))
+                Box::pin(messages::updated_keys(db, after, size))
             });
             let keys = keys.await?;
             if !keys.is_empty() {
@@ -34,7 +38,7 @@ impl Sweeper {
                     self.due_sends.send_replace(());
                 }
             }
-            if keys.len() < BATCH_SIZE {
+            if keys.len() < size {
                 return Ok(());
             }
             after = keys.last().copied();

@@ -123,6 +123,12 @@ pub(crate) async fn find(
     Ok(find.fetch(db, from_json).await?.pop())
 }
 
+/// Whether any event in this scope has named its account.
+pub(crate) async fn has_any_id(db: &mut Db<'_>, scope: &Scope) -> Result<bool> {
+    let find = select(scope, "account_id IS NOT NULL", 1);
+    Ok(!find.fetch(db, |_| Ok(())).await?.is_empty())
+}
+
 /// Some of the namespaces that end in this name, in any case.
 pub(crate) async fn alike(db: &mut Db<'_>, name: &str) -> Result<BTreeSet<String>> {
     let ends_in_it =

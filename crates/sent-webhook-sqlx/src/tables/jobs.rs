@@ -2,7 +2,7 @@
 
 use sent_webhook::dedupe::Key;
 
-use super::{entries::Cursor, lanes};
+use super::{entries::Cursor, lanes, leases::UNDER_WAY};
 use crate::{
     database::{Db, Dialect, sql},
     error::Result,
@@ -54,7 +54,7 @@ pub(super) fn in_state(
         // There are few, and leaving them out of the index of states makes each lease cheaper.
         (JobState::Running, _) => format!(
             "FROM sent_webhook_jobs /* INDEXED BY sent_webhook_jobs_under_way */
-             WHERE (state = 'running' OR burst IS NOT NULL) AND state || '' = 'running' AND id + 0 {beyond} :from
+             WHERE {UNDER_WAY} AND state || '' = 'running' AND id + 0 {beyond} :from
                AND {condition} ORDER BY id + 0 {direction}"
         ),
         (_, Dialect::Sqlite) => format!(
@@ -143,15 +143,23 @@ pub(crate) async fn finished(
 
 /// Makes jobs due now, with all their attempts, and returns how many. One that had finished becomes a
 /// replay. It passes over sends, and needs a transaction.
+///
+/// A text takes the rest of its burst along. In another burst, it would be answered again.
 pub(crate) async fn requeue(db: &mut Db<'_>, ids: &[JobId], only: Option<Finished>) -> Result<u64> {
+    let others = sql("SELECT id FROM sent_webhook_jobs /* INDEXED BY sent_webhook_jobs_by_burst */
+         WHERE burst > 0 AND burst = ANY (ARRAY(SELECT burst FROM sent_webhook_jobs WHERE id = ANY (:ids)))")
+    .list("ids", ids.iter().copied());
+    let mut all = others.fetch(db, |row| row.get("id")).await?;
+    all.extend(ids);
+
     let requeue = sql("UPDATE sent_webhook_jobs SET state = 'pending', state_at = now_ms(), attempts = 0, token = NULL,
              queue = CASE WHEN state IN ('done', 'dead') THEN 1 ELSE queue END
          WHERE id = ANY (:ids) AND queue < 2 AND (:state IS NULL OR (state = :state AND state_at <= :until))")
-    .list("ids", ids.iter().copied())
+    .list("ids", all.iter().copied())
     .bind("state", only.map(|only| only.state.as_str()))
     .bind("until", only.map(|only| only.until));
     let requeued = requeue.execute(db).await?;
-    lanes::wake(db, ids).await?;
+    lanes::wake(db, &all).await?;
     Ok(requeued)
 }
 
@@ -175,16 +183,6 @@ pub(crate) async fn cancel_sends(db: &mut Db<'_>, keys: &[Key]) -> Result<()> {
     .run(db)
     .await?;
     lanes::delete(db, keys).await
-}
-
-/// The job, with the other texts of its burst if it is in one.
-pub(crate) async fn with_its_burst(db: &mut Db<'_>, id: JobId) -> Result<Vec<JobId>> {
-    sql("SELECT :id AS id UNION SELECT id FROM sent_webhook_jobs
-         WHERE lane = (SELECT lane FROM sent_webhook_jobs WHERE id = :id) AND (state = 'running' OR burst IS NOT NULL)
-           AND burst = (SELECT burst FROM sent_webhook_jobs WHERE id = :id)")
-    .bind("id", id)
-    .fetch(db, |row| row.get("id"))
-    .await
 }
 
 /// Deletes those of the jobs that are still finished, with their events. It needs a transaction.

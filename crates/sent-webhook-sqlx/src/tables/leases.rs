@@ -14,6 +14,10 @@ use crate::{
 pub(crate) const EXPIRED: &str =
     "the lease ended with no result: the worker died, or lost the database";
 
+/// The condition of the index `sent_webhook_jobs_under_way`.
+pub(super) const UNDER_WAY: &str =
+    "(state = 'running' OR (state = 'pending' AND burst IS NOT NULL))";
+
 /// What a claim needs to know of a job that has not finished.
 #[derive(Clone, Debug)]
 pub(crate) struct OpenJob {
@@ -64,7 +68,7 @@ pub(crate) async fn open_jobs(
     };
     let mut postgres = format!(
         "SELECT {COLUMNS} FROM sent_webhook_jobs /* INDEXED BY sent_webhook_jobs_under_way */
-         WHERE lane = ANY (:lanes) AND (state = 'running' OR burst IS NOT NULL)"
+         WHERE lane = ANY (:lanes) AND {UNDER_WAY}"
     );
     let mut sqlite = postgres.clone();
     for window in windows {
@@ -163,7 +167,7 @@ pub(crate) async fn free_unstarted(db: &mut Db<'_>, ids: &[JobId]) -> Result<()>
     .await
 }
 
-/// Makes these texts one burst, for every attempt. This transaction must have leased them.
+/// Makes these texts one burst, for every attempt and every replay. This transaction must have leased them.
 pub(crate) async fn fix_burst(db: &mut Db<'_>, first: JobId, texts: &[JobId]) -> Result<()> {
     sql("UPDATE sent_webhook_jobs SET burst = :first WHERE id = ANY (:ids)")
         .bind("first", first)
@@ -180,13 +184,11 @@ pub(crate) enum Transition {
         delay: Duration,
         error: Arc<str>,
     },
-    /// The same, but the job gets its attempt back.
+    /// The same, but the job gets its attempt back. A send that waits for its next step has no error.
     Postpone {
         delay: Duration,
-        error: Arc<str>,
+        error: Option<Arc<str>>,
     },
-    /// The same with no error, for a send that waits for its next step.
-    Sleep(Duration),
     DeadLetter {
         error: Arc<str>,
     },
@@ -200,9 +202,7 @@ impl Transition {
     pub(crate) fn state(&self) -> JobState {
         match self {
             Self::Complete => JobState::Done,
-            Self::Retry { .. } | Self::Postpone { .. } | Self::Sleep(_) | Self::Release => {
-                JobState::Pending
-            }
+            Self::Retry { .. } | Self::Postpone { .. } | Self::Release => JobState::Pending,
             Self::DeadLetter { .. } | Self::Expire => JobState::Dead,
         }
     }
@@ -210,9 +210,7 @@ impl Transition {
     /// The new `state_at`, in milliseconds from now. `None` stands for the job's `received_at`.
     fn delay(&self) -> Option<i64> {
         match self {
-            Self::Retry { delay, .. } | Self::Postpone { delay, .. } | Self::Sleep(delay) => {
-                Some(millis(*delay))
-            }
+            Self::Retry { delay, .. } | Self::Postpone { delay, .. } => Some(millis(*delay)),
             Self::Complete | Self::DeadLetter { .. } | Self::Expire => Some(0),
             Self::Release => None,
         }
@@ -220,20 +218,15 @@ impl Transition {
 
     /// How many attempts the job gets back.
     fn refund(&self) -> i64 {
-        matches!(
-            self,
-            Self::Postpone { .. } | Self::Sleep(_) | Self::Expire | Self::Release
-        )
-        .into()
+        matches!(self, Self::Postpone { .. } | Self::Expire | Self::Release).into()
     }
 
     pub(crate) fn error(&self) -> Option<&str> {
         match self {
-            Self::Retry { error, .. }
-            | Self::Postpone { error, .. }
-            | Self::DeadLetter { error } => Some(error),
+            Self::Retry { error, .. } | Self::DeadLetter { error } => Some(error),
+            Self::Postpone { error, .. } => error.as_deref(),
             Self::Expire => Some(EXPIRED),
-            Self::Complete | Self::Sleep(_) | Self::Release => None,
+            Self::Complete | Self::Release => None,
         }
     }
 }
@@ -256,7 +249,7 @@ pub(crate) async fn end(
     let text = format!(
         "UPDATE sent_webhook_jobs SET
              state = :state, state_at = coalesce(now_ms() + :delay, received_at), attempts = attempts - :refund,
-             token = NULL, last_error = coalesce(:error, last_error), burst = CASE :state WHEN 'pending' THEN burst END
+             token = NULL, last_error = coalesce(:error, last_error)
          WHERE {IS_HELD} RETURNING id"
     );
     with_leases(text, leases)

@@ -91,30 +91,7 @@ pub(crate) struct MessageRow<'a> {
     pub(crate) due_at: Option<i64>,
 }
 
-const VALUES: [&str; 22] = [
-    "message_id",
-    "parent_message_id",
-    "contact",
-    "status",
-    "stage",
-    "channel",
-    "reason_code",
-    "template_id",
-    "template_name",
-    "account_id",
-    "first_status_at",
-    "status_at",
-    "delivered_at",
-    "first_seen_at",
-    "updated_at",
-    "tracked_at",
-    "reference",
-    "verdict",
-    "is_shared",
-    "ledger_namespace",
-    "ledger_record",
-    "ledger_due_at",
-];
+const KEY: [&str; 2] = ["ledger_key", "namespace"];
 
 pub(crate) async fn save(db: &mut Db<'_>, mut rows: Vec<MessageRow<'_>>) -> Result<()> {
     // Two namespaces can be one cell, and a statement cannot write a row twice.
@@ -198,8 +175,8 @@ pub(crate) async fn save(db: &mut Db<'_>, mut rows: Vec<MessageRow<'_>>) -> Resu
         )
         .column("ledger_record", records().map(json::write))
         .column("ledger_due_at", rows.iter().map(|row| row.due_at));
-    let columns = VALUES.join(", ");
-    let excluded = VALUES.map(|column| format!("excluded.{column}")).join(", ");
+    let columns = new.names(&KEY, "");
+    let excluded = new.names(&KEY, "excluded.");
     sql(format!(
         "INSERT INTO sent_webhook_messages (ledger_key, namespace, {columns})
          SELECT ledger_key, namespace, {columns} FROM :new WHERE true

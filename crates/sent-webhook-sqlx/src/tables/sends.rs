@@ -22,30 +22,6 @@ fn send_row(row: &dyn Row) -> Result<SendRow> {
     })
 }
 
-/// Every column but the key.
-const VALUES: [&str; 20] = [
-    "namespace",
-    "reference",
-    "contact",
-    "state",
-    "channel",
-    "message_id",
-    "verdict",
-    "reason",
-    "reason_code",
-    "is_reply",
-    "created_at",
-    "due_at",
-    "expires_at",
-    "sent_at",
-    "ended_at",
-    "outbox_job",
-    "outbox_namespace",
-    "outbox_queue",
-    "outbox_due_at",
-    "outbox_record",
-];
-
 fn rows<'a>(sends: &[&'a SendRow], shown: &'a [StoredSend]) -> Rows<'a> {
     let sends = || sends.iter().copied();
     let shown = || shown.iter();
@@ -98,14 +74,15 @@ fn rows<'a>(sends: &[&'a SendRow], shown: &'a [StoredSend]) -> Rows<'a> {
 /// Returns the jobs of those that it wrote. The order keeps two of these from deadlocking.
 async fn write(db: &mut Db<'_>, sends: &[&SendRow], may_replace: &str) -> Result<Vec<Key>> {
     let shown: Vec<_> = sends.iter().map(|send| send.to_stored()).collect();
-    let columns = VALUES.join(", ");
-    let excluded = VALUES.map(|column| format!("excluded.{column}")).join(", ");
+    let new = rows(sends, &shown);
+    let columns = new.names(&["outbox_key"], "");
+    let excluded = new.names(&["outbox_key"], "excluded.");
     sql(format!(
         "INSERT INTO sent_webhook_sends AS known (outbox_key, {columns})
          SELECT outbox_key, {columns} FROM :new WHERE true ORDER BY outbox_key
          ON CONFLICT (outbox_key) DO UPDATE SET ({columns}) = ({excluded}) WHERE {may_replace} RETURNING outbox_job"
     ))
-    .table("new", rows(sends, &shown))
+    .table("new", new)
     .fetch(db, |row| row.get("outbox_job"))
     .await
 }

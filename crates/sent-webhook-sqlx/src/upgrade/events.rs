@@ -3,6 +3,7 @@
 
 use sent_webhook::ledger::PhoneNumber;
 
+use super::BATCH_SIZE;
 use crate::{
     database::{Db, Row, Rows, sql},
     error::Result,
@@ -12,8 +13,6 @@ use crate::{
     tables::{entries::within_budget, lanes},
     time::timestamp,
 };
-
-const BATCH_SIZE: usize = 5000;
 
 /// What a replay's `last_error` starts with.
 const REPLAY_MARK: &[u8] = &[0xff];

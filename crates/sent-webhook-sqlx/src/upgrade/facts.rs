@@ -7,14 +7,13 @@ use sent_webhook::{
 };
 use serde::Deserialize;
 
+use super::BATCH_SIZE;
 use crate::{
     database::{Db, sql},
     error::{Error, Result},
     model::{Account, Change, Details, Report, Update, json},
     tables::{accounts, consent_events, messages, sweeping},
 };
-
-const BATCH_SIZE: usize = 5000;
 
 #[derive(Clone, Copy)]
 pub(super) struct Table {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 
 pub(crate) use self::sqlite::begin_on_sqlite;
 use crate::{
-    database::{Db, Operation, sql},
+    database::{Db, Dialect, Operation, sql},
     error::Result,
     gate::Gate,
     model::{JobId, NewEvent, Setting, Settings},
@@ -25,6 +25,8 @@ use crate::{
     tables::{self, settings, sweeping},
 };
 
+/// On SQLite, a push waits for one such batch, which takes about a second.
+const BATCH_SIZE: usize = 5000;
 const STALE_BATCH_SIZE: usize = 500;
 const LOG_INTERVAL: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -82,7 +84,7 @@ pub(crate) async fn finish(sweeper: &Sweeper) -> Result<()> {
         );
         convert(sweeper).await?;
         // The tables for SQL are made from what was converted, and never copied.
-        sweeper.merge_updates().await?;
+        sweeper.merge_in_batches_of(BATCH_SIZE).await?;
         sweeper.update_consent().await?;
         delete_stale_messages(sweeper).await?;
         sweeper.step(|db| Box::pin(complete(db))).await?;
@@ -108,13 +110,15 @@ async fn convert(sweeper: &Sweeper) -> Result<()> {
     let mut last_log = Instant::now();
     while !matches!(stage, Stage::Converted) {
         let from = &stage;
-        let (next, rows) = sweeper.step(|db| Box::pin(advance(db, from))).await?;
+        let (next, rows) = sweeper
+            .step(|db| Box::pin(advance_with_cache(db, from)))
+            .await?;
         stage = next;
         converted += rows;
         sweeper.report(rows);
         // Updates are cheaper to merge while they are few. Until every fact is in, a row would say too little.
         if let Stage::Events { .. } = stage {
-            sweeper.merge_updates().await?;
+            sweeper.merge_in_batches_of(BATCH_SIZE).await?;
         }
         if last_log.elapsed() >= LOG_INTERVAL {
             last_log = Instant::now();
@@ -126,6 +130,21 @@ async fn convert(sweeper: &Sweeper) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A batch changes pages all over four indexes, which SQLite's usual cache would write several times each.
+async fn advance_with_cache(db: &mut Db<'_>, stage: &Stage) -> Result<(Stage, usize)> {
+    if db.dialect() == Dialect::Postgres {
+        return advance(db, stage).await;
+    }
+    let usual: i64 = sql("SELECT cache_size FROM pragma_cache_size")
+        .fetch_one(db, |row| row.get("cache_size"))
+        .await?;
+    db.run_script("PRAGMA cache_size = -64000").await?;
+    let advanced = advance(db, stage).await;
+    db.run_script(&format!("PRAGMA cache_size = {usual}"))
+        .await?;
+    advanced
 }
 
 /// Converts one batch, and returns the next stage and the number of rows.

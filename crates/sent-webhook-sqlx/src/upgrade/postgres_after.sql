@@ -23,13 +23,15 @@ IF is_upgrade THEN
             CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
         FROM (VALUES
             ('sent_webhook_inbox_1', '%', NULL, 'events jobs lanes settings'),
+            ('sent_webhook_inbox_1', 'SELECT', 'SELECT', 'accounts'),
             ('sent_webhook_inbox_1', 'INSERT', 'SELECT, INSERT', 'accounts consent_events message_updates'),
             ('sent_webhook_inbox_1', 'INSERT', 'SELECT', 'erasures settings'),
             ('sent_webhook_inbox_1', 'INSERT', 'SELECT, UPDATE', 'lanes'),
             ('sent_webhook_inbox_1', 'UPDATE', 'INSERT, UPDATE, DELETE', 'lanes'),
             ('sent_webhook_inbox_1', 'DELETE', 'SELECT, INSERT, UPDATE, DELETE',
                 'accounts consent consent_events erasures message_updates messages sends settings'),
-            ('sent_webhook_ledger_1', '%', NULL, 'accounts consent consent_events message_updates messages sends settings')
+            ('sent_webhook_ledger_1', '%', NULL, 'accounts consent consent_events message_updates messages sends settings'),
+            ('sent_webhook_ledger_1', 'INSERT', 'SELECT', 'erasures')
         ) AS rules (old_table, had, gives, tables)
         JOIN pg_class ON oid = to_regclass(old_table), aclexplode(coalesce(relacl, acldefault('r', relowner)))
         WHERE privilege_type LIKE had AND privilege_type IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE')

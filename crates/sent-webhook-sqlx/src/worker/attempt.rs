@@ -113,7 +113,7 @@ pub(super) async fn run(worker: Arc<Worker>, waiting: Waiting, cancelled: impl F
                 job,
                 Transition::Postpone {
                     delay: MAX_WAIT,
-                    error,
+                    error: Some(error),
                 },
             );
         }
@@ -195,7 +195,10 @@ fn after_failure(worker: &Worker, entry: &Entry, failure: Failure) -> Transition
     match (next, worker.delay_after(entry.attempts())) {
         (Next::RetryAfter(delay), _) if age.try_into().unwrap_or(Duration::ZERO) < limit => {
             let delay = delay.min(limit);
-            Transition::Postpone { delay, error }
+            Transition::Postpone {
+                delay,
+                error: Some(error),
+            }
         }
         (Next::DeadLetter, _) | (_, None) => Transition::DeadLetter { error },
         (Next::RetryAfter(delay), Some(_)) => Transition::Retry {

@@ -418,8 +418,7 @@ impl Dispatcher {
         // If its commit took effect all the same, these jobs go back with their attempts.
         if error.fault() == Fault::Unavailable {
             for job in lock(&claim.attempted).iter() {
-                let job = self.holding.hold(job, claim.grant, exchange.started);
-                self.holding.end(Ended::new(job, Transition::Release));
+                self.holding.give_back(job, claim.grant, exchange.started);
             }
         }
         if may_be_a_result {

@@ -65,12 +65,18 @@ impl Holding {
         self.count - self.behind.len()
     }
 
-    pub(super) fn hold(&mut self, job: &Leased, grant: Grant, claimed_at: Instant) -> Arc<Held> {
+    fn hold(&mut self, job: &Leased, grant: Grant, claimed_at: Instant) -> Arc<Held> {
         let job = Arc::new(Held::new(job, grant, claimed_at));
-        self.leases.insert(&job);
         self.count += 1;
         self.is_recovering |= job.is_recovered;
         job
+    }
+
+    /// Gives back a job whose claim may or may not have committed. A later claim of ours may have it by
+    /// now, so this lease is not renewed in place of that one's.
+    pub(super) fn give_back(&mut self, job: &Leased, grant: Grant, claimed_at: Instant) {
+        let job = self.hold(job, grant, claimed_at);
+        self.end(Ended::new(job, Transition::Release));
     }
 
     pub(super) fn add_turn(
@@ -83,6 +89,7 @@ impl Holding {
         let mut previous = None;
         for job in turn {
             let job = self.hold(job, grant, claimed_at);
+            self.leases.insert(&job);
             let lease = job.lease;
             let entry = take_entry(&job, rows);
             let waiting = Waiting { job, entry };

@@ -127,7 +127,7 @@ fn gather(first: &OpenJob, jobs: &[OpenJob], quiet: i64, now: i64) -> Next {
     let mut earliest = first.received_at;
     let mut latest = first.received_at;
     for text in jobs.iter().filter(could_join) {
-        // Replays all wait at once, so only their times tell which belonged together.
+        // Replays all wait at once, so only their times tell which belong together.
         let is_apart = first.queue == Queue::Replays && latest + quiet < text.received_at;
         bytes += text.bytes;
         if !texts.is_empty() && (is_apart || bytes > MAX_BURST_BYTES) {

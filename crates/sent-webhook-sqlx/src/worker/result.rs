@@ -85,7 +85,6 @@ impl Worker {
             Some(Transition::Complete) => (JobOutcome::Done, None),
             Some(Transition::Retry { delay, .. }) => (JobOutcome::Retrying, Some(delay)),
             Some(Transition::Postpone { delay, .. }) => (JobOutcome::Postponed, Some(delay)),
-            Some(Transition::Sleep(delay)) => (JobOutcome::Postponed, Some(delay)),
             Some(Transition::DeadLetter { .. } | Transition::Expire) => (JobOutcome::Dead, None),
             Some(Transition::Release) => (JobOutcome::HandedBack, None),
         };

@@ -26,7 +26,7 @@ pub fn read_listed(
     let written = without_decoration(text);
     let is_national = !written.is_empty() && written.bytes().all(|byte| byte.is_ascii_digit());
     let mut number: PhoneNumber = match country {
-        Some(country) if is_national => country.international(&written)?,
+        Some(country) if is_national => country.international(&written, text.trim() == written)?,
         _ => text.parse()?,
     };
     if fit(&number) < Fit::Mobile {
@@ -61,8 +61,9 @@ fn by_national_rules(country: Option<Country>, text: &str) -> Option<PhoneNumber
 pub struct Country(&'static Metadata);
 
 impl Country {
-    /// The number that these digits stand for, if they were written down in this country.
-    fn international(self, digits: &str) -> Result<PhoneNumber, InvalidPhoneNumber> {
+    /// The number that these digits stand for, if they were written down in this country. They are
+    /// bare if no bracket or space shows how they were meant.
+    fn international(self, digits: &str, is_bare: bool) -> Result<PhoneNumber, InvalidPhoneNumber> {
         let exit_code = self
             .0
             .international_prefix()
@@ -92,9 +93,11 @@ impl Country {
                 .0
                 .national_prefix()
                 .is_some_and(|prefix| digits.starts_with(prefix));
+            let could_be_foreign =
+                is_bare && Parts::of(&with_plus).is_some_and(|parts| parts.is_mobile());
             let is_clear = Parts::of(&national).is_some_and(|parts| {
                 parts.is_mobile()
-                    || !parts.has_many_lengths()
+                    || !(parts.has_many_lengths() || could_be_foreign)
                     || (has_trunk_prefix && parts.is_possible())
             });
             return if is_clear || fit(&with_plus) < Fit::Mobile {
@@ -204,6 +207,8 @@ mod tests {
             ("+999 555 0142", "US", "no country has"),
             ("493012345", "DE", "may or may not"),
             ("447700900142", "DE", "may or may not"),
+            ("4520123456", "US", "may or may not"),
+            ("6581234567", "US", "may or may not"),
             ("33612345678", "DE", "may or may not"),
             ("12025550143", "AT", "may or may not"),
             ("+1555555014", "US", "this many digits"),

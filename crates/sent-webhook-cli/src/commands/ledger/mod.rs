@@ -6,7 +6,7 @@ mod repair;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sent_webhook::ledger::PhoneNumber;
 use sent_webhook_sqlx::{Inbox, Ledger, UnfinishedFilter};
 use serde_json::json;
@@ -175,8 +175,10 @@ impl Args {
                 consent::show(&ledger, &number, format).await?;
             }
             Command::OptOuts { csv, account } => {
-                let ledger = for_account(&open().await?, account.as_deref());
+                let opened = open_both().await?;
+                let ledger = for_account(&opened.ledger, account.as_deref());
                 if csv {
+                    opened.require_known_account(account.as_deref()).await?;
                     consent::opt_outs_as_csv(&ledger, format).await?;
                 } else {
                     let _progress = reading();
@@ -229,6 +231,21 @@ struct Opened {
     /// For the namespace, if one was given.
     ledger: Ledger,
     namespace: Option<String>,
+}
+
+impl Opened {
+    /// Under a mistyped account, an opt-out would count for nobody, and an export would lack the others'.
+    async fn require_known_account(&self, account: Option<&str>) -> Result<()> {
+        let inbox = match &self.namespace {
+            Some(namespace) => self.inbox.in_namespace(namespace),
+            None => self.inbox.clone(),
+        };
+        ensure!(
+            !inbox.has_only_other_accounts(account.as_slice()).await?,
+            "no event here has come from that account, while some have from others: correct --account, or leave it out"
+        );
+        Ok(())
+    }
 }
 
 async fn open(scope: &ScopeArgs, tasks: &Tasks) -> Result<Opened> {

@@ -114,8 +114,8 @@ impl Args {
             .iter()
             .filter_map(|entry| Some(entry.origin.as_ref()?.namespace.as_str()));
         let mut namespaces: BTreeSet<_> = match &opened.namespace {
-            Some(given) if !list.entries.is_empty() => [given.as_str()].into(),
-            _ => own.collect(),
+            Some(given) => [given.as_str()].into(),
+            None => own.collect(),
         };
         namespaces.remove("");
         for namespace in namespaces {
@@ -167,6 +167,9 @@ impl Args {
         format: Format,
     ) -> Result<()> {
         self.check_namespaces(&list, opened).await?;
+        opened
+            .require_known_account(self.account.as_deref())
+            .await?;
         let ledger = super::for_account(&opened.ledger, self.account.as_deref());
         let recorded = list.len();
         let saved = list.saved.iter().filter_map(|saved| saved.number.as_ref());

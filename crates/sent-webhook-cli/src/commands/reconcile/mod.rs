@@ -65,7 +65,7 @@ pub(crate) struct Args {
     #[arg(long, default_value = "", hide_default_value = true)]
     namespace: String,
 
-    /// Go on though the inbox has rows only in other namespaces
+    /// Go on though the inbox has rows only in other namespaces, or only from other accounts
     #[arg(long)]
     new_namespace: bool,
 

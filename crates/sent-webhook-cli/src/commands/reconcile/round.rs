@@ -110,6 +110,7 @@ impl Round<'_> {
             stored
                 .check_log_is_ours(&mut scratch, since.saturating_sub(CLOCK_SKEW)?)
                 .await?;
+            stored.check_account_is_ours(&mut scratch).await?;
         }
         let was_restored = stored.was_restored(witness).await?;
         if was_restored {

@@ -227,6 +227,14 @@ impl Scratch {
             .await?)
     }
 
+    /// The bodies of some of the log's rows, if the inbox has the event of no row at all.
+    pub(super) async fn bodies_if_all_are_missing(&mut self) -> Result<Vec<String>> {
+        let bodies = sqlx::query_scalar(
+            "SELECT body FROM bodies WHERE NOT EXISTS (SELECT 1 FROM log WHERE value IN (SELECT value FROM stored)) LIMIT 100",
+        );
+        Ok(bodies.fetch_all(&mut self.0).await?)
+    }
+
     /// Whether the log has more rows of this value than the inbox does.
     pub(super) async fn is_logged(&mut self, value: i64) -> Result<bool> {
         let is_ahead = sqlx::query_scalar(

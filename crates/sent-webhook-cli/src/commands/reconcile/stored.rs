@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
+use sent_webhook::{Event, internal};
 use sent_webhook_sqlx::{Entry, Inbox, JobId, ListFilter};
 use tokio::task::yield_now;
 
@@ -177,6 +178,23 @@ impl StoredEvents<'_> {
             }
             filter = filter.before(last.id());
         }
+    }
+
+    /// Fails if this namespace has none of the log's events, and has had none from their accounts either.
+    pub(super) async fn check_account_is_ours(&self, scratch: &mut Scratch) -> Result<()> {
+        let mut events = Vec::new();
+        for body in scratch.bodies_if_all_are_missing().await? {
+            events.push(Event::from_slice(body.as_bytes())?);
+        }
+        let accounts: Vec<_> = events.iter().filter_map(internal::account_id).collect();
+        let own = self.inbox.in_namespace(self.namespace);
+        ensure!(
+            !own.has_only_other_accounts(&accounts).await?,
+            "the events in the namespace {:?} are from another Sent account than this webhook's: give the right \
+             --namespace, or --new-namespace if it gets both",
+            self.namespace
+        );
+        Ok(())
     }
 
     /// Adds the rows that were stored at or after `since`.

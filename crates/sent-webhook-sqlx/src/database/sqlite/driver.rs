@@ -63,10 +63,10 @@ impl SqliteDriver {
             ),
             _ => error.context(format_args!("cannot open {file:?}")),
         };
-        if if_missing == IfMissing::Create
-            && !url.contains("mode=memory")
-            && !url.contains("mode=ro")
-        {
+        let creates_no_file = [":memory:", "mode=memory", "mode=ro"]
+            .iter()
+            .any(|word| url.contains(word));
+        if if_missing == IfMissing::Create && !creates_no_file {
             files::create_private(file);
         }
         let opened = async {

@@ -34,8 +34,9 @@ pub(super) fn create_private(path: &Path) {
     // Closing any descriptor of a file drops the process's locks on it, so no connection may open it meanwhile.
     static CREATING: Mutex<()> = Mutex::new(());
     let _alone = lock(&CREATING);
-    let is_uri = path.to_string_lossy().starts_with("file:");
-    if is_uri || path.exists() {
+    let in_uri = path.to_str().and_then(|path| path.strip_prefix("file:"));
+    let path = in_uri.map_or(path, Path::new);
+    if path.exists() {
         return;
     }
     let mut options = fs::OpenOptions::new();

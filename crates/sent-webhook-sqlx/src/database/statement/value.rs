@@ -103,6 +103,16 @@ impl<'a> Rows<'a> {
         self
     }
 
+    /// The names of the columns but those of `key`, each after `prefix`, with commas between them.
+    pub(crate) fn names(&self, key: &[&str], prefix: &str) -> String {
+        let others = self
+            .columns
+            .iter()
+            .filter(|column| !key.contains(&column.name));
+        let names = others.map(|column| format!("{prefix}{}", column.name));
+        names.collect::<Vec<_>>().join(", ")
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.columns.first().map_or(0, |column| column.values.len())
     }

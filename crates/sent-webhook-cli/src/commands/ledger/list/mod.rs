@@ -19,7 +19,7 @@ use sent_webhook_sqlx::Ledger;
 use self::{
     lines::Lines,
     rows::{Row, filled_cells, read_text, rows},
-    statuses::Heading,
+    statuses::{Heading, Standing},
 };
 use super::consent::CSV_HEADER;
 use crate::{args, output::excerpt};
@@ -198,6 +198,8 @@ struct Places {
     allowed: BTreeMap<usize, Vec<String>>,
     /// Empty if there is no header.
     headings: Vec<(String, Heading)>,
+    /// What the first row says in each column where all have to agree.
+    standings: BTreeMap<usize, Standing>,
 }
 
 impl Parser<'_> {
@@ -222,7 +224,7 @@ impl Parser<'_> {
             list.passed_over.add(row.line);
             header = row.cells;
         }
-        let places = self.places(&header)?;
+        let mut places = self.places(&header)?;
         let is_our_export = self.layout.column.is_none()
             && header.iter().take(6).eq(CSV_HEADER[..6].iter().copied());
         ensure!(
@@ -247,7 +249,7 @@ impl Parser<'_> {
             let added = if is_our_export {
                 self.add_exported(&cells, &mut list)
             } else {
-                self.entry(&cells, &places)
+                self.entry(&cells, &mut places)
                     .map(|entry| list.entries.push(entry))
             };
             if let Err(cause) = added {
@@ -262,7 +264,17 @@ impl Parser<'_> {
 
     fn is_heading(&self, row: &Row, previous: &StringRecord) -> bool {
         let has_header = filled_cells(previous) > 1 && self.places(previous).is_ok();
-        !has_header && row.cells.iter().all(is_words)
+        !has_header
+            && row
+                .cells
+                .iter()
+                .all(|cell| is_words(cell) && !self.ends_in_a_number(cell))
+    }
+
+    /// In some countries a number has no more digits than a date.
+    fn ends_in_a_number(&self, cell: &str) -> bool {
+        let end = cell.trim_start_matches(|c: char| !c.is_numeric());
+        self.number(end).is_ok() && !dates::could_be_one(end)
     }
 
     fn places(&self, header: &StringRecord) -> Result<Places> {
@@ -275,6 +287,7 @@ impl Parser<'_> {
             date: None,
             allowed: BTreeMap::new(),
             headings: Vec::new(),
+            standings: BTreeMap::new(),
         };
         if let Some(column) = &self.layout.column {
             places.number = find(column, "--column")?;
@@ -337,7 +350,7 @@ impl Parser<'_> {
         Ok(())
     }
 
-    fn entry(&self, cells: &StringRecord, places: &Places) -> Result<Entry> {
+    fn entry(&self, cells: &StringRecord, places: &mut Places) -> Result<Entry> {
         let number = self.number(cells.get(places.number).unwrap_or_default())?;
         ensure!(
             !self.has_rival(cells, places),
@@ -370,17 +383,30 @@ impl Parser<'_> {
         })
     }
 
-    fn check_statuses(&self, cells: &StringRecord, places: &Places) -> Result<()> {
-        for (index, cell) in cells.iter().enumerate() {
+    fn check_statuses(&self, cells: &StringRecord, places: &mut Places) -> Result<()> {
+        let change = self.intent.change;
+        // A row can end before its last, empty cells.
+        for index in 0..cells.len().max(places.headings.len()) {
+            if index == places.number || places.allowed.contains_key(&index) {
+                continue;
+            }
+            let cell = cells.get(index).unwrap_or_default();
             let column = places.headings.get(index);
             let heading = column.map_or(Heading::NONE, |(_, heading)| *heading);
-            if index != places.number
-                && !places.allowed.contains_key(&index)
-                && heading.contradicts(cell, self.intent.change)
-            {
-                let name = column.map_or((index + 1).to_string(), |(name, _)| name.clone());
+            let name = || column.map_or((index + 1).to_string(), |(name, _)| name.clone());
+            if heading.contradicts(cell, change) {
+                let name = name();
                 bail!(
                     "its column {name:?} says otherwise: choose the rows with --where \"{name}=VALUE\""
+                );
+            }
+            if let Some(standing) = heading.standing(cell, change)
+                && places.date != Some(index)
+                && *places.standings.entry(index).or_insert(standing.clone()) != standing
+            {
+                let name = name();
+                bail!(
+                    "its column {name:?} differs from the first row's: choose the rows with --where \"{name}=VALUE\", or remove that column"
                 );
             }
         }

@@ -12,7 +12,7 @@ use sent_webhook::event::Channel;
 use sent_webhook_emulator::{Emulator, Fault};
 use serde_json::{Value, json};
 
-use crate::{PHONE, Recorder, answer, call, client, request};
+use super::{PHONE, Recorder, answer, call, client, request};
 
 fn strings(items: &[&str]) -> Option<Vec<String>> {
     Some(items.iter().map(|&item| item.to_owned()).collect())

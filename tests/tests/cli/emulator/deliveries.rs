@@ -6,7 +6,7 @@ use sent_webhook_emulator::Emulator;
 use sent_webhook_tests::{eventually, signal::until};
 use serde_json::{Value, json};
 
-use crate::{PHONE, Recorder, call};
+use super::{PHONE, Recorder, call};
 
 #[tokio::test]
 async fn each_special_number_has_its_life() {
