@@ -80,18 +80,23 @@ pub(crate) fn run(on: On) {
         ),
     ];
     let tables = tables.map(|(name, rows)| (name, on.0.block_on(filled(on, rows))));
-    let report = |title: String, contenders| {
+    let report = |title: String, like_the_mixed, contenders| {
         let results = race(&title, 30, contenders);
         results.ratio("a million done", "a thousand done");
         results.ratio("a million pending", "a thousand pending");
-        results.ratio("half a million of each", "a thousand done");
+        results.ratio("half a million of each", like_the_mixed);
     };
     for state in [JobState::Done, JobState::Pending, JobState::Dead] {
         let listers = tables
             .iter()
             .map(|(name, (_, inbox))| lister(name, on, inbox, state));
+        let lists_as_many = match state {
+            JobState::Pending => "a thousand pending",
+            _ => "a thousand done",
+        };
         report(
             format!("The newest 50 {state} rows listed in {:?}", on.1),
+            lists_as_many,
             listers.collect(),
         );
     }
@@ -100,6 +105,7 @@ pub(crate) fn run(on: On) {
         .map(|(name, (_, inbox))| claimer(name, on, inbox));
     report(
         format!("A job claimed and completed in {:?}", on.1),
+        "a thousand done",
         claimers.collect(),
     );
 }

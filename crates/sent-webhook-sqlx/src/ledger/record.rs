@@ -72,10 +72,12 @@ impl Ledger {
     }
 
     async fn insert(&self, changes: &[ConsentEvent], now: i64) -> Result<(), Error> {
-        let rows = self
-            .look_up(|db| Box::pin(erased::to_record(db, changes, now)))
-            .await?;
-        let insert = self.inbox.database.run(Operation::WRITE, |db| {
+        let database = &self.inbox.database;
+        let rows = database.run(Operation::READ, |db| {
+            Box::pin(erased::to_record(db, changes, now))
+        });
+        let rows = rows.await?;
+        let insert = database.run(Operation::WRITE, |db| {
             Box::pin(consent_events::insert(db, &rows))
         });
         insert.await
