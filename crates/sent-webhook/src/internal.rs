@@ -17,7 +17,7 @@ pub use crate::{
     json::value::json_value,
     ledger::{
         consent::latest_of_each_kind,
-        consent_event::{ERASED, REFUSAL_CODE, anonymous, undated, with_subject},
+        consent_event::{ERASED, REFUSAL_CODE, anonymous, stated_time, undated, with_subject},
         message::with_recipient,
         outcome::{Forecast, Heard, Terms, forecast},
     },

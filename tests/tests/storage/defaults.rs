@@ -12,7 +12,9 @@ use sent_webhook::{
     },
     testing::Sample,
 };
-use sent_webhook_sqlx::{ErrorKind, Handlers, Inbox, Job, LoggedEvent, Pushed, Tracking, Verdict};
+use sent_webhook_sqlx::{
+    ErrorKind, Handlers, Inbox, Job, Ledger, LoggedEvent, Pushed, Tracking, Verdict,
+};
 use sent_webhook_tests::database::{Database, Engine};
 use serde_json::Value;
 
@@ -27,6 +29,10 @@ sent_webhook_tests::on_both_databases! {
     a_keyword_that_would_keep_its_meaning_is_refused,
     an_erased_person_does_not_come_back,
     an_old_list_does_not_bring_an_erased_person_back,
+    an_old_export_does_not_bring_an_erased_person_back,
+    an_old_list_that_is_recorded_during_an_erasure_is_erased_too,
+    tracking_an_erased_message_again_stores_nothing,
+    a_stop_that_has_only_an_erased_contacts_id_counts,
     a_pruned_dead_job_puts_only_its_own_event_in_doubt,
     a_status_from_the_future_counts_from_its_receipt,
     a_reroute_in_the_second_of_a_failure_is_waited_for,
@@ -235,6 +241,102 @@ async fn an_old_list_does_not_bring_an_erased_person_back(database: Database) {
     let new = ConsentEvent::opt_in(number(), "form").at(Timestamp::now() + Duration::from_secs(1));
     ledger.record([new]).await.unwrap();
     assert_eq!(consent(&ledger, PHONE).await, "opted_in");
+}
+
+async fn holds_the_number(database: &Database, ledger: &Ledger) -> bool {
+    ledger.catch_up().await.unwrap();
+    crate::erasure::dump(database).await.contains(&PHONE[2..])
+}
+
+fn contact_event(name: &str) -> Sample {
+    let event = Sample::new(name).unwrap().contact(PHONE);
+    event.with("contact_id", "contact-7")
+}
+
+async fn an_old_export_does_not_bring_an_erased_person_back(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let before = Timestamp::now() - HOUR;
+    for event in [
+        contact_event("contact.help").with("opt_out", false),
+        contact_event("contact.opt_out").with("from", Value::Null),
+    ] {
+        inbox.push(&event.at(before).delivery()).await.unwrap();
+    }
+    let mut export = Vec::new();
+    let save = ledger.save_opt_outs(|_, _, text| export.push(text));
+    save.await.unwrap();
+    let start = contact_event("contact.opt_in").at(Timestamp::now());
+    inbox.push(&start.delivery()).await.unwrap();
+    let erased = inbox.erase(&PHONE.parse().unwrap()).await.unwrap();
+    assert!(!erased.opt_out_kept);
+
+    ledger.restore_opt_outs(&export).await.unwrap();
+    assert!(!holds_the_number(&database, &ledger).await);
+    assert!(!crate::erasure::dump(&database).await.contains("contact-7"));
+    assert_eq!(consent(&ledger, PHONE).await, "opted_out");
+}
+
+async fn an_old_list_that_is_recorded_during_an_erasure_is_erased_too(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let status = Sample::new("message.sent").unwrap();
+    inbox.push(&status.delivery()).await.unwrap();
+
+    let (searching, mut has_begun) = tokio::sync::watch::channel(());
+    let eraser = inbox.on_progress(move |_| searching.send_replace(()));
+    let number = PHONE.parse().unwrap();
+    let mut erase = std::pin::pin!(eraser.erase(&number));
+    tokio::select! {
+        _ = &mut erase => panic!("the search reported no progress"),
+        _ = has_begun.changed() => {}
+    }
+    let old = ConsentEvent::opt_out(number.clone(), "crm").at(Timestamp::now() - HOUR);
+    ledger.record([old]).await.unwrap();
+
+    let erased = erase.await.unwrap();
+    assert!(erased.opt_out_kept);
+    assert!(!holds_the_number(&database, &ledger).await);
+}
+
+async fn tracking_an_erased_message_again_stores_nothing(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let tracking = |id| Tracking::new(id, PHONE.parse().unwrap());
+    ledger.track(tracking("old")).await.unwrap();
+    inbox.erase(&PHONE.parse().unwrap()).await.unwrap();
+
+    ledger.track(tracking("old")).await.unwrap();
+    assert!(!holds_the_number(&database, &ledger).await);
+    ledger.track(tracking("new")).await.unwrap();
+    assert!(ledger.tracked("new").await.unwrap().is_some());
+}
+
+async fn a_stop_that_has_only_an_erased_contacts_id_counts(database: Database) {
+    let (inbox, _) = open(&database).await;
+    let (before, after) = (Timestamp::now() - HOUR, Timestamp::now() + HOUR);
+    for (tenant, at, is_recovered) in [
+        ("late", before, false),
+        ("new", after, false),
+        ("recovered", before, true),
+    ] {
+        let inbox = inbox.for_tenant(tenant);
+        let start = contact_event("contact.opt_in").at(before - HOUR);
+        inbox
+            .push(&start.namespace(tenant).delivery())
+            .await
+            .unwrap();
+        inbox.erase(&PHONE.parse().unwrap()).await.unwrap();
+
+        let stop = contact_event("contact.opt_out").with("from", Value::Null);
+        let stop = stop.at(at).namespace(tenant);
+        if is_recovered {
+            let logged = LoggedEvent::new("row-1", at, stop.event());
+            inbox.recover(vec![logged]).await.unwrap();
+        } else {
+            inbox.push(&stop.delivery()).await.unwrap();
+        }
+        let ledger = inbox.ledger().await.unwrap();
+        assert_eq!(consent(&ledger, PHONE).await, "opted_out", "{tenant}");
+        assert!(!holds_the_number(&database, &ledger).await, "{tenant}");
+    }
 }
 
 async fn a_pruned_dead_job_puts_only_its_own_event_in_doubt(database: Database) {

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use jiff::Timestamp;
 use sent_webhook::{
     Delivery, Receiver, Secret, Signer, Tenant, TenantRequest,
     ledger::{ConsentEvent, ConsentStatus},
@@ -14,7 +15,7 @@ use sent_webhook_sqlx::{ErrorKind, Inbox, Job, LoggedEvent, Tracking};
 use sent_webhook_tests::{database::Database, eventually};
 
 use crate::{
-    connect, delivery_in,
+    HOUR, connect, delivery_in,
     ledger::{PHONE, consent, open, says},
     sample,
 };
@@ -24,6 +25,8 @@ sent_webhook_tests::on_both_databases! {
     an_unknown_name_hides_no_stop_and_takes_no_record,
     the_handle_for_all_neither_tracks_nor_shows_references,
     of_two_receivers_one_has_to_be_named,
+    an_import_from_before_any_name_was_known_counts_for_its_tenant,
+    a_worker_with_no_namespace_leaves_another_services_jobs,
 }
 
 fn secret() -> Secret {
@@ -234,4 +237,78 @@ async fn of_two_receivers_one_has_to_be_named(database: Database) {
     let support = ledger.in_namespace("support").for_tenant("north");
     assert_eq!(consent(&support, PHONE).await, "unknown");
     support.track(tracking("m")).await.unwrap();
+}
+
+async fn an_import_from_before_any_name_was_known_counts_for_its_tenant(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let import =
+        || [ConsentEvent::opt_out(PHONE.parse().unwrap(), "import").at(Timestamp::now() - HOUR)];
+    ledger.for_tenant("North").record(import()).await.unwrap();
+    inbox.add_tenant("south").await.unwrap();
+    ledger.for_tenant("south").record(import()).await.unwrap();
+
+    let push = async |tenant, text| {
+        let text = says(PHONE, text, 0).at(Timestamp::now());
+        let delivery = delivery_for("reminders", tenant, &text).await;
+        inbox.push(&delivery).await.unwrap();
+    };
+    for (tenant, answer) in [
+        ("north", "opted_out"),
+        ("south", "opted_out"),
+        ("west", "unknown"),
+    ] {
+        push(tenant, "hello").await;
+        assert_eq!(
+            consent(&ledger.for_tenant(tenant), PHONE).await,
+            answer,
+            "{tenant}"
+        );
+    }
+    push("north", "START").await;
+    assert_eq!(
+        consent(&ledger.for_tenant("north"), PHONE).await,
+        "opted_in"
+    );
+}
+
+async fn a_worker_with_no_namespace_leaves_another_services_jobs(database: Database) {
+    let drain = async |inbox: &Inbox| inbox.worker(crate::succeed).drain().await;
+    let push = async |inbox: &Inbox, namespace| {
+        let delivery = delivery_for(namespace, "north", &sample()).await;
+        inbox.push(&delivery).await.unwrap();
+    };
+    let (billing, support) = (connect(&database.url).await, connect(&database.url).await);
+    let _endpoint = billing.endpoint(receiver("billing"));
+    push(&billing, "billing").await;
+    billing
+        .push(&sample().namespace("sample").delivery())
+        .await
+        .unwrap();
+    assert_eq!(drain(&billing).await.unwrap(), 2);
+
+    push(&billing, "billing").await;
+    push(&support, "support").await;
+    assert_eq!(drain(&billing).await.unwrap(), 1);
+    assert_eq!(
+        support
+            .in_namespace("support")
+            .counts()
+            .await
+            .unwrap()
+            .pending,
+        1
+    );
+
+    // With two receivers of its own, no one namespace is the worker's.
+    let _endpoint = billing.endpoint(receiver("reminders"));
+    let error = drain(&billing).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::AmbiguousNamespace);
+    assert!(error.to_string().contains("`Worker::namespace`"), "{error}");
+    assert_eq!(drain(&billing.for_all_tenants()).await.unwrap(), 1);
+
+    // A process that only works jobs takes all, and so does one that receives for all.
+    push(&support, "support").await;
+    assert_eq!(drain(&connect(&database.url).await).await.unwrap(), 1);
+    push(&billing, "support").await;
+    assert_eq!(drain(&billing).await.unwrap(), 1);
 }

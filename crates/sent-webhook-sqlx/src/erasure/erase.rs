@@ -270,7 +270,10 @@ impl Inbox {
             .collect();
         let late = entries::read(db, &late).await?;
         changes.retain(|change| {
+            let is_old_import = change.event(&[]).is_ok_and(|event| event.is_recorded())
+                && change.may_predate(began.at).unwrap_or(true);
             let is_erased = change.received_at <= began.at
+                || is_old_import
                 || late
                     .iter()
                     .any(|row| row.event_key().as_bytes()[..] == change.event_key);

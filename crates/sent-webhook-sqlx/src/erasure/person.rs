@@ -48,7 +48,7 @@ impl Number {
     pub(super) fn sight_change(&self, change: &Change) -> Sighting {
         let contact = if self.keys.contains(&change.key) {
             Contact::ThisPerson
-        } else if change.contact_key == Some(change.key) {
+        } else if change.has_only_id() {
             Contact::NoNumber
         } else {
             Contact::AnotherNumber

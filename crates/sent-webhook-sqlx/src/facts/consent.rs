@@ -1,6 +1,6 @@
 //! Gathers what bears on a contact's consent, for the core's rules to decide.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use sent_webhook::{
     dedupe::Key,
@@ -59,7 +59,7 @@ pub(crate) async fn consents(
     account_id: Option<&str>,
     numbers: &[PhoneNumber],
 ) -> Result<Vec<Consent>> {
-    let histories = histories(db, numbers).await?;
+    let mut histories = histories(db, numbers).await?;
     if histories.iter().all(|history| history.changes.is_empty()) {
         return answer(db, &histories, &Scope::EVERYTHING, None).await;
     }
@@ -70,6 +70,9 @@ pub(crate) async fn consents(
     let scope = resolved
         .clone()
         .unwrap_or_else(|| Scope::of(&names.as_written()));
+    if let Some(name) = scope.namespace() {
+        adopt_misplaced(db, names, name, &mut histories).await?;
+    }
     let mut consents = answer(db, &histories, &scope, account_id).await?;
 
     let could_hide_one =
@@ -92,6 +95,35 @@ pub(crate) async fn consents(
         }
     }
     Ok(consents)
+}
+
+/// Moves into a namespace the recorded opt-outs that were [meant for it](Names::was_meant_for).
+async fn adopt_misplaced(
+    db: &mut Db<'_>,
+    names: &Names,
+    name: &str,
+    histories: &mut [History],
+) -> Result<()> {
+    let mut imports = BTreeMap::<String, Vec<&mut ConsentEvent>>::new();
+    for (_, event) in histories
+        .iter_mut()
+        .flat_map(|history| &mut history.changes)
+    {
+        if event.is_recorded() && event.status() == ConsentStatus::OptedOut {
+            imports
+                .entry(event.namespace().to_owned())
+                .or_default()
+                .push(event);
+        }
+    }
+    for (written, events) in imports {
+        if names.was_meant_for(db, &written, name).await? {
+            for event in events {
+                *event = event.clone().in_namespace(name);
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The answers of the rules alone, whether or not the names are known.

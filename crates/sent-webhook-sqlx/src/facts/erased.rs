@@ -7,7 +7,7 @@ use sent_webhook::{
     Event,
     dedupe::Key,
     internal,
-    ledger::{ConsentEvent, PhoneNumber},
+    ledger::{ConsentStatus, PhoneNumber},
 };
 
 use crate::{
@@ -18,7 +18,6 @@ use crate::{
         BATCH_SIZE,
         erasures::{self, Erasure},
     },
-    time::timestamp,
 };
 
 /// Whom an event or a record names as its contact.
@@ -110,25 +109,56 @@ pub(crate) async fn fates(
     Ok(events.iter().map(|late| fate(late, &found)).collect())
 }
 
-/// The rows for changes that the user records now. One from before its contact's erasure has only a hash.
-pub(crate) async fn to_record(
+/// The rows for changes that the user brings. One that may predate its contact's erasure has only hashes.
+pub(crate) async fn to_import(db: &mut Db<'_>, changes: &[Change]) -> Result<Vec<Change>> {
+    let keys: Vec<_> = changes.iter().map(|change| change.key).collect();
+    let found = Found::read(db, &keys).await?;
+    let mut rows = Vec::with_capacity(changes.len());
+    for change in changes {
+        rows.push(match found.erased_at(change.key, &change.namespace) {
+            Some(at) if change.may_predate(at)? => Change {
+                contact_key: change.contact_key,
+                ..Change::erased(&change.event(&[])?, change.key, change.received_at)
+            },
+            _ => change.clone(),
+        });
+    }
+    Ok(rows)
+}
+
+/// Puts an opt-out that has only an erased contact's id under the hash of their number. The events that
+/// tied the two together are gone, so no lookup would find it otherwise.
+pub(crate) async fn attribute_opt_outs(
     db: &mut Db<'_>,
-    events: &[ConsentEvent],
-    now: i64,
-) -> Result<Vec<Change>> {
-    let numbers = events.iter().filter_map(ConsentEvent::number);
-    let found = Found::read(db, &numbers.map(keys::number).collect::<Vec<_>>()).await?;
-    let row = |event: &ConsentEvent| {
-        let change = Change::new(event, &rand::random::<[u8; 16]>(), now)?;
-        let erased_at = found.erased_at(change.key, event.namespace());
-        let is_older = |at| event.counts_from(timestamp(now)) < Some(timestamp(at));
-        Some(if erased_at.is_some_and(is_older) {
-            Change::erased(event, change.key, now)
-        } else {
-            change
-        })
-    };
-    Ok(events.iter().filter_map(row).collect())
+    mut changes: Vec<&mut Change>,
+) -> Result<()> {
+    changes.retain(|change| change.has_only_id());
+    let keys: Vec<_> = changes.iter().map(|change| change.key).collect();
+    let found = Found::read(db, &keys).await?;
+    for change in changes {
+        let event = change.event(&[])?;
+        if let Some(erasure) = found.latest(change.key, &change.namespace)
+            && event.status() == ConsentStatus::OptedOut
+        {
+            *change = Change::erased(&event, erasure.person, change.received_at);
+        }
+    }
+    Ok(())
+}
+
+/// For each message and its recipient, whether both have been erased.
+pub(crate) async fn are_erased(
+    db: &mut Db<'_>,
+    namespace: &str,
+    messages: &[(Key, &PhoneNumber)],
+) -> Result<Vec<bool>> {
+    let keys = |&(message, to): &(Key, &PhoneNumber)| [message, keys::number(to)];
+    let found = Found::read(db, &messages.iter().flat_map(keys).collect::<Vec<_>>()).await?;
+    let is_erased = |key| found.latest(key, namespace).is_some();
+    Ok(messages
+        .iter()
+        .map(|message| keys(message).into_iter().all(is_erased))
+        .collect())
 }
 
 /// The erasures of some keys.
@@ -145,10 +175,14 @@ impl Found {
         Ok(Self(found))
     }
 
-    fn erased_at(&self, key: Key, namespace: &str) -> Option<i64> {
+    fn latest(&self, key: Key, namespace: &str) -> Option<&Erasure> {
         let erasures = self.0.get(&key)?.iter();
         let covering = erasures.filter(|erasure| erasure.scope.covers(namespace));
-        covering.map(|erasure| erasure.erased_at).max()
+        covering.max_by_key(|erasure| erasure.erased_at)
+    }
+
+    fn erased_at(&self, key: Key, namespace: &str) -> Option<i64> {
+        Some(self.latest(key, namespace)?.erased_at)
     }
 }
 

@@ -20,8 +20,18 @@ use crate::{
 pub(crate) struct Names {
     within: Scope,
     choice: Choice,
-    /// This process's receivers, until they are on record.
-    unrecorded: Arc<Mutex<Vec<ReceiverDescription>>>,
+    own: Arc<Mutex<Own>>,
+}
+
+/// This process's receivers.
+#[derive(Clone, Debug, Default)]
+struct Own {
+    /// Those that it has made an endpoint for, or has pushed for.
+    receivers: Receivers,
+    has_endpoint: bool,
+    /// Those of its endpoints, until they are on record.
+    unrecorded: Vec<ReceiverDescription>,
+    has_warned: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -77,16 +87,25 @@ impl Names {
         }
     }
 
-    pub(crate) fn add_receiver(&self, receiver: ReceiverDescription) {
-        lock(&self.unrecorded).push(receiver);
+    pub(crate) fn note_endpoint(&self, receiver: ReceiverDescription) {
+        let mut own = lock(&self.own);
+        own.receivers.add(&receiver);
+        own.has_endpoint = true;
+        own.unrecorded.push(receiver);
+    }
+
+    pub(crate) fn note_push(&self, receiver: &ReceiverDescription) {
+        lock(&self.own).receivers.add(receiver);
     }
 
     pub(crate) fn unrecorded(&self) -> Vec<ReceiverDescription> {
-        lock(&self.unrecorded).clone()
+        lock(&self.own).unrecorded.clone()
     }
 
     pub(crate) fn note_recorded(&self, recorded: &[ReceiverDescription]) {
-        lock(&self.unrecorded).retain(|receiver| !recorded.contains(receiver));
+        lock(&self.own)
+            .unrecorded
+            .retain(|receiver| !recorded.contains(receiver));
     }
 
     pub(crate) async fn receivers(&self, db: &mut Db<'_>) -> Result<Receivers> {
@@ -188,8 +207,7 @@ impl Names {
         if self.is_known(db, scope).await? {
             return Ok(());
         }
-        let receivers = self.receivers(db).await?;
-        let could_be_the_first = receivers.0.is_empty() || receivers.explain(name);
+        let could_be_the_first = self.receivers(db).await?.could_have(name);
         if could_be_the_first
             && accounts::in_scope(db, &Scope::EVERYTHING, 1)
                 .await?
@@ -219,12 +237,55 @@ impl Names {
         if name.is_empty() || self.is_known(db, &Scope::of(name)).await? {
             return Ok(());
         }
-        self.refuse_misspelt(db, name).await?;
-        let receivers = self.receivers(db).await?;
-        if receivers.0.is_empty() || receivers.explain(name) {
+        let alike = accounts::alike(db, name.trim()).await?;
+        if alike.is_empty() && self.receivers(db).await?.could_have(name) {
             return Ok(());
         }
-        Err(unknown(name, None))
+        Err(unknown(name, alike.first()))
+    }
+
+    /// Whether `written` was meant for `name`: it differs only in case or lacks the receiver's prefix, and
+    /// is nobody else's. A new database takes records under any name, since it has none to compare.
+    pub(crate) async fn was_meant_for(
+        &self,
+        db: &mut Db<'_>,
+        written: &str,
+        name: &str,
+    ) -> Result<bool> {
+        let ending = format!("/{}", written.trim().to_lowercase());
+        if written == name
+            || written.is_empty()
+            || !format!("/{}", name.to_lowercase()).ends_with(&ending)
+        {
+            return Ok(false);
+        }
+        Ok(!self.is_known(db, &Scope::of(written)).await?
+            || !self.receivers(db).await?.could_have(written))
+    }
+
+    /// The scope of a worker. One that is given none leaves another service's jobs alone.
+    pub(crate) async fn to_work(&self, db: &mut Db<'_>) -> Result<Scope> {
+        let own = lock(&self.own).clone();
+        if self.within != Scope::EVERYTHING || self.choice != Choice::None || !own.has_endpoint {
+            return self.scope(db).await;
+        }
+        let receivers = self.receivers(db).await?;
+        let Some(other) = receivers.other_than(&own.receivers) else {
+            return Ok(Scope::EVERYTHING);
+        };
+        let Some(scope) = own.receivers.scope() else {
+            return Err(ambiguous(format!(
+                "the database also has the receiver {other:?}, which this process does not serve: give each worker \
+                 its `Worker::namespace`, or make it from `for_all_tenants` to take every job"
+            )));
+        };
+        if !std::mem::replace(&mut lock(&self.own).has_warned, true) {
+            tracing::warn!(
+                receiver = other,
+                "the worker leaves the jobs of a receiver that this process does not serve, which need a worker of their own"
+            );
+        }
+        Ok(scope)
     }
 }
 

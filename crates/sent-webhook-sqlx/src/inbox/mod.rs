@@ -115,7 +115,11 @@ impl Inbox {
     /// It may not be stored, so answer with a 5xx: the database failed or is slow, or about 4,000
     /// pushes or 64 MiB are already waiting. The cause is logged.
     pub async fn push(&self, delivery: &Delivery) -> Result<Pushed, Error> {
-        let pushed = self.push_event(NewEvent::of_delivery(delivery)).await;
+        let event = NewEvent::of_delivery(delivery);
+        if let Some(receiver) = &event.receiver {
+            self.names.note_push(receiver);
+        }
+        let pushed = self.push_event(event).await;
         pushed.inspect_err(|error| {
             let event_id = delivery.event_id();
             tracing::error!(%error, event_id, "the inbox failed to store a delivery");

@@ -258,5 +258,6 @@ async fn sort_out(
                 .extend(logged.erased_change(namespace, &settings)),
         }
     }
+    erased::attribute_opt_outs(db, sorted.erased_changes.iter_mut().collect()).await?;
     Ok(sorted)
 }

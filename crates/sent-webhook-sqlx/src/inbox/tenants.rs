@@ -37,6 +37,7 @@ impl Inbox {
     }
 
     /// A handle that may [export](Self::export) and list tracked messages across tenants, for an operator's tools.
+    /// Its workers take every job, whichever service received it.
     #[must_use]
     pub fn for_all_tenants(&self) -> Self {
         Self {
@@ -120,7 +121,7 @@ impl Inbox {
 
     /// This process goes by it at once, and others within a moment.
     pub(super) fn announce(&self, receiver: &Receiver) {
-        self.names.add_receiver(ReceiverDescription::of(receiver));
+        self.names.note_endpoint(ReceiverDescription::of(receiver));
         let inbox = self.clone();
         self.runtime.spawn(async move {
             if let Err(error) = inbox.record_receivers(Operation::WRITE).await {

@@ -14,7 +14,7 @@ use crate::{
     error::{Error, ErrorKind},
     facts::{self, Messages, erased},
     gate::Need,
-    model::{Keyword, Report, Setting, Settings, keys},
+    model::{Change, Keyword, Report, Setting, Settings, keys},
     scope::Scope,
     tables::{BATCH_SIZE, consent_events, settings},
     time::millis,
@@ -55,7 +55,9 @@ impl Ledger {
         let now = self.inbox.now().await?;
         for (index, batch) in changes.chunks(BATCH_SIZE).enumerate() {
             let started = Instant::now();
-            let insert = self.insert(batch, now);
+            let row = |event| Change::new(event, &rand::random::<[u8; 16]>(), now);
+            let rows: Vec<_> = batch.iter().filter_map(row).collect();
+            let insert = self.import(&rows);
             insert.await.map_err(|error| match index * BATCH_SIZE {
                 0 => error,
                 done => error.context(format_args!(
@@ -71,10 +73,10 @@ impl Ledger {
         Ok(())
     }
 
-    async fn insert(&self, changes: &[ConsentEvent], now: i64) -> Result<(), Error> {
+    pub(super) async fn import(&self, changes: &[Change]) -> Result<(), Error> {
         let database = &self.inbox.database;
         let rows = database.run(Operation::READ, |db| {
-            Box::pin(erased::to_record(db, changes, now))
+            Box::pin(erased::to_import(db, changes))
         });
         let rows = rows.await?;
         let insert = database.run(Operation::WRITE, |db| {

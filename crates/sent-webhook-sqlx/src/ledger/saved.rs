@@ -236,14 +236,12 @@ impl Ledger {
                     .filter(|account| scope.covers(&account.namespace)),
             );
         }
-        let (changes, known) = (&changes, &known);
-        let restore = self.inbox.database.run(Operation::TRANSACTION, |db| {
-            Box::pin(async move {
-                consent_events::insert(db, changes).await?;
-                accounts::insert(db, known).await
-            })
+        self.import(&changes).await?;
+        let database = &self.inbox.database;
+        let add = database.run(Operation::WRITE, |db| {
+            Box::pin(accounts::insert(db, &known))
         });
-        restore.await
+        add.await
     }
 }
 

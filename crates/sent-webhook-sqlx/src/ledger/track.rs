@@ -9,7 +9,7 @@ use super::Ledger;
 use crate::{
     database::{Db, Operation},
     error::{Error, ErrorKind},
-    facts::Messages,
+    facts::{Messages, erased},
     model::{Report, Tracked, Update, keys},
     tables::{BATCH_SIZE, messages, settings},
     time::timestamp,
@@ -130,7 +130,7 @@ impl Ledger {
     /// [`on_outcome`](crate::Handlers::on_outcome) gets as a job.
     ///
     /// It makes no difference whether the message's webhooks have come already. Tracking an id again
-    /// changes nothing. Until an event says more, the ledger has the message as queued.
+    /// changes nothing, even after an erasure. Until an event says more, the ledger has the message as queued.
     ///
     /// Only events in exactly this handle's namespace count. With tenants, use
     /// [`for_tenant`](Self::for_tenant) or [`for_job`](Self::for_job). To track inside a transaction of
@@ -259,13 +259,16 @@ async fn store_trackings(
         .map(|tracking| keys::message(&tracking.message_id))
         .collect();
     let known = Messages::read(db, &keys).await?;
+    let recipients = trackings.iter().map(|tracking| &tracking.to);
+    let messages: Vec<_> = keys.iter().copied().zip(recipients).collect();
+    let are_erased = erased::are_erased(db, namespace, &messages).await?;
     let mut seen = HashSet::new();
     let mut new = Vec::new();
-    for (tracking, key) in trackings.iter().zip(keys) {
+    for ((tracking, key), is_erased) in trackings.iter().zip(keys).zip(are_erased) {
         let is_tracked = known
             .get(key, namespace)
             .is_some_and(|record| record.tracked().is_some());
-        if !is_tracked && seen.insert(key) {
+        if !is_tracked && !is_erased && seen.insert(key) {
             new.push(tracking.to_update(namespace, now));
         }
     }

@@ -2,7 +2,7 @@
 
 use sent_webhook::{
     dedupe::Key,
-    internal::{anonymous, usual_spelling, with_subject},
+    internal::{anonymous, stated_time, usual_spelling, with_subject},
     ledger::{ConsentEvent, PhoneNumber},
 };
 
@@ -97,6 +97,17 @@ impl Change {
             namespace: event.namespace().to_owned(),
             json,
         }
+    }
+
+    /// Whether it names a contact's id, and no number.
+    pub(crate) fn has_only_id(&self) -> bool {
+        self.contact_key == Some(self.key)
+    }
+
+    /// Whether it may have been made before that time, as one with no date may.
+    pub(crate) fn may_predate(&self, time: i64) -> Result<bool> {
+        let stated = stated_time(&self.event(&[])?);
+        Ok(self.received_at < time || stated.is_none_or(|at| at.as_millisecond() < time))
     }
 
     pub(crate) fn id(&self) -> (Key, &[u8], i64) {

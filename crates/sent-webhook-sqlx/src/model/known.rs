@@ -18,8 +18,8 @@ impl Account {
     }
 }
 
-/// Every receiver that has started on the database, or has pushed to it.
-#[derive(Default)]
+/// Receivers that have started on the database, or have pushed to it.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Receivers(pub(crate) Vec<ReceiverDescription>);
 
 /// What the receivers say of a tenant's whole name.
@@ -40,6 +40,33 @@ pub(crate) fn join(namespace: &str, tenant: &str) -> String {
 }
 
 impl Receivers {
+    pub(crate) fn add(&mut self, receiver: &ReceiverDescription) {
+        if !self.0.contains(receiver) {
+            self.0.push(receiver.clone());
+        }
+    }
+
+    /// The namespace of one that has nothing to do with any of `own`.
+    pub(crate) fn other_than(&self, own: &Self) -> Option<&str> {
+        let is_own = |name: &str| {
+            own.0
+                .iter()
+                .any(|own| Scope::of(&own.namespace).covers(name))
+        };
+        let mut names = self.0.iter().map(|receiver| receiver.namespace.as_str());
+        names.find(|name| !is_own(name))
+    }
+
+    /// The scope that has their jobs and no others, if there is one.
+    pub(crate) fn scope(&self) -> Option<Scope> {
+        match &self.0[..] {
+            // Its tenants can have any name.
+            [only] if only.namespace.is_empty() && only.has_tenants => None,
+            [only] => Some(Scope::of(&only.namespace)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn with_tenants(&self) -> impl Iterator<Item = &str> {
         let receivers = self.0.iter().filter(|receiver| receiver.has_tenants);
         receivers.map(|receiver| receiver.namespace.as_str())
@@ -65,8 +92,13 @@ impl Receivers {
     }
 
     /// Whether any of them could deliver in this namespace.
-    pub(crate) fn explain(&self, namespace: &str) -> bool {
+    fn explain(&self, namespace: &str) -> bool {
         self.without_tenants().any(|own| own == namespace) || self.split(namespace).is_some()
+    }
+
+    /// The same, but with no receiver on record, any name could be one's.
+    pub(crate) fn could_have(&self, namespace: &str) -> bool {
+        self.0.is_empty() || self.explain(namespace)
     }
 
     /// A namespace that no receiver has, such as a sample's, is taken for a tenant's.

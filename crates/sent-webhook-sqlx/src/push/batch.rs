@@ -47,6 +47,12 @@ pub(super) async fn store(
             prepared.push(prepare(new, fate.unwrap_or(Fate::Untouched), settings));
         }
     }
+    if settings.erased_at.is_some() {
+        let changes = prepared
+            .iter_mut()
+            .filter_map(|prepared| prepared.facts.change.as_mut());
+        erased::attribute_opt_outs(db, changes.collect()).await?;
+    }
     let arrivals = prepared.iter_mut().map(|prepared| Arrival {
         event: &prepared.event,
         state: prepared.state,

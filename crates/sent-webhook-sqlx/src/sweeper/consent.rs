@@ -114,9 +114,7 @@ fn mark(changes: &[Change]) -> Result<Vec<Change>> {
 
 /// Makes the rows again of everyone whom these changes bear on, or did. It needs the sweeper's lock.
 pub(crate) async fn remake_rows(db: &mut Db<'_>, changes: &[Change]) -> Result<()> {
-    let by_contact_id = changes
-        .iter()
-        .filter(|change| change.contact_key == Some(change.key));
+    let by_contact_id = changes.iter().filter(|change| change.has_only_id());
     let contact_keys: Vec<_> = by_contact_id.map(|change| change.key).collect();
     let linked = consent_events::numbers_of_contacts(db, &contact_keys).await?;
     let named = changes.iter().filter_map(|change| change.contact.as_ref());

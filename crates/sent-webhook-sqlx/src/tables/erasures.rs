@@ -14,6 +14,8 @@ use crate::{
 pub(crate) struct Erasure {
     pub(crate) key: Key,
     pub(crate) scope: Scope,
+    /// The key of the person's number.
+    pub(crate) person: Key,
     pub(crate) erased_at: i64,
 }
 
@@ -39,12 +41,13 @@ pub(crate) async fn record(
 }
 
 pub(crate) async fn find(db: &mut Db<'_>, keys: &[Key]) -> Result<Vec<Erasure>> {
-    sql("SELECT key, scope, erased_at FROM sent_webhook_erasures WHERE key = ANY (:keys)")
+    sql("SELECT key, scope, person, erased_at FROM sent_webhook_erasures WHERE key = ANY (:keys)")
         .list("keys", keys)
         .fetch(db, |row| {
             Ok(Erasure {
                 key: row.get("key")?,
                 scope: Scope::from_stored(&row.get::<Vec<u8>>("scope")?),
+                person: row.get("person")?,
                 erased_at: row.get("erased_at")?,
             })
         })

@@ -111,7 +111,7 @@ struct Visit {
 
 impl Claim {
     pub(super) async fn run(&self, db: &mut Db<'_>) -> Result<Claimed> {
-        let scope = &self.names.scope(db).await?;
+        let scope = &self.names.to_work(db).await?;
         let mut claimed = Claimed::default();
         let mut named = &self.visit[..];
         for queue in self.queues {

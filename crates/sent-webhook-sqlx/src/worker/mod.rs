@@ -145,8 +145,10 @@ impl Worker {
         self.ordered_by_contact()
     }
 
-    /// Takes only the jobs of this namespace, and of the tenants under it. Unless set, it takes
-    /// all, so consumers that share an inbox must each set theirs.
+    /// Takes only the jobs of this namespace, and of the tenants under it.
+    ///
+    /// By default it takes all. If this inbox has an [`endpoint`](Inbox::endpoint), and the database has
+    /// another service's receiver too, it takes only those of its own receiver.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.inbox = self.inbox.in_namespace(&namespace.into());
         self

@@ -201,6 +201,11 @@ pub fn undated(event: ConsentEvent) -> ConsentEvent {
     ConsentEvent { at: None, ..event }
 }
 
+/// The time that it gives for itself, if any.
+pub fn stated_time(event: &ConsentEvent) -> Option<Timestamp> {
+    event.at
+}
+
 /// What is kept of an erased person's change.
 pub fn anonymous(event: ConsentEvent) -> ConsentEvent {
     ConsentEvent {

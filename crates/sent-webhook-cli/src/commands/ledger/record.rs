@@ -210,12 +210,14 @@ impl Args {
 
     fn event(&self, entry: &Entry) -> ConsentEvent {
         let number = entry.number.clone();
-        let mut event = match (self.change, entry.at) {
-            (Change::OptedOut, None) => ConsentEvent::opt_out(number, &self.source),
-            (Change::OptedOut, Some(at)) => ConsentEvent::opt_out(number, &self.source).at(at),
-            // It may be older than an opt-out, so it lifts none.
-            (Change::OptedIn, None) => undated(ConsentEvent::opt_in(number, &self.source)),
-            (Change::OptedIn, Some(at)) => ConsentEvent::opt_in(number, &self.source).at(at),
+        let event = match self.change {
+            Change::OptedOut => ConsentEvent::opt_out(number, &self.source),
+            Change::OptedIn => ConsentEvent::opt_in(number, &self.source),
+        };
+        let mut event = match entry.at {
+            Some(at) => event.at(at),
+            // It may be older than an opt-out or an erasure, so it undoes neither.
+            None => undated(event),
         };
         if let Some(origin) = &entry.origin {
             event = event.in_namespace(&origin.namespace);
