@@ -25,7 +25,17 @@ pub(crate) struct ScopeArgs {
 }
 
 impl ScopeArgs {
-    /// A mistyped name would otherwise look like an empty one.
+    /// The handle for `--namespace`. It fails for a known name that is written differently.
+    pub(crate) async fn narrow(&self, all: &Inbox) -> Result<Inbox> {
+        let Some(namespace) = &self.namespace else {
+            return Ok(all.clone());
+        };
+        let inbox = all.in_namespace(namespace);
+        inbox.refuse_misspelt_name().await.map_err(in_flags)?;
+        Ok(inbox)
+    }
+
+    /// Any other unknown name may be a new tenant's, whose empty answer is true.
     pub(crate) async fn warn_if_unknown(&self, ledger: &Ledger) -> Result<()> {
         let Some(namespace) = &self.namespace else {
             return Ok(());
@@ -68,7 +78,10 @@ impl DatabaseArgs {
     /// A receiver need have no database at all, and then it has no ledger.
     pub(crate) async fn has_ledger(&self) -> Result<bool> {
         match Inbox::open(&self.url()).await {
-            Err(error) if [ErrorKind::NotFound, ErrorKind::InvalidUrl].contains(&error.kind()) => {
+            Err(error)
+                if self.database_url.is_none()
+                    && [ErrorKind::NotFound, ErrorKind::InvalidUrl].contains(&error.kind()) =>
+            {
                 Ok(false)
             }
             opened => Ok(opened?.has_ledger().await?),

@@ -16,6 +16,7 @@ use redis::{
 use sent_webhook::{
     BoxError,
     dedupe::{Claim, ClaimStatus, DedupeStore, Key, Settlement},
+    internal::wish_for_tls,
 };
 use tokio::runtime::Handle;
 
@@ -295,8 +296,8 @@ fn refuse_dropped_tls(url: &str) -> Result<(), Error> {
     let clear =
         redis::parse_redis_url(url).filter(|url| ["redis", "valkey"].contains(&url.scheme()));
     let mut parameters = clear.iter().flat_map(|url| url.query_pairs());
-    match parameters.find(|(name, value)| sent_webhook::internal::asks_for_tls(name, value)) {
-        Some((name, _)) => Err(Error::other(format!(
+    match parameters.find_map(|(name, value)| wish_for_tls(&name, &value).map(str::to_owned)) {
+        Some(name) => Err(Error::other(format!(
             "the parameter `{name}` does not turn TLS on: start the URL with rediss://"
         ))),
         None => Ok(()),

@@ -4,7 +4,7 @@
 pub use crate::phone::{
     listed::{Country, UnknownCountry, read_listed},
     mentions::{numbers_in, redact},
-    plan::{is_possible, load_tables, usual_spelling},
+    plan::{has_known_country, is_possible, load_tables, usual_spelling},
 };
 use crate::{Delivery, Event, dedupe::Key};
 pub use crate::{
@@ -35,30 +35,23 @@ pub fn signed_key(delivery: &Delivery) -> Key {
     delivery.signed_key()
 }
 
-/// Whether a parameter of a database's URL is one that some client takes for a wish for TLS. Its name is
-/// then safe to show, and no part of a password.
-pub fn asks_for_tls(name: &str, value: &str) -> bool {
-    const NAMES: [&str; 16] = [
-        "ssl",
-        "sslmode",
-        "sslenabled",
-        "sslca",
-        "sslcert",
-        "sslrootcert",
-        "sslcacerts",
-        "sslcertreqs",
-        "usessl",
-        "requiressl",
-        "tls",
-        "tlsmode",
-        "usetls",
-        "encrypt",
-        "secure",
-        "channelbinding",
-    ];
+/// If some client takes this parameter of a database's URL for a wish for TLS, a name for it that is safe
+/// to show. The parameter itself can be part of a password.
+pub fn wish_for_tls<'a>(name: &'a str, value: &str) -> Option<&'a str> {
+    const WORDS: [&str; 5] = ["ssl", "tls", "encrypt", "channelbinding", "gssenc"];
     const REFUSALS: [&str; 8] = [
         "false", "0", "no", "off", "disable", "disabled", "allow", "prefer",
     ];
-    let name = name.to_ascii_lowercase().replace(['_', '-'], "");
-    NAMES.contains(&&*name) && !REFUSALS.contains(&&*value.to_ascii_lowercase())
+    let value = value.to_ascii_lowercase();
+    // After a second `?` or a `;`, it has become part of another parameter.
+    if let Some((_, mode)) = value.split_once("sslmode=") {
+        return (!REFUSALS.contains(&mode)).then_some("sslmode");
+    }
+    let bare = name.to_ascii_lowercase().replace(['_', '-'], "");
+    let is_about_tls = bare == "secure" || WORDS.iter().any(|word| bare.contains(word));
+    if !is_about_tls || REFUSALS.contains(&&*value) {
+        return None;
+    }
+    let is_word = bare.chars().all(|letter| letter.is_ascii_alphabetic());
+    Some(if is_word { name } else { "sslmode" })
 }

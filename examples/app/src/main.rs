@@ -51,15 +51,16 @@ async fn main() -> Result<(), BoxError> {
 }
 
 async fn answer(reply: Inbound, job: Job, ledger: Ledger) -> Result<(), BoxError> {
-    // The ledger knows of a STOP as soon as it is stored, even one that came after this reply.
+    let ledger = ledger.for_job(&job);
+    let text = reply.text.unwrap_or_default();
+    // Sent answers STOP, START and HELP itself. The ledger knows of a STOP as soon as it is stored,
+    // even one that came after this reply.
     if let Some(number) = job.contact()
-        && !ledger.for_job(&job).consent(&number).await?.is_opted_out()
+        && !ledger.is_keyword(&text).await?
+        && !ledger.consent(&number).await?.is_opted_out()
     {
         // `{:?}` escapes the text, which anyone with a phone can choose.
-        send(
-            &number,
-            &format!("You wrote {:?}", reply.text.unwrap_or_default()),
-        );
+        send(&number, &format!("You wrote {text:?}"));
     }
     handled(&job);
     Ok(())
@@ -71,8 +72,8 @@ async fn note(_: Event, job: Job, _: Ledger) -> Result<(), BoxError> {
     Ok(())
 }
 
-/// A real service calls Sent's API here. A crash can repeat a job, so pass `job.idempotency_key()` as
-/// the call's `Idempotency-Key`. `example-reminders` does.
+/// It stands in for sending. A real service uses the outbox, which answers each text once and logs none,
+/// as `example-reminders` does.
 fn send(to: &PhoneNumber, text: &str) {
     print(&format!("sending to {to}: {text}"));
 }

@@ -70,6 +70,7 @@ async fn on_event(State(app): State<App>, event: SentEvent) {
             // Statuses arrive in any order, and the last is not always the truth, so merge them.
             let mut messages = app.messages.lock().unwrap();
             if let Some(mut state) = MessageState::from_event(&event) {
+                state.cap_times(event.delivery().signed_at());
                 let known = messages.remove(&message.message_id);
                 known.into_iter().for_each(|known| state.merge(known));
                 messages.insert(message.message_id.clone(), state);

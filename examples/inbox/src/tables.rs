@@ -5,10 +5,10 @@
 use jiff::Timestamp;
 use sent_webhook_axum::{
     BoxError,
-    ledger::{ConsentEvent, ConsentStatus, Keywords, MessageState},
+    ledger::{ConsentEvent, ConsentStatus, Keywords, MessageState, PhoneNumber},
 };
 use sent_webhook_sqlx::{
-    Job, Pool,
+    Job, JobError, Pool,
     sqlx::{self, query, query_scalar},
 };
 
@@ -55,11 +55,16 @@ impl Tables {
     /// Writes what the job's event says, and completes the job, in one transaction.
     pub async fn apply(&self, job: Job) -> Result<(), BoxError> {
         let event = job.event()?;
+        if event.is_incomplete() {
+            // It may be a STOP, so it stays in the inbox, where someone will see it.
+            return Err(JobError::permanent("the event lacks a required field").into());
+        }
         macro_rules! apply {
             ($transaction:expr) => {{
                 let mut transaction = $transaction;
                 let db = &mut *transaction;
                 if let Some(mut state) = MessageState::from_event(event) {
+                    state.cap_times(job.received_at());
                     let id = key(state.message_id());
                     let lock = query_scalar(LOCK_STATE).bind(&id);
                     let known: Option<String> = lock.fetch_one(&mut *db).await?;
@@ -96,20 +101,26 @@ impl Tables {
     }
 }
 
-/// A row for the contact's id and one for the number, since an inbound STOP has only the number.
+/// A row for the contact's id and one for the number's usual spelling, since an inbound STOP has only the number.
 /// This takes all events to be of one Sent account. `ConsentState` handles several.
 fn consent_rows(job: &Job) -> Result<Vec<(String, ConsentStatus, i64)>, BoxError> {
-    let change = ConsentEvent::from_event(job.event()?, &Keywords::default());
+    let event = job.event()?;
+    let refusal = || ConsentEvent::from_refusal(&MessageState::from_event(event)?);
+    let change = ConsentEvent::from_event(event, &Keywords::default()).or_else(refusal);
     let Some(change) = change.filter(|change| change.status() != ConsentStatus::Unknown) else {
         return Ok(Vec::new());
     };
     // Within one second, an opt-out wins.
     let rank = i64::from(change.status() == ConsentStatus::OptedOut) << 16;
     let order_key = order_key(change.counts_from(job.received_at())) + rank;
+    let spellings = change
+        .number()
+        .map(PhoneNumber::spellings)
+        .unwrap_or_default();
     let contacts = change
         .contact_id()
         .into_iter()
-        .chain(change.number().map(|number| number.as_str()));
+        .chain(spellings.first().map(PhoneNumber::as_str));
     let rows = Vec::from_iter(contacts.map(|contact| (key(contact), change.status(), order_key)));
     // An error leaves the job in the inbox, where someone will see it.
     Ok(Some(rows)

@@ -34,7 +34,10 @@ pub async fn answer(texts: Vec<Inbound>, job: Job, app: App) -> Result<(), BoxEr
         if ledger.is_keyword(line).await? {
             continue;
         }
-        let written_at = text.written_at().unwrap_or(job.received_at());
+        // A time in the future would outrank every later reply.
+        let written_at = text
+            .written_at()
+            .map_or(job.received_at(), |at| at.min(job.received_at()));
         open = open_references(&reminders, written_at);
         meanings.extend(understand(line, &open, written_at));
         to_answer.get_or_insert(text);

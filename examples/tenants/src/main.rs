@@ -26,6 +26,7 @@ use crate::tenants::Tenants;
 #[derive(Clone)]
 struct State {
     tenants: Tenants,
+    inbox: Inbox,
     ledger: Ledger,
     outbox: Outbox,
 }
@@ -40,6 +41,7 @@ async fn main() -> Result<(), BoxError> {
     let inbox = Inbox::connect(&url).await?;
     let state = State {
         tenants: tenants.clone(),
+        inbox: inbox.clone(),
         ledger: inbox.ledger().await?,
         outbox: inbox.outbox().await?,
     };
@@ -93,7 +95,12 @@ async fn remind(
     let Reminder { to, reference } = reminder.into_inner();
     let message =
         Outgoing::template(to, "reminder", [("reference", &reference)]).reference(&reference);
-    match state.outbox.for_tenant(&tenant).send(message).await {
+    let send = async {
+        // Its token shows that the name is right, so another tenant's STOP does not count for it.
+        state.inbox.add_tenant(&tenant).await?;
+        state.outbox.for_tenant(&tenant).send(message).await
+    };
+    match send.await {
         Ok(send) if send.is_new => HttpResponse::Accepted().json(send),
         Ok(send) => HttpResponse::Ok().json(send),
         Err(error) if error.kind() == ErrorKind::InvalidSend => {

@@ -173,6 +173,18 @@ async fn a_list_with_a_bad_line_changes_nothing_and_names_each() {
             "line 1 is too long",
         ),
         ("\n", "", "the file has no numbers"),
+        (&"a\n".repeat(1000), "", "first 100 rows have no numbers"),
+        ("'+1555555014\n", "", "this many digits"),
+        (
+            "Phone,Mobile\n+15555550142,+15555550143\n",
+            "",
+            "it has a second number",
+        ),
+        (
+            "Phone,Country\n07700 900142,GB\n07700 900143,FR\n",
+            "--country GB",
+            "line 3 of list: its column \"Country\"",
+        ),
     ] {
         shell.write("list", list);
         shell
@@ -325,6 +337,9 @@ async fn a_list_of_subscribers_lifts_only_what_it_dates_later() {
         .await
         .fails(3, r#"--where "Status=VALUE""#);
 
+    let mistaken = format!("{import} --where status=unsubscribed --at 1h");
+    shell.run(&mistaken).await.fails(3, "it has not opted in");
+
     let import = format!("{import} --where status=subscribed");
     shell
         .run(&import)
@@ -418,6 +433,10 @@ async fn an_export_gives_the_same_answers_in_a_new_database() {
     }
     inbox.erase(&erased.parse().unwrap()).await.unwrap();
     let csv = shell.run("ledger opt-outs --csv").await.exits(0).stdout;
+    shell
+        .run("ledger opt-outs")
+        .await
+        .says("leaves out 1 more opt-out");
     assert!(csv.lines().count() == 5 && !csv.contains(erased));
 
     let (database, new, elsewhere) = start().await;
@@ -429,7 +448,7 @@ async fn an_export_gives_the_same_answers_in_a_new_database() {
     }
     elsewhere.write("list", csv.replace(stopped, "+15555550199"));
     elsewhere.run(IMPORT).await.fails(3, "another number's");
-    elsewhere.write("list", csv);
+    elsewhere.write("list", csv.replacen("phone", "Phone", 1));
     elsewhere
         .run(&format!("{IMPORT} --namespace south"))
         .await
@@ -438,8 +457,8 @@ async fn an_export_gives_the_same_answers_in_a_new_database() {
         .run(&IMPORT.replace("opted-out", "opted-in"))
         .await
         .fails(3, "this is a list of opt-outs");
-    for _ in 0..2 {
-        elsewhere.run(IMPORT).await.exits(0);
+    for flags in ["--column phone", ""] {
+        elsewhere.run(&format!("{IMPORT} {flags}")).await.exits(0);
         assert_eq!(database.count("sent_webhook_consent_events").await, 6);
     }
     for inbox in [&inbox, &new] {
@@ -474,6 +493,9 @@ async fn a_mistyped_namespace_records_erases_and_exports_nothing() {
         "ledger opt-outs --csv",
         "inbox erase +15555550142 --yes",
         "inbox export +15555550142",
+        "inbox stats",
+        "inbox retry --dead",
+        "ledger unfinished",
     ] {
         let refused = shell
             .run(&format!("{command} --namespace North"))
@@ -525,6 +547,11 @@ async fn a_list_whose_rows_differ_in_their_status_is_refused_in_any_language() {
         ("opted-in", "SMS Consent", "t", ",f"),
         ("opted-in", "Subscribed", "yes", ""),
         ("opted-in", "Active", "true", ",false"),
+        ("opted-in", "Accepts SMS", "TRUE", ",FALSE"),
+        ("opted-in", "Newsletter", "ja", ",nein"),
+        ("opted-in", "State", "subscribed", ",removed"),
+        ("opted-in", "Stop date", "", ",2026-01-01"),
+        ("opted-out", "Keyword", "STOP", ",START"),
         ("opted-out", "Status", "unsubscribed", ",active"),
         ("opted-out", "Opt-out date", "2026-01-01", ","),
     ] {
@@ -537,6 +564,10 @@ async fn a_list_whose_rows_differ_in_their_status_is_refused_in_any_language() {
         ("Opt-out date", "2026-01-01", ",4 March 2026"),
         ("Unsubscribe reason", "too many", ","),
         ("Opt-in time", "2026-01-01", ","),
+        ("Lead Status", "New", ",Won"),
+        ("Opt-out keyword", "STOP", ",QUIT"),
+        ("Unsubscribed from", "Promo", ",Alerts"),
+        ("Status", "unsubscribed", ",Opted out"),
     ] {
         import("opted-out", heading, first, second).await.exits(0);
     }
@@ -579,4 +610,69 @@ async fn a_mistyped_account_or_an_export_under_a_mistyped_name_records_nothing()
         .run(&format!("{record} --account ours"))
         .await
         .exits(0);
+}
+
+#[tokio::test]
+async fn a_list_with_no_dates_does_not_bring_an_erased_person_back() {
+    let (_database, inbox, shell) = start().await;
+    shell.write("list", "+15555550142\n+447700900142\n");
+    shell.run(IMPORT).await.exits(0);
+    inbox.erase(&"+15555550142".parse().unwrap()).await.unwrap();
+    shell.run(IMPORT).await.exits(0);
+    assert_eq!(opt_outs(&shell, "").await, "+447700900142");
+    assert!(is_opted_out(&inbox, "", "+15555550142").await);
+}
+
+#[tokio::test]
+async fn a_wish_for_tls_in_the_environment_is_never_dropped() {
+    for (name, value) in [
+        ("PGSSLMODE", "verify_full"),
+        ("PGREQUIRESSL", "1"),
+        ("PGCHANNELBINDING", "require"),
+    ] {
+        let shell = Shell::new().with("DATABASE_URL", "postgres://me@127.0.0.1:1/app");
+        shell
+            .with(name, value)
+            .run("inbox stats")
+            .await
+            .fails(3, name);
+    }
+}
+
+#[tokio::test]
+async fn an_opt_out_with_only_a_date_beats_an_opt_in_of_that_day() {
+    let (_database, _inbox, shell) = start().await;
+    let opt_in = format!("ledger record opted-in {BOTH} --source form --at 2026-03-04T09:00Z");
+    shell.run(&opt_in).await.exits(0);
+    shell.write(
+        "list",
+        "Phone,Left\n+15555550142,2026-03-04\n+447700900142,2026-03-03\n",
+    );
+    shell
+        .run(&format!("{IMPORT} --date-column Left"))
+        .await
+        .exits(0);
+    assert_eq!(opt_outs(&shell, "").await, "+15555550142");
+}
+
+#[tokio::test]
+async fn the_column_that_is_chosen_overrules_another_channels() {
+    let (_database, _inbox, shell) = start().await;
+    let empty = shell.run("ledger opt-outs --csv").await.exits(0).stdout;
+    shell.write("list", empty);
+    shell.run(IMPORT).await.exits(0).says("Recorded 0 changes");
+
+    shell.write("list", "Phone,Email,Status\n+15555550142,subscribed,unsubscribed\n+447700900142,unsubscribed,subscribed\n");
+    shell
+        .run(&format!("{IMPORT} --where Status=unsubscribed"))
+        .await
+        .exits(0);
+    assert_eq!(opt_outs(&shell, "").await, "+15555550142");
+
+    shell.write("list", "Unsubscribed\n+15555550142\n");
+    let opt_in = "ledger record opted-in --file list --source crm --at 0s";
+    shell
+        .run(opt_in)
+        .await
+        .fails(3, "this is a list of opt-outs");
 }

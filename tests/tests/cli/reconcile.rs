@@ -33,6 +33,8 @@ on_both_databases!(
     with_every_it_outlives_an_outage,
     by_default_it_goes_back_to_the_inboxs_first_row,
     another_tenants_webhook_is_refused,
+    an_unknown_name_is_refused_when_all_rows_are_pruned,
+    a_stop_is_missing_though_it_has_just_failed_or_its_contact_is_erased,
     a_text_is_recovered_once_however_many_rows_have_it,
     each_run_ends_in_one_of_three_states,
     a_retry_that_never_comes_and_a_late_first_answer_are_recovered,
@@ -284,6 +286,7 @@ async fn it_stops_where_pruning_or_erasure_did(database: Database) {
         .contact("+15555550142")
         .text("STOP");
     log(&sent, &missed, "FAILED");
+    assert_eq!(totals(&shell, "", 0).await["recovered"], 1);
     assert_eq!(totals(&shell, "", 0).await["erased"], 2);
     assert!(
         inbox
@@ -584,4 +587,49 @@ async fn a_text_is_recovered_once_however_many_rows_have_it(database: Database) 
         inbox.push(&text.delivery()).await.unwrap(),
         sent_webhook_sqlx::Pushed::Duplicate
     );
+}
+
+async fn an_unknown_name_is_refused_when_all_rows_are_pruned(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    inbox
+        .push(&sample().namespace("north").delivery())
+        .await
+        .unwrap();
+    let worker = inbox.worker(async |_| Ok::<_, BoxError>(()));
+    worker.retention(Duration::ZERO).drain().await.unwrap();
+    log(&sent, &sample(), "FAILED");
+    for name in ["North", "south"] {
+        let run = shell.run(&format!("reconcile w1 --namespace {name}")).await;
+        run.fails(3, "has had no events, while others have");
+    }
+}
+
+async fn a_stop_is_missing_though_it_has_just_failed_or_its_contact_is_erased(database: Database) {
+    let (sent, shell, inbox) = start(&database).await;
+    let text = |number, text, at| {
+        Sample::new("message.received")
+            .unwrap()
+            .contact(number)
+            .text(text)
+            .at(at)
+    };
+    let (now, before) = (Timestamp::now(), Timestamp::now() - HOUR);
+    let [recent, erased, returned] = ["+15555550141", "+15555550142", "+15555550143"];
+    log(&sent, &text(erased, "STOP", before), "FAILED");
+    log(&sent, &text(returned, "STOP", before - HOUR), "FAILED");
+    log(&sent, &text(returned, "START", before), "FAILED");
+    let just_failed = row(&text(recent, "STOP", now), "FAILED", now, "");
+    sent.account().log.insert(0, just_failed);
+    for number in [erased, returned] {
+        inbox.erase(&number.parse().unwrap()).await.unwrap();
+    }
+
+    assert_eq!(totals(&shell, "--dry-run", 1).await["missing"], 2);
+    assert_eq!(totals(&shell, "", 0).await["recovered"], 2);
+    assert_eq!(totals(&shell, "--dry-run", 0).await["missing"], 0);
+    let ledger = inbox.ledger().await.unwrap();
+    for number in [recent, erased, returned] {
+        let consent = ledger.consent(number).await.unwrap();
+        assert_eq!(consent.is_opted_out(), number != returned, "{number}");
+    }
 }

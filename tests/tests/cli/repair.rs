@@ -141,6 +141,17 @@ async fn bad_rows_stop_no_other_and_a_refused_key_stops_all(database: Database) 
     let api = axum::Router::new().route("/v3/messages/{id}", axum::routing::get(answer));
     let shell = shell.with("SENT_BASE_URL", crate::receivers::serve(api).await);
     assert_eq!(totals(&shell, "", 1).await, [5, 5, 0, 0]);
+
+    // Failures that could be an outage do end the run, but only after the newest have had their turn.
+    ledger.track(tracking(30)).await.unwrap();
+    let answer = async |axum::extract::Path(id): axum::extract::Path<String>| match &*id {
+        "m-30" => Ok(success(json!({ "status": "DELIVERED" }))),
+        _ => Err(StatusCode::UNPROCESSABLE_ENTITY),
+    };
+    let api = axum::Router::new().route("/v3/messages/{id}", axum::routing::get(answer));
+    let shell = shell.with("SENT_BASE_URL", crate::receivers::serve(api).await);
+    let run = shell.run("ledger repair --older-than 0s").await;
+    run.exits(3).says("stopped after repairing 1 message");
 }
 
 async fn a_hold_that_has_moved_puts_the_timeout_off(database: Database) {

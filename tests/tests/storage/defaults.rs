@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use sent_webhook::{
-    Delivery, Secret, Signer, Verifier, WebhookVersion,
+    Delivery, Event, Secret, Signer, Verifier, WebhookVersion,
     event::Inbound,
     ledger::{
         ConsentEvent,
@@ -33,6 +33,7 @@ sent_webhook_tests::on_both_databases! {
     an_old_list_that_is_recorded_during_an_erasure_is_erased_too,
     tracking_an_erased_message_again_stores_nothing,
     a_stop_that_has_only_an_erased_contacts_id_counts,
+    a_message_that_is_first_heard_of_after_an_erasure_stays_erased,
     a_pruned_dead_job_puts_only_its_own_event_in_doubt,
     a_status_from_the_future_counts_from_its_receipt,
     a_reroute_in_the_second_of_a_failure_is_waited_for,
@@ -209,7 +210,16 @@ async fn only_its_owner_can_read_a_new_sqlite_file() {
 
 #[tokio::test]
 async fn a_wish_for_tls_is_never_dropped() {
-    for name in ["ssl", "useSSL", "tls", "ssl_mode", "SSLMODE", "sslrootcert"] {
+    for name in [
+        "ssl",
+        "useSSL",
+        "tls_verify",
+        "ssl_mode",
+        "SSLMODE",
+        "sslrootcert",
+        "sslaccept",
+        "sslmod",
+    ] {
         let error = Inbox::connect(&format!("postgres://me@127.0.0.1:1/app?{name}=true"))
             .await
             .unwrap_err();
@@ -217,6 +227,11 @@ async fn a_wish_for_tls_is_never_dropped() {
             error.kind() == ErrorKind::InvalidUrl && error.to_string().contains(name),
             "{error}"
         );
+    }
+    for slip in ["?", ";", "&amp;", "& "] {
+        let url = format!("postgres://me@127.0.0.1:1/app?schema=public{slip}sslmode=require");
+        let error = Inbox::connect(&url).await.unwrap_err();
+        assert!(error.to_string().contains("`sslmode`"), "{slip}: {error}");
     }
     let error = sent_webhook_redis::RedisStore::connect("redis://127.0.0.1:1?ssl=true")
         .await
@@ -365,8 +380,64 @@ async fn an_opt_out_that_names_nobody_is_dead_and_says_why() {
         .unwrap()
         .with("from", Value::Null);
     Handlers::new().handle(opt_out.clone()).await.unwrap();
-    let error = Handlers::new()
-        .handle(opt_out.with("contact_id", Value::Null))
-        .await;
-    assert!(error.unwrap_err().to_string().contains("names no number"));
+    for handlers in [
+        Handlers::new(),
+        Handlers::new().fallback(async |_, _| Ok(())),
+    ] {
+        let error = handlers
+            .handle(opt_out.clone().with("contact_id", Value::Null))
+            .await;
+        assert!(error.unwrap_err().to_string().contains("names no number"));
+    }
+}
+
+#[tokio::test]
+async fn the_events_of_a_mistaken_handler_are_dead_and_say_why() {
+    let on = |name| Handlers::new().on(name, async |_: Event, _| Ok(()));
+    let misfit = Handlers::new().on("link", async |_: Inbound, _| Ok(()));
+    for (handlers, event, cause) in [
+        (on("message.canceled"), "message.cancelled", "did you mean"),
+        (
+            on("template").fallback(async |_, _| Ok(())),
+            "templates.paused",
+            "did you mean",
+        ),
+        (misfit, "link.clicked", "takes a `Inbound`"),
+    ] {
+        let error = handlers.handle(Sample::new(event).unwrap()).await;
+        assert!(error.unwrap_err().to_string().contains(cause), "{event}");
+        handlers.handle(crate::sample()).await.unwrap();
+    }
+    let sent = Sample::new("message.sent").unwrap();
+    on("message.seen").handle(sent).await.unwrap();
+}
+
+async fn a_message_that_is_first_heard_of_after_an_erasure_stays_erased(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    inbox.erase(&PHONE.parse().unwrap()).await.unwrap();
+    let status = |name, id, at| {
+        Sample::new(name)
+            .unwrap()
+            .contact(PHONE)
+            .message_id(id)
+            .at(at)
+    };
+    let (before, after) = (Timestamp::now() - HOUR, Timestamp::now() + HOUR);
+
+    let pushed = [("message.sent", before), ("message.delivered", after)];
+    let [old, new] = pushed.map(|(name, at)| status(name, "pushed", at).delivery());
+    tokio::try_join!(inbox.push(&old), inbox.push(&new)).unwrap();
+    let logged = LoggedEvent::new(
+        "row-1",
+        before,
+        status("message.sent", "logged", before).event(),
+    );
+    inbox.recover(vec![logged]).await.unwrap();
+    for id in ["pushed", "logged"] {
+        inbox
+            .push(&status("message.read", id, after).delivery())
+            .await
+            .unwrap();
+    }
+    assert!(!holds_the_number(&database, &ledger).await);
 }

@@ -54,6 +54,7 @@ sent_webhook_tests::on_both_databases! {
     a_send_that_is_erased_during_its_call_leaves_no_status,
     a_refused_key_puts_no_outcome_off_for_good,
     a_forbidden_profile_pauses_no_other,
+    a_reply_is_refused_under_anothers_reference_or_after_an_erasure,
     a_clean_stop_records_the_call_that_is_under_way,
     a_death_at_any_point_leaves_one_message_and_one_outcome,
     a_death_at_any_point_of_a_fallback_does_too,
@@ -1200,4 +1201,36 @@ async fn a_forbidden_profile_pauses_no_other(database: Database) {
         assert_eq!((profile.to_str().unwrap(), &body), (expected, &request));
     }
     assert!(calls.is_empty());
+}
+
+async fn a_reply_is_refused_under_anothers_reference_or_after_an_erasure(database: Database) {
+    let inbox = crate::connect(&database.url).await;
+    let outbox = inbox.outbox().await.unwrap();
+    let text = || {
+        Sample::new("message.received")
+            .unwrap()
+            .contact("+15555550142")
+    };
+    let reply = |sample: &Sample, answer| match sample.event().payload() {
+        sent_webhook::Payload::Inbound(text) => Outgoing::reply(text, answer),
+        _ => panic!("not a text"),
+    };
+    let (first, second) = (text(), text());
+    let send = async |sample, answer| outbox.send(reply(sample, answer).reference("42")).await;
+    assert!(send(&first, "Booked.").await.unwrap().is_new);
+    assert!(!send(&first, "It is booked.").await.unwrap().is_new);
+    let error = send(&second, "Cancelled.").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ReferenceInUse);
+
+    inbox.push(&second.delivery()).await.unwrap();
+    inbox.erase(&"+15555550142".parse().unwrap()).await.unwrap();
+    let error = outbox.send(reply(&second, "Cancelled.")).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidSend);
+    assert!(
+        outbox
+            .send(reply(&text(), "Welcome back."))
+            .await
+            .unwrap()
+            .is_new
+    );
 }

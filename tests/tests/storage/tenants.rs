@@ -25,6 +25,7 @@ sent_webhook_tests::on_both_databases! {
     an_unknown_name_hides_no_stop_and_takes_no_record,
     the_handle_for_all_neither_tracks_nor_shows_references,
     of_two_receivers_one_has_to_be_named,
+    someone_who_has_only_consent_belongs_to_their_tenants_too,
     an_import_from_before_any_name_was_known_counts_for_its_tenant,
     a_worker_with_no_namespace_leaves_another_services_jobs,
 }
@@ -311,4 +312,38 @@ async fn a_worker_with_no_namespace_leaves_another_services_jobs(database: Datab
     assert_eq!(drain(&connect(&database.url).await).await.unwrap(), 1);
     push(&billing, "support").await;
     assert_eq!(drain(&billing).await.unwrap(), 1);
+}
+
+async fn someone_who_has_only_consent_belongs_to_their_tenants_too(database: Database) {
+    let (inbox, ledger) = open(&database).await;
+    let number = PHONE.parse().unwrap();
+    for tenant in ["north", "south"] {
+        let opt_out = ConsentEvent::opt_out(PHONE.parse().unwrap(), "import");
+        ledger.for_tenant(tenant).record([opt_out]).await.unwrap();
+    }
+    // No name is known yet, and then both are.
+    for _ in 0..2 {
+        let error = inbox.for_tenant("North").erase(&number).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::UnknownNamespace);
+        let error = inbox.export(&number).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::AmbiguousNamespace);
+        for tenant in ["north", "south"] {
+            inbox
+                .push(&delivery_for("", tenant, &sample()).await)
+                .await
+                .unwrap();
+        }
+    }
+
+    let opt_in = ConsentEvent::opt_in(number, "form");
+    let error = ledger.for_tenant("").record([opt_in]).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::UnknownNamespace);
+    let logged = LoggedEvent::new("row-1", Timestamp::now(), sample().event());
+    let error = inbox.for_tenant("North").recover(vec![logged]).await;
+    assert_eq!(error.unwrap_err().kind(), ErrorKind::UnknownNamespace);
+    let twice = ledger.in_namespace("north").for_tenant("north");
+    assert_eq!(
+        twice.idempotency_key("42"),
+        ledger.for_tenant("north").idempotency_key("42")
+    );
 }

@@ -185,17 +185,20 @@ impl Args {
         };
 
         let now = Timestamp::now();
-        let wanted = |row: &Row| match row.status {
-            Status::Failed => true,
+        let is_undelivered = |row: &Row| !matches!(row.status, Status::Delivered | Status::Other);
+        let is_wanted = |row: &Row| match row.status {
             Status::Pending | Status::Retrying => {
                 self.include_stuck
                     || row
                         .created_at
                         .is_some_and(|at| are_retries_over(at, own_version, now))
             }
-            Status::Delivered | Status::Other => false,
+            _ => true,
         };
-        let mut rows = api.rows(&self.id, self.since, usize::MAX, wanted).await?;
+        let mut rows = api
+            .rows(&self.id, self.since, usize::MAX, is_undelivered)
+            .await?;
+        let in_flight = rows.extract_if(.., |row| !is_wanted(row)).count();
         rows.reverse();
         rows.sort_by_key(|row| row.created_at);
 
@@ -239,7 +242,8 @@ impl Args {
         };
         let totals = Outcome::ALL.map(|outcome| (outcome.name(), number(outcome)));
         let by_name: serde_json::Value = totals.into_iter().collect();
-        let result = json!({ "totals": by_name, "rows": lines, "note": LIMIT });
+        let result =
+            json!({ "totals": by_name, "rows": lines, "in_flight": in_flight, "note": LIMIT });
         format.print(result, || {
             let met = totals.iter().filter(|(_, number)| *number > 0);
             let met: Vec<_> = met
@@ -250,6 +254,12 @@ impl Args {
             } else {
                 met.join(", ")
             });
+            if in_flight > 0 {
+                output::line(format_args!(
+                    "Left out {} that Sent may still be retrying. If the webhook was disabled, it is not: give --include-stuck.",
+                    output::count(in_flight, "row")
+                ));
+            }
             output::line(LIMIT);
         })?;
         if let Some(reason) = resender.and_then(|resender| resender.stopped) {

@@ -18,7 +18,7 @@ use url::Url;
 
 use crate::{
     Exit, args,
-    net::Target,
+    net::{self, Target},
     output::{self, Format, Tone},
     secret_source::SecretSource,
 };
@@ -70,6 +70,9 @@ struct Listener {
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
         let secrets = self.secret.or_default()?;
+        if let Some(url) = self.forward.as_ref().filter(|url| !net::is_private(url)) {
+            args::require_tls(url)?;
+        }
         let listener = Listener {
             events: Receiver::new(secrets.clone()),
             questions: Receiver::builder(secrets).without_dedupe().build(),

@@ -85,11 +85,8 @@ impl Args {
             inbox.has_ledger().await?,
             "no service has opened an outbox in this database"
         );
+        let outbox = self.scope.narrow(&inbox).await?.outbox().await?;
         self.scope.warn_if_unknown(&inbox.ledger().await?).await?;
-        let mut outbox = inbox.outbox().await?;
-        if let Some(namespace) = &self.scope.namespace {
-            outbox = outbox.in_namespace(namespace);
-        }
         match self.command {
             Command::Withdraw { references } => {
                 return withdraw(&outbox, &references, format).await;

@@ -7,8 +7,8 @@ use sent_webhook::{dedupe::Key, ledger::PhoneNumber};
 use super::person::{Number, Person, Sighting, What};
 use crate::{
     database::Operation,
-    error::{ErrorKind, Result},
-    facts::{Messages, erased},
+    error::Result,
+    facts::{Messages, erased, names},
     gate::Need,
     inbox::Inbox,
     model::{Change, Entry, JobId, Record, SendOutcome, SendRow, json, keys},
@@ -97,6 +97,8 @@ impl Inbox {
         let keys: Vec<_> = ids.iter().copied().collect();
         for keys in keys.chunks(BATCH_SIZE) {
             sightings.extend(self.sight_messages(&number, keys).await?);
+        }
+        for keys in keys.chunks(BATCH_SIZE).chain([&number.keys[..]]) {
             for change in self.consent_history(keys).await? {
                 sightings.push(number.sight_change(&change));
             }
@@ -113,24 +115,19 @@ impl Inbox {
     pub(super) async fn require_known_if_held(&self, number: &PhoneNumber) -> Result<()> {
         self.gate.wait(Need::Ledger).await?;
         let scope = &self.scope().await?;
-        let known = self.database.run(Operation::READ, |db| {
-            Box::pin(self.names.require_known(db, scope))
+        let is_known = self.database.run(Operation::READ, |db| {
+            Box::pin(self.names.is_known(db, scope))
         });
-        match known.await {
-            Err(error) if error.kind() == ErrorKind::UnknownNamespace => {
-                let found = self
-                    .in_scope(Scope::EVERYTHING)
-                    .find_person(number, JobId(i64::MAX))
-                    .await?;
-                let elsewhere = found
-                    .namespaces()
-                    .into_iter()
-                    .find(|&name| !scope.covers(name));
-                elsewhere.map_or(Ok(()), |name| {
-                    Err(error.context(format_args!("the person has data in {name:?}")))
-                })
-            }
-            known => known,
+        if is_known.await? {
+            return Ok(());
+        }
+        let all = self.in_scope(Scope::EVERYTHING);
+        let found = all.find_person(number, JobId(i64::MAX)).await?;
+        let mut namespaces = found.namespaces().into_iter();
+        match namespaces.find(|&name| !scope.covers(name)) {
+            Some(other) => Err(names::unknown(scope.namespace().unwrap_or_default(), None)
+                .context(format_args!("the person has data in {other:?}"))),
+            None => Ok(()),
         }
     }
 

@@ -12,11 +12,13 @@ use sent_webhook::{
 
 use crate::{
     database::Db,
-    error::Result,
+    error::{Error, Result},
     model::{Change, keys},
+    scope::Scope,
     tables::{
         BATCH_SIZE,
         erasures::{self, Erasure},
+        settings,
     },
 };
 
@@ -109,6 +111,29 @@ pub(crate) async fn fates(
     Ok(events.iter().map(|late| fate(late, &found)).collect())
 }
 
+/// Adds the messages of these erased events to the erasure, so that later news of them is stored erased too.
+/// Returns whether any was new.
+pub(crate) async fn add_messages(db: &mut Db<'_>, events: &[Late<'_>]) -> Result<bool> {
+    let keys: Vec<_> = events
+        .iter()
+        .filter_map(|late| message_key(late.event))
+        .collect();
+    let found = Found::read(db, &keys).await?;
+    let mut has_new = false;
+    for late in events {
+        let contact = late.event.contact().and_then(PhoneNumber::from_payload);
+        if let (Some(message), Some(contact)) = (message_key(late.event), contact)
+            && found.latest(message, late.namespace).is_none()
+        {
+            let scope = Scope::of(late.namespace);
+            let now = settings::now(db).await?;
+            erasures::record(db, &scope, keys::number(&contact), &[message], now).await?;
+            has_new = true;
+        }
+    }
+    Ok(has_new)
+}
+
 /// The rows for changes that the user brings. One that may predate its contact's erasure has only hashes.
 pub(crate) async fn to_import(db: &mut Db<'_>, changes: &[Change]) -> Result<Vec<Change>> {
     let keys: Vec<_> = changes.iter().map(|change| change.key).collect();
@@ -159,6 +184,13 @@ pub(crate) async fn are_erased(
         .iter()
         .map(|message| keys(message).into_iter().all(is_erased))
         .collect())
+}
+
+/// A made-up number, with which the rules can be asked about someone who is known only by a hash.
+pub(crate) fn stand_in() -> Result<PhoneNumber> {
+    "+15555550100"
+        .parse()
+        .map_err(|_| Error::database("the stand-in is no number"))
 }
 
 /// The erasures of some keys.

@@ -73,6 +73,10 @@ impl Names {
         self.choice == Choice::AllTenants
     }
 
+    pub(crate) fn is_for_a_tenant(&self) -> bool {
+        matches!(self.choice, Choice::Tenant(_))
+    }
+
     /// The scope, if it takes no database to tell.
     pub(crate) fn fixed(&self) -> Option<&Scope> {
         Some(&self.within).filter(|_| !matches!(self.choice, Choice::Tenant(_)))
@@ -82,7 +86,7 @@ impl Names {
     pub(crate) fn as_written(&self) -> String {
         let within = self.within.namespace().unwrap_or_default();
         match &self.choice {
-            Choice::Tenant(tenant) => join(within, tenant),
+            Choice::Tenant(tenant) if last_part(within) != tenant => join(within, tenant),
             _ => within.to_owned(),
         }
     }
@@ -293,7 +297,7 @@ fn last_part(name: &str) -> &str {
     name.rsplit('/').next().unwrap_or(name).trim()
 }
 
-fn unknown(name: &str, alike: Option<&String>) -> Error {
+pub(crate) fn unknown(name: &str, alike: Option<&String>) -> Error {
     let hint = alike
         .map(|alike| format!(", but {alike:?} is"))
         .unwrap_or_default();

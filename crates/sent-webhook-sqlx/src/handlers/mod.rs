@@ -72,8 +72,8 @@ impl Handlers {
     /// use sent_webhook::{BoxError, event::Inbound};
     /// use sent_webhook_sqlx::{Handlers, Job, Ledger};
     ///
-    /// async fn answer(reply: Inbound, _job: Job, ledger: Ledger) -> Result<(), BoxError> {
-    ///     if !ledger.consent(&reply.inbound_number).await?.is_opted_out() {
+    /// async fn answer(reply: Inbound, job: Job, ledger: Ledger) -> Result<(), BoxError> {
+    ///     if !ledger.for_job(&job).consent(&reply.inbound_number).await?.is_opted_out() {
     ///         println!("answering");
     ///     }
     ///     Ok(())
@@ -111,14 +111,16 @@ macro_rules! methods {
         /// Handles the events with this name, such as `message.failed`, or a whole family, such
         /// as `link`. The handler takes their typed payload, or the [`Event`].
         ///
-        /// It logs a warning if it knows no such name, or the payload is another family's.
-        pub fn on<P: FromEvent, F, Fut>(self, name: &str, handler: F) -> Self
+        /// It logs a warning if it knows no such name. If the name is one letter off a known one, or the payload is
+        /// another family's, the events that it was meant for are dead unless another handler takes them.
+        pub fn on<P: FromEvent, F, Fut>(mut self, name: &str, handler: F) -> Self
         where
             F: Fn(P, Job $(, $state)?) -> Fut + Send + Sync + 'static,
             Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
         {
             let handler = self.without_state(handler);
-            self.insert(Route::named::<P>(name), handler)
+            let route = Arc::make_mut(&mut self.routes).named::<P>(name);
+            self.insert(route, handler)
         }
 
         /// Handles the outcome of each send, and of each message that you [track](crate::Ledger::track).

@@ -53,9 +53,7 @@ pub(super) enum Route {
 impl Route {
     pub(super) const INBOUND: Self = Self::Typed("message.received");
 
-    pub(super) fn named<P: FromEvent>(name: &str) -> Self {
-        let name = name.trim().trim_end_matches(".*").to_ascii_lowercase();
-        names::check::<P>(&name);
+    fn named(name: String) -> Self {
         if name.contains('.') {
             Self::Event(name)
         } else {
@@ -90,12 +88,40 @@ impl Route {
 #[derive(Clone, Default)]
 pub(super) struct Routes {
     events: BTreeMap<Route, Arc<Handler>>,
+    /// The events that a mistaken handler was written for, and what is wrong with it.
+    mistakes: Vec<(Route, String)>,
     pub(super) outcomes: Option<Arc<OutcomeHandler>>,
     /// If the handler for inbound messages takes bursts, their quiet period.
     pub(super) quiet: Option<Duration>,
 }
 
 impl Routes {
+    /// The route of an event or a family, for a handler that takes `P`.
+    pub(super) fn named<P: FromEvent>(&mut self, name: &str) -> Route {
+        let name = name.trim().trim_end_matches(".*").to_ascii_lowercase();
+        if let Some(mistake) = names::check::<P>(&name) {
+            self.mistakes
+                .push((Route::named(mistake.meant_for), mistake.cause));
+        }
+        Route::named(name)
+    }
+
+    /// Why an event that no handler has taken must not count as done. A fallback would hide that.
+    fn why_lost(&self, event: &Event) -> Option<String> {
+        let name = event.name();
+        let is_wanted = |route: &Route| route.matches(event) && route.is_for(name);
+        if event.is_incomplete() && self.events.keys().any(is_wanted) {
+            return Some(format!(
+                "this {name:?} event lacks a required field, so its handler cannot take it, and there is no `on_incomplete` handler"
+            ));
+        }
+        if is_opt_out_of_nobody(event) {
+            return Some("this opt-out names no number or contact that can be read, so the ledger cannot count it".to_owned());
+        }
+        let mistake = self.mistakes.iter().find(|(route, _)| route.matches(event));
+        mistake.map(|(_, cause)| cause.clone())
+    }
+
     pub(super) fn insert<
         P: FromEvent,
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
@@ -138,16 +164,15 @@ impl Routes {
         // The rest of a burst would be lost on any other handler.
         let is_burst = !job.followers.is_empty();
         let mut job = Some(job);
-        let mut is_wanted = false;
+        let why_lost = self.why_lost(&event);
         for (route, handler) in self
             .events
             .iter()
             .filter(|(route, _)| route.matches(&event) && (!is_burst || **route == Route::INBOUND))
         {
-            if *route == Route::Fallback && is_wanted {
+            if *route == Route::Fallback && why_lost.is_some() {
                 break;
             }
-            is_wanted |= event.is_incomplete() && route.is_for(event.name());
             match (handler(&event, &mut job), route) {
                 (Some(work), _) => return work,
                 // Passing over it would drop, in silence, the very events that it was written for.
@@ -159,14 +184,10 @@ impl Routes {
                 (None, _) => {}
             }
         }
-        if is_wanted {
-            let name = event.name();
-            return fail(format!("this {name:?} event lacks a required field, so its handler cannot take it, and there is no `on_incomplete` handler").into());
+        match why_lost {
+            Some(cause) => fail(cause.into()),
+            None => Box::pin(ready(Ok(()))),
         }
-        if is_opt_out_of_nobody(&event) {
-            return fail("this opt-out names no number or contact that can be read, so the ledger cannot count it".into());
-        }
-        Box::pin(ready(Ok(())))
     }
 
     pub(super) fn names(&self, more: &[&str]) -> Vec<String> {

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use sent_webhook::{
     Event,
     dedupe::{Key, Keys},
-    internal,
+    internal::{self, with_subject},
+    ledger::{ConsentState, ConsentStatus},
 };
 
 use super::{Inbox, prune::pruned_key};
@@ -71,6 +72,14 @@ impl LoggedEvent {
         }
     }
 
+    fn as_late<'a>(&'a self, namespace: &'a str) -> Late<'a> {
+        Late {
+            event: &self.event,
+            namespace,
+            happened_by: self.created_at.as_millisecond(),
+        }
+    }
+
     /// Its opt-out or opt-in, for when its contact has been erased. It is the same each time.
     fn erased_change(&self, namespace: &str, settings: &Settings) -> Option<Change> {
         let source = Source {
@@ -88,7 +97,8 @@ impl LoggedEvent {
 #[derive(Default)]
 struct Sorted {
     kept: Vec<LoggedEvent>,
-    erased_changes: Vec<Change>,
+    /// An erased person's, each with the change of consent that is kept of it.
+    erased: Vec<(LoggedEvent, Option<Change>)>,
 }
 
 impl Inbox {
@@ -111,16 +121,27 @@ impl Inbox {
     ///
     /// # Errors
     ///
-    /// The handle covers several tenants, or the events are from another tenant's account. Otherwise the
+    /// The handle covers several tenants or has a misspelt name, or the events are from another tenant's account. Otherwise the
     /// database failed: some events may be stored, and it is safe to give them all again.
     pub async fn recover(&self, events: Vec<LoggedEvent>) -> Result<u64, Error> {
         let (namespace, sorted) = self.sort_out(&events).await?;
-        for changes in sorted.erased_changes.chunks(tables::BATCH_SIZE) {
-            self.database
-                .run(Operation::WRITE, |db| {
-                    Box::pin(consent_events::insert(db, changes))
+        for erased in sorted.erased.chunks(BATCH_SIZE) {
+            let late: Vec<_> = erased
+                .iter()
+                .map(|(event, _)| event.as_late(&namespace))
+                .collect();
+            let changes: Vec<_> = erased
+                .iter()
+                .filter_map(|(_, change)| change.clone())
+                .collect();
+            let (late, changes) = (&late, &changes);
+            let keep = self.database.run(Operation::TRANSACTION, |db| {
+                Box::pin(async move {
+                    erased::add_messages(db, late).await?;
+                    consent_events::insert(db, changes).await
                 })
-                .await?;
+            });
+            keep.await?;
         }
         let mut stored = 0;
         for batch in sorted.kept.chunks(BATCH_SIZE) {
@@ -148,6 +169,30 @@ impl Inbox {
         Ok(self.sort_out(&events).await?.1.kept)
     }
 
+    /// The ids of those that are an erased person's opt-out, which the ledger lacks and no opt-in has lifted.
+    #[doc(hidden)]
+    pub async fn missed_opt_outs(&self, events: &[LoggedEvent]) -> Result<Vec<String>, Error> {
+        let erased = self.sort_out(events).await?.1.erased;
+        let logged: Vec<_> = erased
+            .iter()
+            .filter_map(|(_, change)| change.clone())
+            .collect();
+        let keys: Vec<_> = logged.iter().map(|change| change.key).collect();
+        let stored = self.database.run(Operation::READ, |db| {
+            Box::pin(consent_events::standing(db, &keys))
+        });
+        let stored = stored.await?;
+        let mut missed = Vec::new();
+        for (event, change) in erased {
+            if let Some(change) = change
+                && is_missed_opt_out(&change, &stored, &logged)?
+            {
+                missed.push(event.id);
+            }
+        }
+        Ok(missed)
+    }
+
     async fn sort_out(&self, events: &[LoggedEvent]) -> Result<(String, Sorted), Error> {
         self.gate.wait(Need::Inbox).await?;
         let namespace = self.database.run(Operation::READ, |db| {
@@ -161,7 +206,7 @@ impl Inbox {
             });
             let sorted = sorted.await?;
             all.kept.extend(sorted.kept);
-            all.erased_changes.extend(sorted.erased_changes);
+            all.erased.extend(sorted.erased);
         }
         Ok((namespace, all))
     }
@@ -174,6 +219,7 @@ impl Inbox {
     ) -> Result<String, Error> {
         let scope = self.names.scope(db).await?;
         let namespace = scope.namespace().unwrap_or_default().to_owned();
+        self.names.refuse_misspelt(db, &namespace).await?;
         let receivers = self.names.receivers(db).await?;
         if scope == Scope::EVERYTHING || receivers.with_tenants().any(|own| own == namespace) {
             self.names.one(db).await?;
@@ -219,6 +265,37 @@ impl Inbox {
     }
 }
 
+/// Whether it would opt out someone whom the stored changes and the logged opt-ins leave free.
+fn is_missed_opt_out(change: &Change, stored: &[Change], logged: &[Change]) -> Result<bool, Error> {
+    let stand_in = [erased::stand_in()?];
+    let event = |change: &Change| {
+        Ok::<_, Error>(with_subject(
+            change.event(&[])?,
+            Some(stand_in[0].clone()),
+            None,
+        ))
+    };
+    let is_opted_out = |state: &ConsentState| {
+        state
+            .consent_in(Some(&change.namespace), &stand_in, None)
+            .is_opted_out()
+    };
+    let mut state = ConsentState::default();
+    for other in stored.iter().filter(|other| other.key == change.key) {
+        state.merge(event(other)?, timestamp(other.received_at));
+    }
+    if is_opted_out(&state) {
+        return Ok(false);
+    }
+    for other in logged.iter().filter(|other| other.key == change.key) {
+        let event = event(other)?;
+        if other == change || event.status() == ConsentStatus::OptedIn {
+            state.merge(event, timestamp(other.received_at));
+        }
+    }
+    Ok(is_opted_out(&state))
+}
+
 async fn sort_out(
     db: &mut Db<'_>,
     namespace: &str,
@@ -232,11 +309,7 @@ async fn sort_out(
     let pruned: HashSet<_> = pruned.iter().map(|erasure| erasure.key).collect();
 
     let settings = settings::read(db).await?;
-    let late = events.iter().map(|logged| Late {
-        event: &logged.event,
-        namespace,
-        happened_by: logged.created_at.as_millisecond(),
-    });
+    let late = events.iter().map(|logged| logged.as_late(namespace));
     let fates = erased::fates(
         db,
         &late.collect::<Vec<_>>(),
@@ -253,11 +326,16 @@ async fn sort_out(
                 event,
                 ..logged.clone()
             }),
-            Fate::Erased => sorted
-                .erased_changes
-                .extend(logged.erased_change(namespace, &settings)),
+            Fate::Erased => {
+                let change = logged.erased_change(namespace, &settings);
+                sorted.erased.push((logged.clone(), change));
+            }
         }
     }
-    erased::attribute_opt_outs(db, sorted.erased_changes.iter_mut().collect()).await?;
+    let changes = sorted
+        .erased
+        .iter_mut()
+        .filter_map(|(_, change)| change.as_mut());
+    erased::attribute_opt_outs(db, changes.collect()).await?;
     Ok(sorted)
 }

@@ -91,6 +91,27 @@ impl Inbox {
             .await
     }
 
+    /// Fails if this handle's name is not known, while others are. The command asks.
+    #[doc(hidden)]
+    pub async fn require_known_name(&self) -> Result<(), Error> {
+        let scope = &self.scope().await?;
+        let check = self.database.run(Operation::LOOKUP, |db| {
+            Box::pin(self.names.require_known(db, scope))
+        });
+        check.await
+    }
+
+    /// Fails if it is not known, and a known name differs only in case or by a prefix. The command asks.
+    #[doc(hidden)]
+    pub async fn refuse_misspelt_name(&self) -> Result<(), Error> {
+        let scope = self.scope().await?;
+        let name = scope.namespace().unwrap_or_default();
+        let check = self.database.run(Operation::LOOKUP, |db| {
+            Box::pin(self.names.refuse_misspelt(db, name))
+        });
+        check.await
+    }
+
     /// Whether this handle has had events from Sent accounts, and from none of these. The command asks.
     #[doc(hidden)]
     pub async fn has_only_other_accounts(&self, ids: &[&str]) -> Result<bool, Error> {

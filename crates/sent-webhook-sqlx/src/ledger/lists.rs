@@ -105,7 +105,8 @@ impl Ledger {
 
     /// Calls `visit` with each contact that [`consent`](Self::consent) gives as opted out, once, by
     /// the usual [spelling](PhoneNumber::spellings) of their number and in the order of those.
-    /// Erased people are left out, since the ledger no longer has their numbers.
+    /// It leaves out those whose number is kept only as a hash: erased people, and those whose STOP was
+    /// pruned before the ledger was first opened.
     ///
     /// # Errors
     ///

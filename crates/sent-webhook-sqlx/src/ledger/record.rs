@@ -52,6 +52,10 @@ impl Ledger {
         {
             self.in_namespace(namespace).require_known().await?;
         }
+        // An empty name, as from an unset variable, would record for every tenant.
+        if self.inbox.names.is_for_a_tenant() {
+            self.require_known().await?;
+        }
         let now = self.inbox.now().await?;
         for (index, batch) in changes.chunks(BATCH_SIZE).enumerate() {
             let started = Instant::now();
@@ -169,9 +173,7 @@ impl Ledger {
         }
         // A text that is an opt-out by today's keywords has to stay one.
         self.inbox.gate.wait(Need::Ledger).await?;
-        let name = keyword.namespace.namespace().unwrap_or_default();
-        self.look_up(|db| Box::pin(self.inbox.names.refuse_misspelt(db, name)))
-            .await?;
+        self.inbox.refuse_misspelt_name().await?;
         sweeper.finish_refold().await?;
         sweeper.start_refold(&Setting::Keyword(keyword)).await?;
         sweeper.catch_up().await

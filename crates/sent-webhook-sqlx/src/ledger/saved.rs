@@ -13,7 +13,10 @@ use super::{Ledger, lookup::parse_numbers};
 use crate::{
     database::{Db, Operation},
     error::{Error, ErrorKind},
-    facts::consent::{History, answer, histories},
+    facts::{
+        consent::{History, answer, histories},
+        erased,
+    },
     model::{Account, Change, json, keys},
     scope::Scope,
     tables::{BATCH_SIZE, accounts, consent_events},
@@ -93,11 +96,6 @@ fn bears_on(scope: &Scope, event: &ConsentEvent) -> bool {
 
 #[doc(hidden)]
 impl Ledger {
-    /// Fails if [`record`](Self::record) would refuse this handle's namespace.
-    pub async fn require_known_name(&self) -> Result<(), Error> {
-        self.require_known().await.map(drop)
-    }
-
     /// As [`for_each_opt_out`](Self::for_each_opt_out), with a text for [`restore_opt_outs`](Self::restore_opt_outs).
     /// Someone who is known only by a hash has no number. Any last calls with no evidence are about nobody.
     pub async fn save_opt_outs(
@@ -136,6 +134,21 @@ impl Ledger {
             visit(None, None, saved.to_text());
         }
         Ok(())
+    }
+
+    /// How many have opted out whom [`for_each_opt_out`](Self::for_each_opt_out) cannot name.
+    pub async fn count_hashed_opt_outs(&self) -> Result<usize, Error> {
+        let scope = &self.inbox.scope().await?;
+        let mut count = 0;
+        let mut cursor = Some(Cursor::Hashes(None));
+        while let Some(from) = cursor {
+            let (people, next) = self
+                .look_up(|db| Box::pin(self.next_opt_outs(db, scope, &from)))
+                .await?;
+            count += people.len();
+            cursor = next;
+        }
+        Ok(count)
     }
 
     async fn next_opt_outs(
@@ -258,7 +271,7 @@ struct OptedOut {
 
 /// The histories of those keys whose number no change names. A made-up number stands in for it.
 async fn hashed_histories(db: &mut Db<'_>, keys: &[Key]) -> Result<Vec<History>, Error> {
-    let stand_in = parse_numbers(["+15555550100"])?;
+    let stand_in = vec![erased::stand_in()?];
     let mut changes = consent_events::standing(db, keys).await?;
     changes.retain(|change| keys.binary_search(&change.key).is_ok());
     changes.sort_by_key(|change| change.key);

@@ -45,6 +45,9 @@ pub(crate) struct SendRecord {
     pub(crate) is_campaign: bool,
     /// A keyed hash of the content and the channels, which tells a repeat from another message.
     pub(crate) fingerprint: String,
+    /// A keyed hash of the text that a reply answers, if the reference does not come from that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) answers: Option<String>,
     pub(crate) created_at: Timestamp,
     pub(crate) due_at: Timestamp,
     pub(crate) expires_at: Timestamp,

@@ -12,7 +12,7 @@ use super::outgoing::{Content, Outgoing, Template};
 use crate::{
     error::{Error, ErrorKind, Result},
     ledger::MAX_REFERENCE_BYTES,
-    model::{NewEvent, Origin, Progress, Request, Requests, SendRecord, SendRow, Step, json},
+    model::{NewEvent, Origin, Progress, Request, Requests, SendRecord, SendRow, Step, json, keys},
     time::CENTURY,
 };
 
@@ -31,6 +31,8 @@ pub(super) struct Context {
 pub(super) struct Draft {
     pub(super) row: SendRow,
     pub(super) job: NewEvent,
+    /// The key of the message that it replies to.
+    pub(super) replies_to: Option<Key>,
 }
 
 #[derive(Serialize)]
@@ -247,12 +249,15 @@ impl Context {
         let default_expiry = begins_at
             .checked_add(DEFAULT_LIFETIME)
             .unwrap_or(Timestamp::MAX);
+        let text = message.answers.as_ref();
+        let named_reply = text.filter(|_| message.reference.is_some());
         let record = SendRecord {
             reference: reference.clone(),
             to: to.clone(),
             is_reply: message.answers.is_some(),
             is_campaign: self.is_campaign,
             fingerprint: self.hash(&("content", &reference, bodies)).to_string(),
+            answers: named_reply.map(|text| self.hash(&("reply", &text.identity)).to_string()),
             created_at: self.now,
             due_at,
             expires_at: message.expires.unwrap_or(default_expiry),
@@ -270,6 +275,9 @@ impl Context {
             steps: requests,
         };
         Ok(Draft {
+            replies_to: text
+                .and_then(|text| text.message_id.as_deref())
+                .map(keys::message),
             job: NewEvent::own(Origin::Send, &self.namespace, job, None, &requests),
             row: SendRow {
                 namespace: self.namespace.clone(),
@@ -284,9 +292,13 @@ impl Draft {
     /// Fails unless this may count as a repeat of a send that has its reference.
     pub(super) fn check_repeats(&self, stored: &SendRow) -> Result<()> {
         let (own, stored) = (&self.row.record, &stored.record);
+        // A job that runs again may word its answer differently.
+        let is_same_answer = own.is_reply
+            && stored.is_reply
+            && (stored.answers.is_none() || own.answers == stored.answers);
         let difference = if usual_spelling(&own.to) != usual_spelling(&stored.to) {
             "recipient"
-        } else if own.fingerprint != stored.fingerprint && !(own.is_reply && stored.is_reply) {
+        } else if own.fingerprint != stored.fingerprint && !is_same_answer {
             "content or channel"
         } else {
             return Ok(());

@@ -68,6 +68,7 @@ pub(super) enum Template {
 pub(super) struct Answered {
     /// The same for each copy of that text, and for no other.
     pub(super) identity: String,
+    pub(super) message_id: Option<String>,
     pub(super) written_at: Option<Timestamp>,
 }
 
@@ -151,6 +152,7 @@ impl Outgoing {
         };
         reply.answers = Some(Answered {
             identity: identity.to_string(),
+            message_id: inbound.message_id.clone(),
             written_at: inbound.written_at(),
         });
         reply.channel = match inbound.channel {

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     database::Db,
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
+    facts::erased,
     model::{SendRow, SendState, Step, StoredSend, Withdrawn},
     tables::{
         events::{self, SendJob},
@@ -99,8 +100,30 @@ pub(super) async fn holders(db: &mut Db<'_>, drafts: &[Draft]) -> Result<HashMap
     Ok(holders)
 }
 
+/// A handler that was running during an erasure would bring its contact back.
+async fn refuse_replies_to_erased(db: &mut Db<'_>, drafts: &[Draft]) -> Result<()> {
+    let Some(first) = drafts.first() else {
+        return Ok(());
+    };
+    let texts = drafts
+        .iter()
+        .filter_map(|draft| Some((draft.replies_to?, &draft.row.record.to)));
+    let texts: Vec<_> = texts.collect();
+    if erased::are_erased(db, &first.row.namespace, &texts)
+        .await?
+        .contains(&true)
+    {
+        return Err(Error::new(
+            ErrorKind::InvalidSend,
+            "the text that this answers has been erased",
+        ));
+    }
+    Ok(())
+}
+
 /// Returns what is stored for each draft. It needs a transaction.
 pub(super) async fn store(db: &mut Db<'_>, drafts: &[Draft]) -> Result<Vec<StoredSend>> {
+    refuse_replies_to_erased(db, drafts).await?;
     let mut holders = holders(db, drafts).await?;
     let mut new = Vec::new();
     for draft in drafts {

@@ -34,7 +34,16 @@ pub(super) async fn store(
         let late = events
             .iter()
             .filter_map(|new| Some(Late::by_its_own_time(new.event.as_ref()?, &new.namespace)));
-        fates = erased::fates(db, &late.collect::<Vec<_>>(), last_erasure).await?;
+        let late: Vec<_> = late.collect();
+        fates = erased::fates(db, &late, last_erasure).await?;
+        let theirs = late
+            .iter()
+            .zip(&fates)
+            .filter(|(_, fate)| matches!(fate, Fate::Erased));
+        let theirs: Vec<_> = theirs.map(|(late, _)| *late).collect();
+        if erased::add_messages(db, &theirs).await? {
+            fates = erased::fates(db, &late, last_erasure).await?;
+        }
     }
     let mut fates = fates.into_iter();
 

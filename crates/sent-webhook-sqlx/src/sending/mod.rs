@@ -153,7 +153,7 @@ impl Sender {
             let accepted = last
                 .as_ref()
                 .and_then(|(_, response)| match &response.meaning {
-                    Meaning::Accepted { message_id } => Some(keys::message(message_id)),
+                    Meaning::Accepted { message_id } => Some(message_id.clone()),
                     _ => None,
                 });
             let advance = Advance {
@@ -171,8 +171,8 @@ impl Sender {
                 }
                 (Move::Rest(transition), _) => return Ok(Attempted::Ended(transition)),
                 (Move::Gone, _) => {
-                    if let Some(message) = accepted {
-                        self.erase_message(job, message).await?;
+                    if let Some(id) = accepted {
+                        self.erase_message(job, keys::message(&id)).await?;
                     }
                     return Ok(Attempted::Gone);
                 }

@@ -214,6 +214,7 @@ mod tests {
             progress,
         };
         SendRecord {
+            answers: None,
             reference: "r".to_owned(),
             to: "+15555550142".parse().unwrap(),
             is_reply: false,

@@ -31,7 +31,8 @@ impl Worker {
     /// # async fn key_of(_: &str) -> Result<Option<String>, BoxError> { Ok(None) }
     /// fn sending(worker: Worker) -> Worker {
     ///     worker.send_for_tenants(async |tenant: String| {
-    ///         Ok::<_, BoxError>(key_of(&tenant).await?.map(Sent::new))
+    ///         let url = std::env::var("SENT_BASE_URL")?;
+    ///         Ok::<_, BoxError>(key_of(&tenant).await?.map(|key| Sent::new(key).base_url(url)))
     ///     })
     /// }
     /// ```

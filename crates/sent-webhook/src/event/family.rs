@@ -23,10 +23,20 @@ macro_rules! payload {
         safe to log: $($safe:ident),*;
     ) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq)]
+        #[derive(Clone, PartialEq)]
         #[non_exhaustive]
         pub struct $name {
             $($(#[$field_doc])* $visibility $field: $type,)*
+        }
+
+        /// `{:?}` is safe to log: it has no phone number or text. `{:#?}` shows every field.
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                if !f.alternate() {
+                    return super::family::Declared::fmt_redacted(self, f);
+                }
+                f.debug_struct(stringify!($name))$(.field(stringify!($field), &self.$field))*.finish()
+            }
         }
 
         impl super::family::Declared for $name {

@@ -80,8 +80,7 @@ families! {
     /// A later release may type more families, so match `_` and then the
     /// [name](super::Event::name), rather than `Unknown`.
     ///
-    /// `Debug` shows phone numbers and the text of messages. To log a payload, use
-    /// [`redacted`](Self::redacted).
+    /// `{:?}` leaves out phone numbers and the text of messages, so it is safe to log. `{:#?}` shows them.
     ///
     /// ```
     /// use sent_webhook::{Event, Payload};
@@ -125,7 +124,7 @@ families! {
 }
 
 impl Payload {
-    /// A form that is safe to log: ids, statuses and times, with no phone number or text.
+    /// Its ids, statuses and times, with no phone number or text even under `{:#?}`.
     ///
     /// ```
     /// let event = sent_webhook::testing::Sample::new("message.received")?.text("code 4815").event();

@@ -180,8 +180,9 @@ impl MessageState {
         }
     }
 
-    /// Moves any time that cannot be true back to the second of its receipt.
-    pub(super) fn cap_times(&mut self, received_at: Timestamp) {
+    /// Moves any time that is over five minutes ahead back to the second of its receipt. Call it before a
+    /// [merge](Self::merge), or a status that is dated tomorrow outranks those that follow it.
+    pub fn cap_times(&mut self, received_at: Timestamp) {
         let latest = latest_believable(received_at);
         let second = Timestamp::from_second(received_at.as_second()).unwrap_or(received_at);
         let reports = std::iter::once(&mut self.first)

@@ -45,7 +45,23 @@ pub fn read_listed(
             "more digits follow a whole mobile number",
         ));
     }
-    parts.to_text().parse()
+    // Where lengths vary, a mistyped mobile has a possible length too. Only the patterns can tell.
+    let text = parts.to_text();
+    let lacks_last_digit = || {
+        format!("{text}0")
+            .parse()
+            .is_ok_and(|longer| is_valid_mobile(&longer))
+    };
+    if (parts.is_one_off_a_mobiles_length() || lacks_last_digit()) && !parts.is_valid() {
+        return Err(InvalidPhoneNumber(
+            "no number in its country starts so and has this many digits",
+        ));
+    }
+    text.parse()
+}
+
+fn is_valid_mobile(number: &PhoneNumber) -> bool {
+    Parts::of(number).is_some_and(|parts| parts.is_mobile() && parts.is_valid())
 }
 
 /// As libphonenumber reads it, with each country's rules for prefixes. That counts only if it finds a valid
@@ -88,6 +104,8 @@ impl Country {
                 Err(AMBIGUOUS)
             };
         };
+        let only_fits_with_plus = is_valid_mobile(&with_plus)
+            && !Parts::of(&national).is_some_and(|parts| parts.is_valid());
         if !has_own_code {
             let has_trunk_prefix = self
                 .0
@@ -96,9 +114,8 @@ impl Country {
             let could_be_foreign =
                 is_bare && Parts::of(&with_plus).is_some_and(|parts| parts.is_mobile());
             let is_clear = Parts::of(&national).is_some_and(|parts| {
-                parts.is_mobile()
-                    || !(parts.has_many_lengths() || could_be_foreign)
-                    || (has_trunk_prefix && parts.is_possible())
+                let fits = parts.is_mobile() || !(parts.has_many_lengths() || could_be_foreign);
+                (fits && !only_fits_with_plus) || (has_trunk_prefix && parts.is_possible())
             });
             return if is_clear || fit(&with_plus) < Fit::Mobile {
                 Ok(national)
@@ -108,6 +125,7 @@ impl Country {
         }
         match fit(&with_plus).cmp(&fit(&national)) {
             Ordering::Greater => Ok(with_plus),
+            Ordering::Equal if only_fits_with_plus => Ok(with_plus),
             Ordering::Equal
                 if is_possible(&with_plus) && !with_plus.spellings().contains(&national) =>
             {
@@ -193,6 +211,7 @@ mod tests {
             ("812 123 4567", "RU", "+78121234567"),
             ("15112345678", "DE", "+4915112345678"),
             ("(659) 555-0142", "US", "+16595550142"),
+            ("31612345678", "NL", "+31612345678"),
             ("+881612345678", "US", "+881612345678"),
             ("+870301234567", "US", "+870301234567"),
             ("+52 1 555 555 0142", "US", "+5215555550142"),
@@ -211,11 +230,31 @@ mod tests {
             ("6581234567", "US", "may or may not"),
             ("33612345678", "DE", "may or may not"),
             ("12025550143", "AT", "may or may not"),
+            ("61412345678", "NL", "may or may not"),
+            ("41781234567", "BR", "may or may not"),
+            ("+44770090014", "US", "this many digits"),
+            ("07700 90014", "GB", "this many digits"),
+            ("+91987654321", "US", "this many digits"),
+            ("+861381234567", "US", "this many digits"),
+            ("+3161234567", "US", "this many digits"),
+            ("+316123456789", "US", "this many digits"),
+            ("+491511234567", "US", "this many digits"),
             ("+1555555014", "US", "this many digits"),
             ("1.55556E+10", "US", "a + and digits"),
         ] {
             let error = read_listed(text, country.parse().ok()).unwrap_err();
             assert!(error.to_string().contains(cause), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn every_countrys_example_landline_is_read() {
+        for metadata in DATABASE.iter() {
+            let landlines = metadata.descriptors().fixed_line();
+            if let Some(example) = landlines.and_then(|landlines| landlines.example()) {
+                let number = format!("+{}{example}", metadata.country_code());
+                assert!(read_listed(&number, None).is_ok(), "{number}");
+            }
         }
     }
 

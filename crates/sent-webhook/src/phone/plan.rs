@@ -1,7 +1,7 @@
 //! What depends on a country's numbering plan, from the tables of libphonenumber.
 //!
-//! It does not ask whether a number is valid, only whether its length is possible. The tables of valid numbers age, and leave
-//! out fictional ones.
+//! A possible length is mostly enough. The patterns of valid numbers age, and leave out fictional ones, so they only
+//! settle doubts.
 
 use std::{collections::HashMap, sync::LazyLock};
 
@@ -61,15 +61,20 @@ impl Plan {
         !has_stray_zero && self.lengths.contains(&national.len())
     }
 
-    fn starts_as(&self, kind: Type, national: &str) -> bool {
-        let mut patterns = self
+    /// For each pattern of this kind that the number starts as, how many of its digits that takes.
+    fn matches(&self, kind: Type, national: &str) -> impl Iterator<Item = usize> {
+        let patterns = self
             .countries
             .iter()
-            .filter_map(|country| country.descriptors().get(kind));
-        patterns.any(|numbers| {
-            let found = numbers.national_number().find(national);
-            found.is_some_and(|found| found.start() == 0)
-        })
+            .filter_map(move |country| country.descriptors().get(kind));
+        let found = patterns.filter_map(|numbers| numbers.national_number().find(national));
+        found
+            .filter(|found| found.start() == 0)
+            .map(|found| found.end())
+    }
+
+    fn starts_as(&self, kind: Type, national: &str) -> bool {
+        self.matches(kind, national).next().is_some()
     }
 
     fn without_trunk_prefix<'a>(&self, national: &'a str) -> &'a str {
@@ -165,6 +170,27 @@ impl<'a> Parts<'a> {
         })
     }
 
+    /// Whether a pattern of its country takes all its digits. The port's own check is content with the first ones.
+    pub(super) fn is_valid(&self) -> bool {
+        let fits = |form: &String| {
+            let mut ends = TYPES
+                .into_iter()
+                .flat_map(|kind| self.plan.matches(kind, form));
+            ends.any(|end| end == form.len())
+        };
+        self.forms().iter().any(fits)
+    }
+
+    /// Whether it has no mobile's length, and would with one digit more or less.
+    pub(super) fn is_one_off_a_mobiles_length(&self) -> bool {
+        let forms = self.forms();
+        let distances = forms.iter().flat_map(|form| {
+            let lengths = self.plan.mobile_lengths.iter();
+            lengths.map(|length| length.abs_diff(form.len()))
+        });
+        distances.min() == Some(1)
+    }
+
     pub(super) fn to_text(&self) -> String {
         format!("+{}{}", self.code, self.national)
     }
@@ -219,6 +245,11 @@ pub fn usual_spelling(number: &PhoneNumber) -> PhoneNumber {
 /// Whether its country code exists, and has numbers of this length.
 pub fn is_possible(number: &PhoneNumber) -> bool {
     Parts::of(number).is_some_and(|parts| parts.is_possible())
+}
+
+/// Whether its country code exists.
+pub fn has_known_country(number: &PhoneNumber) -> bool {
+    Parts::of(number).is_some()
 }
 
 /// Loads the tables, which the first question would otherwise wait for.

@@ -99,17 +99,11 @@ impl Builder {
     /// Says which event a body is, in place of the id in its headers. `None` keeps that id.
     ///
     /// ```
-    /// use sent_webhook::{Payload, Receiver, Secret};
+    /// use sent_webhook::{Receiver, Secret};
     ///
     /// // Joins the copies that two webhooks deliver during a migration. With no time, a status
     /// // that comes round again would have the same key, so such an event keeps its id.
     /// Receiver::builder(Secret::generate()?).event_key(|event| event.timestamp().map(|_| event.key()));
-    ///
-    /// // Once per status, however often the message is rerouted.
-    /// Receiver::builder(Secret::generate()?).event_key(|event| match event.payload() {
-    ///     Payload::Message(message) => Some(format!("{} {}", message.status, message.message_id)),
-    ///     _ => None,
-    /// });
     /// # Ok::<(), std::io::Error>(())
     /// ```
     pub fn event_key(

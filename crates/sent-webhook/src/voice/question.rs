@@ -49,14 +49,20 @@ pub struct CallRequest {
     pub test: bool,
 }
 
-/// The end of a menu.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The end of a menu. `Debug` leaves out the digits and the cookies, which can hold a PIN.
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CallInput {
     /// The keys that were pressed. It is empty if the menu timed out.
     pub digits: String,
     /// Every cookie that your answers have set on this call.
     pub cookies: BTreeMap<String, String>,
+}
+
+impl fmt::Debug for CallInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CallInput").finish_non_exhaustive()
+    }
 }
 
 /// Which way a call goes.
@@ -69,8 +75,8 @@ pub enum Direction {
     Outbound,
 }
 
-/// One end of a call.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// One end of a call. `Debug` leaves out a number.
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Party {
     /// A user of your app, by identity.
@@ -83,6 +89,18 @@ pub enum Party {
     Anonymous,
     /// A kind that this release does not know, or a party that lacks its field.
     Unknown,
+}
+
+impl fmt::Debug for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(identity) => f.debug_tuple("User").field(identity).finish(),
+            Self::Number(_) => f.debug_tuple("Number").finish_non_exhaustive(),
+            Self::Conference(name) => f.debug_tuple("Conference").field(name).finish(),
+            Self::Anonymous => f.write_str("Anonymous"),
+            Self::Unknown => f.write_str("Unknown"),
+        }
+    }
 }
 
 impl Question {

@@ -119,7 +119,12 @@ fn text_fields_come_from_the_keys_of_their_names() {
     ] {
         let payload: Value = fields.split(' ').map(|field| (field, field)).collect();
         let event = event(json!({ "event": name, "payload": payload }));
-        let shown = format!("{:?}", event.payload()).replace("Some(", "");
+        let shown = format!("{:#?}", event.payload());
+        let shown = shown
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .replace("Some( ", "");
         for field in fields.split(' ') {
             assert!(
                 shown.contains(&format!(" {field}: \"{field}\"")),

@@ -93,7 +93,7 @@ fn samples_have_only_published_values() {
 }
 
 #[test]
-fn a_redacted_payload_has_no_number_or_text() {
+fn a_logged_payload_has_no_number_or_text() {
     let samples = Sample::names()
         .map(|name| Sample::new(name).unwrap())
         .chain([Sample::agent("agent.step")]);
@@ -103,7 +103,8 @@ fn a_redacted_payload_has_no_number_or_text() {
             .with("reason", "private")
             .with("data", "private")
             .event();
-        let shown = format!("{:?}", event.payload().redacted());
+        let payload = event.payload();
+        let shown = format!("{payload:?} {:#?}", payload.redacted());
         assert!(
             shown.contains('{') && !shown.contains("private") && !shown.contains("+1202"),
             "{shown}"

@@ -113,15 +113,11 @@ impl Args {
             return Ok(Exit::Success);
         }
         let all = self.scope.database.open().await?;
+        let inbox = self.scope.narrow(&all).await?;
         // Opening the ledger would switch it on.
         if self.scope.namespace.is_some() && all.has_ledger().await? {
             self.scope.warn_if_unknown(&all.ledger().await?).await?;
         }
-        let inbox = self
-            .scope
-            .namespace
-            .as_ref()
-            .map_or_else(|| all.clone(), |name| all.in_namespace(name));
         match self.command {
             Command::Schema(_) | Command::Upgrade => {}
             Command::Replay(args) => args.run(&inbox, format).await?,

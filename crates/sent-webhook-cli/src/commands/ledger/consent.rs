@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The last column has what `ledger record` needs to give the same answers in another database.
-pub(super) const CSV_HEADER: [&str; 7] = [
+const CSV_HEADER: [&str; 7] = [
     "phone",
     "since",
     "source",
@@ -64,7 +64,8 @@ pub(super) async fn opt_outs(ledger: &Ledger, format: Format) -> Result<()> {
     let listed = opt_outs
         .iter()
         .map(|(number, evidence)| json!({ "phone": number, "evidence": evidence }));
-    format.print(json!({ "opt_outs": listed.collect::<Value>() }), || {
+    let hashed = ledger.count_hashed_opt_outs().await?;
+    format.print(json!({ "opt_outs": listed.collect::<Value>(), "hashed": hashed }), || {
         let text = |value: Option<&str>| {
             or_dash(value.filter(|value| !value.is_empty()).map(excerpt)).into()
         };
@@ -79,16 +80,18 @@ pub(super) async fn opt_outs(ledger: &Ledger, format: Format) -> Result<()> {
         });
         output::table(["PHONE", "SINCE", "SOURCE", "NAMESPACE", "ACCOUNT"], rows);
         output::line(format_args!("{} in all.", count(opt_outs.len(), "opt-out")));
+        if hashed > 0 {
+            output::line(format_args!(
+                "That leaves out {} whose number is kept only as a hash. `ledger consent` finds those, and --csv has them.",
+                count(hashed, "more opt-out")
+            ));
+        }
     })
 }
 
 /// Writes each row as it comes, so its memory does not grow with the list.
 pub(super) async fn opt_outs_as_csv(ledger: &Ledger, format: Format) -> Result<()> {
     ensure!(format == Format::Text, "give either --csv or --json");
-    ledger
-        .require_known_name()
-        .await
-        .map_err(database::in_flags)?;
     let mut written = output::csv_row(CSV_HEADER);
     let write = |number: Option<&PhoneNumber>, evidence: Option<&Evidence>, history: String| {
         if written.is_ok() {

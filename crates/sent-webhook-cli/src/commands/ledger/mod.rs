@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     Exit, args,
-    database::ScopeArgs,
+    database::{self, ScopeArgs},
     output::{self, Format, Tasks, count},
 };
 
@@ -136,7 +136,11 @@ impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
         let tasks = Tasks::default();
         let open_both = || open(&self.scope, &tasks);
-        let open = async || anyhow::Ok(open_both().await?.ledger);
+        let open = async || {
+            let opened = open_both().await?;
+            self.scope.narrow(&opened.inbox).await?;
+            anyhow::Ok(opened.ledger)
+        };
         let reading = || tasks.start("reading the ledger", None);
         match self.command {
             Command::Message { id } => return messages::show(&open().await?, &id, format).await,
@@ -171,13 +175,16 @@ impl Args {
             }
             Command::Consent { phone, account } => {
                 let number = typed_number(&phone)?;
-                let ledger = for_account(&open().await?, account.as_deref());
+                // Under a mistyped name, the answer is the safe one.
+                let ledger = for_account(&open_both().await?.ledger, account.as_deref());
                 consent::show(&ledger, &number, format).await?;
             }
             Command::OptOuts { csv, account } => {
                 let opened = open_both().await?;
                 let ledger = for_account(&opened.ledger, account.as_deref());
                 if csv {
+                    let own = self.scope.narrow(&opened.inbox).await?;
+                    own.require_known_name().await.map_err(database::in_flags)?;
                     opened.require_known_account(account.as_deref()).await?;
                     consent::opt_outs_as_csv(&ledger, format).await?;
                 } else {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
+use jiff::{Timestamp, civil::Time, tz::TimeZone};
 use sent_webhook::{
     internal::{undated, usual_spelling},
     ledger::{Consent, ConsentEvent, ConsentStatus, Evidence, PhoneNumber},
@@ -113,17 +113,16 @@ impl Args {
             .entries
             .iter()
             .filter_map(|entry| Some(entry.origin.as_ref()?.namespace.as_str()));
-        let mut namespaces: BTreeSet<_> = match &opened.namespace {
+        let namespaces: BTreeSet<_> = match &opened.namespace {
             Some(given) => [given.as_str()].into(),
-            None => own.collect(),
+            None => own.filter(|name| !name.is_empty()).collect(),
         };
-        namespaces.remove("");
         for namespace in namespaces {
             if self.new_namespace {
                 opened.inbox.in_namespace("").add_tenant(namespace).await?;
             }
             opened
-                .ledger
+                .inbox
                 .in_namespace(namespace)
                 .require_known_name()
                 .await
@@ -132,7 +131,7 @@ impl Args {
         Ok(())
     }
 
-    async fn store(&self, list: List, ledger: &Ledger) -> Result<()> {
+    async fn store(&self, mut list: List, ledger: &Ledger) -> Result<()> {
         let total = list.len();
         let cut_short = |done| {
             format!(
@@ -148,12 +147,16 @@ impl Args {
                 .with_context(|| cut_short(done))?;
             done += batch.len();
         }
-        for batch in list.entries.chunks(BATCH_SIZE) {
-            let events = batch.iter().map(|entry| self.event(entry));
-            ledger
-                .record(events)
-                .await
-                .with_context(|| cut_short(done))?;
+        for batch in list.entries.chunks_mut(BATCH_SIZE) {
+            let record = async {
+                if self.change == Change::OptedOut {
+                    outrank_opt_ins_of_the_same_day(batch, ledger).await?;
+                }
+                ledger
+                    .record(batch.iter().map(|entry| self.event(entry)))
+                    .await
+            };
+            record.await.with_context(|| cut_short(done))?;
             done += batch.len();
         }
         Ok(())
@@ -257,6 +260,30 @@ impl Args {
             ));
         }
     }
+}
+
+/// A date with no time ties with any opt-in of that day, and on a tie the opt-out wins.
+async fn outrank_opt_ins_of_the_same_day(
+    opt_outs: &mut [Entry],
+    ledger: &Ledger,
+) -> Result<(), sent_webhook_sqlx::Error> {
+    let in_utc = |time| TimeZone::UTC.to_datetime(time);
+    let is_bare_date = |entry: &&mut Entry| {
+        entry
+            .at
+            .is_some_and(|at| in_utc(at).time() == Time::midnight())
+    };
+    let dated: Vec<_> = opt_outs.iter_mut().filter(is_bare_date).collect();
+    let numbers: Vec<_> = dated.iter().map(|entry| entry.number.clone()).collect();
+    for (entry, consent) in dated.into_iter().zip(ledger.consents(&numbers).await?) {
+        let day = |time: Option<Timestamp>| time.map(|time| in_utc(time).date());
+        if let (ConsentStatus::OptedIn, Some(opt_in)) = (consent.status, consent.evidence)
+            && day(opt_in.at) == day(entry.at)
+        {
+            entry.at = opt_in.at;
+        }
+    }
+    Ok(())
 }
 
 fn remedy(opt_out: &Evidence) -> String {

@@ -1,6 +1,6 @@
 //! Asks Sent's read API about the messages whose ending never arrived.
 
-use std::{pin::pin, time::Duration};
+use std::{collections::VecDeque, pin::pin, time::Duration};
 
 use anyhow::{Error, Result};
 use clap::value_parser;
@@ -128,7 +128,14 @@ impl Args {
             .include_failed()
             .limit(usize::MAX);
         let oldest = ledger.unfinished(&filter).await?.oldest;
-        Ok(oldest.into_iter().map(|(message, _)| message).collect())
+        // From both ends in turn, so that a run of bad rows of one age cannot end it before the others.
+        let mut left: VecDeque<_> = oldest.into_iter().map(|(message, _)| message).collect();
+        let mut messages = Vec::with_capacity(left.len());
+        while let Some(oldest) = left.pop_front() {
+            messages.push(oldest);
+            messages.extend(left.pop_back());
+        }
+        Ok(messages)
     }
 
     /// The core's merge decides which status is later, so an answer from Sent's cache undoes nothing.

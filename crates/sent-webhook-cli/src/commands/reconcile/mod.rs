@@ -57,7 +57,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "WHEN", value_parser = args::since)]
     until: Option<Timestamp>,
 
-    /// Leave out the log's newest rows, which may still be on their way
+    /// Leave out the log's newest rows, which may still be on their way, unless they have failed
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = args::duration)]
     settle: Duration,
 

@@ -62,7 +62,7 @@ pub(super) async fn recover(
 }
 
 struct Sorted {
-    /// Even once erasures are allowed for.
+    /// Even once erasures are allowed for. An erased person's STOP can be among them.
     missing: Vec<LoggedEvent>,
     erased: Vec<LoggedEvent>,
 }
@@ -85,7 +85,10 @@ async fn after_erasures(inbox: &Inbox, rows: Vec<Logged>, scratch: &mut Scratch)
     let kept_ids: HashSet<_> = kept.iter().map(|logged| &logged.id).collect();
     events.retain(|logged| !kept_ids.contains(&logged.id));
 
-    let mut missing = Vec::new();
+    let opt_outs = inbox.missed_opt_outs(&events).await?;
+    let mut missing: Vec<_> = events
+        .extract_if(.., |logged| opt_outs.contains(&logged.id))
+        .collect();
     for logged in kept {
         // If an erased number was removed from it, then so it was from its stored copy.
         match value_of(&logged.event) {

@@ -18,7 +18,7 @@ use super::{
     stored::{StoredEvents, Witness},
 };
 use crate::{
-    api::{Api, Row},
+    api::{Api, Row, Status},
     output,
 };
 
@@ -48,9 +48,8 @@ impl Round<'_> {
     ) -> Result<(Report, Checkpoint)> {
         let args = self.args;
         let started = Timestamp::now();
-        let until = started
-            .saturating_sub(args.settle)?
-            .min(args.until.unwrap_or(Timestamp::MAX));
+        let asked_until = args.until.unwrap_or(Timestamp::MAX);
+        let until = started.saturating_sub(args.settle)?.min(asked_until);
         ensure!(
             asked_since < Some(until) || args.every.is_some(),
             "there is nothing to compare: --since must be earlier than --until, and than --settle ago"
@@ -90,6 +89,7 @@ impl Round<'_> {
             version: webhook.version(),
             started,
             since,
+            asked_until,
             open_since: until,
         };
         if webhook.is_active == Some(false) {
@@ -186,6 +186,8 @@ struct LogSide {
     started: Timestamp,
     /// The start of the window that was asked for.
     since: Timestamp,
+    /// Its end, with no time for rows to settle.
+    asked_until: Timestamp,
     /// The next round has to go back to this time.
     open_since: Timestamp,
 }
@@ -203,7 +205,12 @@ impl LogSide {
         };
         let meaning = comparison::meaning(attempts, self.version, self.started);
         let report = &mut self.report;
-        let is_in_window = time.is_none_or(|time| (report.from..=report.until).contains(&time));
+        // Sent has given such a row up, so it has nothing to settle.
+        let until = match row.status {
+            Status::Failed => self.asked_until,
+            _ => report.until,
+        };
+        let is_in_window = time.is_none_or(|time| (report.from..=until).contains(&time));
         if time.is_some_and(|time| self.since <= time && time < report.from && time <= report.until)
         {
             report.doubt(Doubt::Pruned);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use sent_webhook::{Event, internal};
-use sent_webhook_sqlx::{Entry, Inbox, JobId, ListFilter};
+use sent_webhook_sqlx::{Entry, ErrorKind, Inbox, JobId, ListFilter};
 use tokio::task::yield_now;
 
 use super::scratch::{Scratch, Stored, value_of};
@@ -87,13 +87,23 @@ impl StoredEvents<'_> {
             }
             page = self.page(page.last()).await?;
         }
+        if is_new {
+            return Ok(());
+        }
         match self.newest().await? {
-            Some(other) if !is_new && other.namespace() != wanted => bail!(
+            Some(other) if other.namespace() != wanted => bail!(
                 "the inbox has no rows in the namespace {wanted:?}, only in others such as {:?}, so \
                  the whole log would look missing: give --namespace, or --new-namespace if it is right",
                 other.namespace()
             ),
-            _ => Ok(()),
+            // The others' rows may all have been pruned.
+            _ => match self.inbox.in_namespace(wanted).require_known_name().await {
+                Err(error) if error.kind() == ErrorKind::UnknownNamespace => bail!(
+                    "the namespace {wanted:?} has had no events, while others have: give --namespace, \
+                     or --new-namespace if it is right"
+                ),
+                known => Ok(known?),
+            },
         }
     }
 

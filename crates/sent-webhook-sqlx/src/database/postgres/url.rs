@@ -1,7 +1,9 @@
 //! Reads a URL as people write it. No message quotes it, since it may hold a password.
 
+use std::env;
+
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
-use sent_webhook::internal::asks_for_tls;
+use sent_webhook::internal::wish_for_tls;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::{Url, form_urlencoded};
 
@@ -78,10 +80,15 @@ pub(super) fn parse(text: &str) -> Result<Parsed> {
     let (database, query) = path.split_once('?').unwrap_or((path, ""));
     let mut caches_statements = true;
     let mut max_connections = None;
-    let mut wish_for_tls = None;
+    let mut wish = None;
+    let mut has_mode = false;
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-        if asks_for_tls(&name, &value) && !["sslmode", "ssl-mode"].contains(&&*name) {
-            wish_for_tls = Some(name.to_string());
+        if ["sslmode", "ssl-mode"].contains(&&*name) {
+            has_mode = true;
+        } else if name != "password"
+            && let Some(name) = wish_for_tls(&name, &value)
+        {
+            wish = Some(format!("the parameter `{name}` of the database URL"));
         }
         if name.replace('_', "-") == "max-connections" {
             let number = value.parse().ok().filter(|&number| number >= 2);
@@ -108,10 +115,17 @@ pub(super) fn parse(text: &str) -> Result<Parsed> {
     let options: PgConnectOptions = url.as_str().parse().map_err(|_: sqlx::Error| {
         invalid("the database URL has a bad value for port, hostaddr, sslmode or statement-cache-capacity")
     })?;
-    let may_be_clear = matches!(options.get_ssl_mode(), PgSslMode::Allow | PgSslMode::Prefer);
-    if let Some(name) = wish_for_tls.filter(|_| may_be_clear) {
+    let may_be_clear = match options.get_ssl_mode() {
+        PgSslMode::Allow | PgSslMode::Prefer => true,
+        PgSslMode::Disable => !has_mode,
+        _ => false,
+    };
+    if !has_mode {
+        wish = wish.or_else(wish_in_environment);
+    }
+    if let Some(wish) = wish.filter(|_| may_be_clear) {
         let message = format!(
-            "the parameter `{name}` of the database URL does not make TLS a must, so it could connect in the clear: \
+            "{wish} does not make TLS a must, so it could connect in the clear: \
              add sslmode=verify-full or sslmode=require"
         );
         return Err(Error::new(ErrorKind::InvalidUrl, message));
@@ -122,6 +136,18 @@ pub(super) fn parse(text: &str) -> Result<Parsed> {
         max_connections,
         is_ambiguous: rest.contains(':') && database.contains("%40") && path.contains('@'),
     })
+}
+
+/// sqlx passes over a `PGSSLMODE` that it cannot read, and over the others altogether.
+fn wish_in_environment() -> Option<String> {
+    let is_wish = |name: &&str| {
+        env::var(name).is_ok_and(|value| !value.is_empty() && wish_for_tls(name, &value).is_some())
+    };
+    let names = ["PGSSLMODE", "PGREQUIRESSL", "PGCHANNELBINDING"];
+    names
+        .into_iter()
+        .find(is_wish)
+        .map(|name| format!("the value of {name}"))
 }
 
 /// Splits at the `@` that ends the password, though the password may have delimiters of its own.

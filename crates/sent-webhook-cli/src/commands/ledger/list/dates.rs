@@ -17,7 +17,15 @@ const FIRST_YEAR: i16 = 1990;
 const DATES: [&str; 7] = [
     "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%b/%Y", "%d/%B/%Y", "%b/%d/%Y", "%B/%d/%Y",
 ];
-const TIMES: [&str; 5] = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p"];
+const TIMES: [&str; 7] = [
+    "",
+    " %H:%M",
+    " %H:%M:%S%.f",
+    " %H:%M:%S%.f %z",
+    " %H:%M:%S%.f %:z",
+    " %I:%M %p",
+    " %I:%M:%S %p",
+];
 
 fn in_format(format: &str, text: &str) -> Option<Timestamp> {
     let parsed = strtime::parse(format, text).ok()?;
@@ -29,6 +37,10 @@ fn in_format(format: &str, text: &str) -> Option<Timestamp> {
 
 /// Every time that the text could mean.
 fn readings(text: &str) -> BTreeSet<Timestamp> {
+    // The name of a zone would otherwise be dropped. It counts only with its offset.
+    if text.ends_with(']') {
+        return text.parse().into_iter().collect();
+    }
     let local = text.trim_end_matches("UTC").trim_end();
     let standard = text
         .parse()
@@ -100,6 +112,9 @@ mod tests {
             ("2026-03-04", "2026-03-04T00:00Z"),
             ("2026-03-04 17:22:00+02:00", "2026-03-04T15:22Z"),
             ("2026-03-04 15:22:00 UTC", "2026-03-04T15:22Z"),
+            ("2026-03-04 10:22:00 -0500", "2026-03-04T15:22Z"),
+            ("2026/03/04 17:22:00 +02:00", "2026-03-04T15:22Z"),
+            ("2026-03-04 15:22:00 +0000 UTC", "2026-03-04T15:22Z"),
             ("2026/03/04 15:22", "2026-03-04T15:22Z"),
             ("2026/3/4 3:22 PM", "2026-03-04T15:22Z"),
             ("4 March 2026", "2026-03-04T00:00Z"),
@@ -129,6 +144,7 @@ mod tests {
             "03.04.2026",
             "0001-01-01",
             "46085",
+            "2026-03-04T15:22:00[America/New_York]",
             "23/11/2026 10:00 EST",
         ] {
             assert!(

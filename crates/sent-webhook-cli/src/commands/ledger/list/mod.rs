@@ -1,6 +1,7 @@
 //! Reads a list of numbers as people type or export it.
 
 pub(super) mod dates;
+mod export;
 mod lines;
 mod rows;
 mod statuses;
@@ -11,18 +12,17 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use csv::StringRecord;
 use jiff::Timestamp;
 use sent_webhook::{
-    internal::Country,
+    internal::{Country, has_known_country, read_listed},
     ledger::{ConsentStatus, PhoneNumber},
 };
-use sent_webhook_sqlx::Ledger;
 
 use self::{
+    export::Export,
     lines::Lines,
     rows::{Row, filled_cells, read_text, rows},
-    statuses::{Heading, Standing},
+    statuses::{Heading, Statuses},
 };
-use super::consent::CSV_HEADER;
-use crate::{args, output::excerpt};
+use crate::args;
 
 const MAX_ROWS: usize = 2_000_000;
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -122,6 +122,8 @@ pub(super) struct List {
     pub(super) saved: Vec<Saved>,
     /// The lines of the titles and the header.
     pub(super) passed_over: Lines,
+    /// Whether it is our own export, which may well be empty.
+    is_export: bool,
     /// The lines that cannot be read, by cause.
     problems: BTreeMap<String, Lines>,
 }
@@ -177,7 +179,7 @@ impl Layout {
             "no row fits --where"
         );
         ensure!(
-            list.len() > 0,
+            list.len() > 0 || list.is_export,
             "the file has no numbers. If they are not in its first column, give --column"
         );
         Ok(list)
@@ -196,10 +198,9 @@ struct Places {
     date: Option<usize>,
     /// The values that `--where` allows in each column that it names.
     allowed: BTreeMap<usize, Vec<String>>,
-    /// Empty if there is no header.
-    headings: Vec<(String, Heading)>,
-    /// What the first row says in each column where all have to agree.
-    standings: BTreeMap<usize, Standing>,
+    /// Whether a header shows that the first column is the only one with the contact's number.
+    is_first_clear: bool,
+    statuses: Statuses,
 }
 
 impl Parser<'_> {
@@ -218,18 +219,27 @@ impl Parser<'_> {
 
         // Titles have one cell each. The first row of words that has more is the header.
         let mut header = StringRecord::new();
+        let mut titles = 0;
         while let Some(Ok(row)) =
             rows.next_if(|row| row.as_ref().is_ok_and(|row| self.is_heading(row, &header)))
         {
             list.passed_over.add(row.line);
             header = row.cells;
+            titles += 1;
+            ensure!(
+                titles < SAMPLE_ROWS,
+                "the file's first {SAMPLE_ROWS} rows have no numbers"
+            );
         }
         let mut places = self.places(&header)?;
-        let is_our_export = self.layout.column.is_none()
-            && header.iter().take(6).eq(CSV_HEADER[..6].iter().copied());
+        let is_opt_in = self.intent.change == ConsentStatus::OptedIn;
+        let export = Export::of(&header).filter(|_| !is_opt_in);
+        list.is_export = export.is_some();
+        let is_of_opt_outs = Export::of(&header).is_some()
+            || Heading::of(header.get(0).unwrap_or_default()).is_for_opt_outs();
         ensure!(
-            !is_our_export || self.intent.change == ConsentStatus::OptedOut,
-            "this is a list of opt-outs. To record all its numbers as opted in, give --column phone"
+            !(is_opt_in && is_of_opt_outs && self.layout.column.is_none()),
+            "this is a list of opt-outs. To record all its numbers as opted in, give --column 1"
         );
 
         for (index, row) in rows.enumerate() {
@@ -246,8 +256,8 @@ impl Parser<'_> {
             {
                 continue;
             }
-            let added = if is_our_export {
-                self.add_exported(&cells, &mut list)
+            let added = if let Some(export) = &export {
+                export.add(&cells, self, &mut list)
             } else {
                 self.entry(&cells, &mut places)
                     .map(|entry| list.entries.push(entry))
@@ -286,8 +296,8 @@ impl Parser<'_> {
             number: 0,
             date: None,
             allowed: BTreeMap::new(),
-            headings: Vec::new(),
-            standings: BTreeMap::new(),
+            is_first_clear: false,
+            statuses: Statuses::new(self.intent.change),
         };
         if let Some(column) = &self.layout.column {
             places.number = find(column, "--column")?;
@@ -303,51 +313,13 @@ impl Parser<'_> {
                 .push(value.clone());
         }
         if filled_cells(header) > 1 {
-            places.headings = header
-                .iter()
-                .map(|text| (excerpt(text.trim()), Heading::of(text)))
-                .collect();
+            places.is_first_clear = !header.iter().skip(1).any(Heading::is_for_numbers);
+            places.statuses.set_headings(header);
         }
+        places.statuses.number = places.number;
+        places.statuses.date = places.date;
+        places.statuses.chosen = places.allowed.keys().copied().collect();
         Ok(places)
-    }
-
-    fn add_exported(&self, cells: &StringRecord, list: &mut List) -> Result<()> {
-        let cell = |index| {
-            let cell = cells.get(index).unwrap_or_default().trim();
-            cell.strip_prefix('\'').unwrap_or(cell)
-        };
-        let [phone, since, _, _, namespace, account_id, history] = [0, 1, 2, 3, 4, 5, 6].map(cell);
-        // A spreadsheet may have dropped the plus sign.
-        let number = PhoneNumber::from_payload(phone);
-        ensure!(
-            number.is_some() || phone.is_empty(),
-            "its number cannot be read"
-        );
-        if !history.is_empty() {
-            Ledger::check_saved(history, number.as_ref(), self.intent.namespace)
-                .map_err(anyhow::Error::msg)?;
-            list.saved.push(Saved {
-                number,
-                history: history.to_owned(),
-            });
-            return Ok(());
-        }
-        list.entries.push(Entry {
-            number: number.context("it has no number in the numbers' column")?,
-            at: match since {
-                "" => self.intent.at,
-                _ => Some(
-                    since
-                        .parse()
-                        .or_else(|_| dates::read(since, self.layout.date_format.as_deref()))?,
-                ),
-            },
-            origin: Some(Box::new(Origin {
-                namespace: namespace.to_owned(),
-                account_id: account_id.to_owned(),
-            })),
-        });
-        Ok(())
     }
 
     fn entry(&self, cells: &StringRecord, places: &mut Places) -> Result<Entry> {
@@ -363,7 +335,9 @@ impl Parser<'_> {
                 "a quotation mark there is not closed, and takes in the numbers below it"
             );
         }
-        self.check_statuses(cells, places)?;
+        let written = cells.get(places.number).unwrap_or_default();
+        let is_national = self.layout.country.is_some() && !written.contains('+');
+        places.statuses.check(cells, is_national)?;
         let at = match places
             .date
             .map(|index| cells.get(index).unwrap_or_default().trim())
@@ -383,46 +357,17 @@ impl Parser<'_> {
         })
     }
 
-    fn check_statuses(&self, cells: &StringRecord, places: &mut Places) -> Result<()> {
-        let change = self.intent.change;
-        // A row can end before its last, empty cells.
-        for index in 0..cells.len().max(places.headings.len()) {
-            if index == places.number || places.allowed.contains_key(&index) {
-                continue;
-            }
-            let cell = cells.get(index).unwrap_or_default();
-            let column = places.headings.get(index);
-            let heading = column.map_or(Heading::NONE, |(_, heading)| *heading);
-            let name = || column.map_or((index + 1).to_string(), |(name, _)| name.clone());
-            if heading.contradicts(cell, change) {
-                let name = name();
-                bail!(
-                    "its column {name:?} says otherwise: choose the rows with --where \"{name}=VALUE\""
-                );
-            }
-            if let Some(standing) = heading.standing(cell, change)
-                && places.date != Some(index)
-                && *places.standings.entry(index).or_insert(standing.clone()) != standing
-            {
-                let name = name();
-                bail!(
-                    "its column {name:?} differs from the first row's: choose the rows with --where \"{name}=VALUE\", or remove that column"
-                );
-            }
-        }
-        Ok(())
-    }
-
     /// Whether another cell could be the number that was meant, or one more of the list.
     fn has_rival(&self, cells: &StringRecord, places: &Places) -> bool {
         // With no plus sign, the first cell could be a customer's id.
-        let is_clear =
-            !places.headings.is_empty() && cells.get(0).is_some_and(|cell| cell.contains('+'));
+        let is_clear = places.is_first_clear && cells.get(0).is_some_and(|cell| cell.contains('+'));
         if self.layout.column.is_some() || is_clear {
             return false;
         }
-        let mut others = cells.iter().skip(1);
-        others.any(|cell| self.number(cell).is_ok() && !dates::could_be_one(cell))
+        let mut others = cells.iter().enumerate().skip(1);
+        others.any(|(index, cell)| {
+            places.date != Some(index) && self.number(cell).is_ok() && !dates::could_be_one(cell)
+        })
     }
 
     fn number(&self, cell: &str) -> Result<PhoneNumber> {
@@ -438,7 +383,7 @@ impl Parser<'_> {
             !cell.to_ascii_uppercase().contains("E+"),
             "a spreadsheet has rounded the number: export that column as text"
         );
-        args::phone_in(cell, self.layout.country).map_err(|error| {
+        read_cell(cell, self.layout.country).map_err(|error| {
             if cell.contains('+') || self.layout.country.is_some() {
                 error
             } else if cell.contains(char::is_alphabetic) {
@@ -448,6 +393,15 @@ impl Parser<'_> {
             }
         })
     }
+}
+
+/// Exports put an apostrophe before every number. So in a file, one only lets in an unknown country code.
+fn read_cell(cell: &str, country: Option<Country>) -> Result<PhoneNumber> {
+    let number = args::phone_in(cell, country)?;
+    if cell.starts_with('\'') && has_known_country(&number) {
+        return Ok(read_listed(cell, country)?);
+    }
+    Ok(number)
 }
 
 /// Whether it could be a title or a heading, and not a number with a mistake in it.
