@@ -1118,7 +1118,10 @@ async fn a_refused_key_puts_no_outcome_off_for_good(database: Database) {
     let service = Service::open(&database).await;
     // It accepts three messages, and then the key is revoked.
     let calls = Arc::new(Semaphore::new(3));
-    let answer = move || async move {
+    let answer = move |method: http::Method| async move {
+        if method == http::Method::GET && calls.available_permits() > 0 {
+            return (StatusCode::SERVICE_UNAVAILABLE, String::new());
+        }
         let Ok(permit) = calls.try_acquire() else {
             return (StatusCode::UNAUTHORIZED, String::new());
         };

@@ -32,7 +32,7 @@ impl Ledger {
     /// An opt-out counts for its namespace and all beneath it, and with no namespace for all. An
     /// opt-in does not lift every opt-out, so ask for the contact's [consent](Self::consent) afterwards.
     ///
-    /// A change from before its contact was [erased](crate::Inbox::erase) is kept only under a hash.
+    /// A change that is dated before its contact was [erased](crate::Inbox::erase) is kept only under a hash.
     ///
     /// It refuses a namespace that is not [known](crate::Inbox::add_tenant) while others are, and then
     /// records nothing. If the database fails, it says how many were recorded, and it is safe to give all again.

@@ -196,7 +196,9 @@ impl StoredEvents<'_> {
         for body in scratch.bodies_if_all_are_missing().await? {
             events.push(Event::from_slice(body.as_bytes())?);
         }
-        let accounts: Vec<_> = events.iter().filter_map(internal::account_id).collect();
+        let mut accounts: Vec<_> = events.iter().filter_map(internal::account_id).collect();
+        accounts.sort_unstable();
+        accounts.dedup();
         let own = self.inbox.in_namespace(self.namespace);
         ensure!(
             !own.has_only_other_accounts(&accounts).await?,
