@@ -65,3 +65,19 @@ pub(crate) fn consumer(namespace: &str) -> &str {
         .split_once('/')
         .map_or(namespace, |(first, _)| first)
 }
+
+/// The jobs that a worker takes.
+pub(crate) struct Share {
+    pub(crate) scope: Scope,
+    /// The [consumers](consumer) whose jobs it leaves.
+    pub(crate) except: Vec<String>,
+}
+
+impl From<Scope> for Share {
+    fn from(scope: Scope) -> Self {
+        Self {
+            scope,
+            except: Vec::new(),
+        }
+    }
+}

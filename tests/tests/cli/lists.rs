@@ -31,7 +31,7 @@ async fn opt_outs(shell: &Shell, flags: &str) -> String {
 async fn a_list_is_read_as_it_was_typed_or_exported() {
     let utf_16 = "\u{feff}phone\tname\r\n+15555550142\tZoë\r\n+447700900142\tAl\r\n".encode_utf16();
     let utf_16: Vec<u8> = utf_16.flat_map(u16::to_le_bytes).collect();
-    let lists: [(&[u8], &str); 10] = [
+    let lists: [(&[u8], &str); 11] = [
         (
             b"0015555550142.0,2026-01-01\n447700900142.0,2026-01-01\n".as_slice(),
             "--country GB",
@@ -53,6 +53,10 @@ async fn a_list_is_read_as_it_was_typed_or_exported() {
         (
             b"name;phone\nAl;(555) 555-0142\nBo;+447700900142\n",
             "--column 2 --country us",
+        ),
+        (
+            b"Account,Phone,Since,Namespace,Country\nAcme,5555550142,,,CA\nAcme,+447700900142,,,GB\n",
+            "--column Phone --country US",
         ),
         (
             b"Al,15555550142\nBo,011447700900142\n",
@@ -551,6 +555,9 @@ async fn a_list_whose_rows_differ_in_their_status_is_refused_in_any_language() {
         ("opted-in", "Newsletter", "ja", ",nein"),
         ("opted-in", "State", "subscribed", ",removed"),
         ("opted-in", "Stop date", "", ",2026-01-01"),
+        ("opted-in", "SMS channel consent", "yes", ","),
+        ("opted-out", "Unsubscribed from SMS", "yes", ","),
+        ("opted-out", "Customer status", "unsubscribed", ",active"),
         ("opted-out", "Keyword", "STOP", ",START"),
         ("opted-out", "Status", "unsubscribed", ",active"),
         ("opted-out", "Opt-out date", "2026-01-01", ","),
@@ -565,6 +572,7 @@ async fn a_list_whose_rows_differ_in_their_status_is_refused_in_any_language() {
         ("Unsubscribe reason", "too many", ","),
         ("Opt-in time", "2026-01-01", ","),
         ("Lead Status", "New", ",Won"),
+        ("Plan", "Start", ",Pro"),
         ("Opt-out keyword", "STOP", ",QUIT"),
         ("Unsubscribed from", "Promo", ",Alerts"),
         ("Status", "unsubscribed", ",Opted out"),
@@ -656,7 +664,7 @@ async fn an_opt_out_with_only_a_date_beats_an_opt_in_of_that_day() {
 }
 
 #[tokio::test]
-async fn the_column_that_is_chosen_overrules_another_channels() {
+async fn a_chosen_column_overrules_others_only_for_opt_outs() {
     let (_database, _inbox, shell) = start().await;
     let empty = shell.run("ledger opt-outs --csv").await.exits(0).stdout;
     shell.write("list", empty);
@@ -669,8 +677,21 @@ async fn the_column_that_is_chosen_overrules_another_channels() {
         .exits(0);
     assert_eq!(opt_outs(&shell, "").await, "+15555550142");
 
-    shell.write("list", "Unsubscribed\n+15555550142\n");
     let opt_in = "ledger record opted-in --file list --source crm --at 0s";
+    shell.write("list", "Phone,Active,SMS Consent\n+15555550142,true,no\n");
+    shell
+        .run(&format!("{opt_in} --where Active=true"))
+        .await
+        .fails(3, "says otherwise");
+    shell.write(
+        "list",
+        "Phone,Opt out,VIP\n+15555550143,none,true\n+15555550144,none,false\n",
+    );
+    shell
+        .run(&format!("{opt_in} --where 2=none"))
+        .await
+        .exits(0);
+    shell.write("list", "Unsubscribed\n+15555550142\n");
     shell
         .run(opt_in)
         .await

@@ -265,6 +265,11 @@ async fn an_import_from_before_any_name_was_known_counts_for_its_tenant(database
             "{tenant}"
         );
     }
+    let mut exported = 0;
+    let north = ledger.for_tenant("north");
+    north.save_opt_outs(|_, _, _| exported += 1).await.unwrap();
+    assert_eq!(exported, 1);
+
     push("north", "START").await;
     assert_eq!(
         consent(&ledger.for_tenant("north"), PHONE).await,
@@ -300,11 +305,10 @@ async fn a_worker_with_no_namespace_leaves_another_services_jobs(database: Datab
         1
     );
 
-    // With two receivers of its own, no one namespace is the worker's.
-    let _endpoint = billing.endpoint(receiver("reminders"));
-    let error = drain(&billing).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::AmbiguousNamespace);
-    assert!(error.to_string().contains("`Worker::namespace`"), "{error}");
+    let _endpoint = billing.endpoint(receiver(""));
+    push(&billing, "").await;
+    push(&billing, "billing").await;
+    assert_eq!(drain(&billing).await.unwrap(), 2);
     assert_eq!(drain(&billing.for_all_tenants()).await.unwrap(), 1);
 
     // A process that only works jobs takes all, and so does one that receives for all.

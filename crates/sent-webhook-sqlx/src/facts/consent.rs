@@ -70,9 +70,7 @@ pub(crate) async fn consents(
     let scope = resolved
         .clone()
         .unwrap_or_else(|| Scope::of(&names.as_written()));
-    if let Some(name) = scope.namespace() {
-        adopt_misplaced(db, names, name, &mut histories).await?;
-    }
+    adopt_misplaced(db, names, &scope, &mut histories).await?;
     let mut consents = answer(db, &histories, &scope, account_id).await?;
 
     let could_hide_one =
@@ -98,12 +96,15 @@ pub(crate) async fn consents(
 }
 
 /// Moves into a namespace the recorded opt-outs that were [meant for it](Names::was_meant_for).
-async fn adopt_misplaced(
+pub(crate) async fn adopt_misplaced(
     db: &mut Db<'_>,
     names: &Names,
-    name: &str,
+    scope: &Scope,
     histories: &mut [History],
 ) -> Result<()> {
+    let Some(name) = scope.namespace() else {
+        return Ok(());
+    };
     let mut imports = BTreeMap::<String, Vec<&mut ConsentEvent>>::new();
     for (_, event) in histories
         .iter_mut()

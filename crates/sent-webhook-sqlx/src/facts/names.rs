@@ -12,7 +12,7 @@ use crate::{
         known::{Resolution, join},
     },
     mutex::lock,
-    scope::Scope,
+    scope::{Scope, Share},
     tables::accounts,
 };
 
@@ -267,29 +267,22 @@ impl Names {
             || !self.receivers(db).await?.could_have(written))
     }
 
-    /// The scope of a worker. One that is given none leaves another service's jobs alone.
-    pub(crate) async fn to_work(&self, db: &mut Db<'_>) -> Result<Scope> {
+    /// The jobs of a worker. One that is given no namespace leaves another service's alone.
+    pub(crate) async fn to_work(&self, db: &mut Db<'_>) -> Result<Share> {
         let own = lock(&self.own).clone();
         if self.within != Scope::EVERYTHING || self.choice != Choice::None || !own.has_endpoint {
-            return self.scope(db).await;
+            return self.scope(db).await.map(Share::from);
         }
-        let receivers = self.receivers(db).await?;
-        let Some(other) = receivers.other_than(&own.receivers) else {
-            return Ok(Scope::EVERYTHING);
-        };
-        let Some(scope) = own.receivers.scope() else {
-            return Err(ambiguous(format!(
-                "the database also has the receiver {other:?}, which this process does not serve: give each worker \
-                 its `Worker::namespace`, or make it from `for_all_tenants` to take every job"
-            )));
-        };
-        if !std::mem::replace(&mut lock(&self.own).has_warned, true) {
+        let all = self.receivers(db).await?;
+        let others = all.other_than(&own.receivers);
+        if !others.is_empty() && !std::mem::replace(&mut lock(&self.own).has_warned, true) {
             tracing::warn!(
-                receiver = other,
-                "the worker leaves the jobs of a receiver that this process does not serve, which need a worker of their own"
+                ?others,
+                "the worker leaves the jobs of the receivers that this process does not serve. If no other worker \
+                 takes them, make this one from `for_all_tenants`"
             );
         }
-        Ok(scope)
+        Ok(own.receivers.share_beside(&others))
     }
 }
 

@@ -112,7 +112,7 @@ macro_rules! methods {
         /// as `link`. The handler takes their typed payload, or the [`Event`].
         ///
         /// It logs a warning if it knows no such name. If the name is one letter off a known one, or the payload is
-        /// another family's, the events that it was meant for are dead unless another handler takes them.
+        /// another family's, the events that it was meant for are dead unless a handler other than the fallback takes them.
         pub fn on<P: FromEvent, F, Fut>(mut self, name: &str, handler: F) -> Self
         where
             F: Fn(P, Job $(, $state)?) -> Fut + Send + Sync + 'static,

@@ -14,7 +14,7 @@ use crate::{
     database::{Db, Operation},
     error::{Error, ErrorKind},
     facts::{
-        consent::{History, answer, histories},
+        consent::{History, adopt_misplaced, answer, histories},
         erased,
     },
     model::{Account, Change, json, keys},
@@ -46,10 +46,10 @@ struct SavedChange {
 }
 
 impl SavedChange {
-    fn of(change: &Change) -> Result<Self, Error> {
+    fn of(change: &Change, namespace: &str) -> Result<Self, Error> {
         let number = |key: Key| u128::from_be_bytes(*key.as_bytes());
         Ok(Self {
-            event: json::read(&change.json)?,
+            event: change.event(&[])?.in_namespace(namespace),
             received_at: change.received_at,
             key: number(change.key),
             contact_key: change.contact_key.map(number),
@@ -157,7 +157,7 @@ impl Ledger {
         scope: &Scope,
         from: &Cursor,
     ) -> Result<(Vec<OptedOut>, Option<Cursor>), Error> {
-        let (histories, next) = match from {
+        let (mut histories, next) = match from {
             Cursor::Numbers(after) => {
                 let mut page = consent_events::numbers(db, after, BATCH_SIZE).await?;
                 let histories = histories(db, &parse_numbers(&page)?).await?;
@@ -174,6 +174,7 @@ impl Ledger {
                 )
             }
         };
+        adopt_misplaced(db, &self.inbox.names, scope, &mut histories).await?;
         let consents = answer(db, &histories, scope, self.account_id.as_deref()).await?;
         let mut people = Vec::new();
         for (history, consent) in histories.iter().zip(consents) {
@@ -192,7 +193,7 @@ impl Ledger {
                         .cloned(),
                     evidence,
                     changes: changes
-                        .map(|(change, _)| SavedChange::of(change))
+                        .map(|(change, event)| SavedChange::of(change, event.namespace()))
                         .collect::<Result<_, _>>()?,
                 });
             }

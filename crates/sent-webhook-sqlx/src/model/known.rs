@@ -3,7 +3,7 @@
 use sent_webhook::{dedupe::Key, internal::ReceiverDescription};
 use serde::{Deserialize, Serialize};
 
-use crate::scope::Scope;
+use crate::scope::{Scope, Share, consumer};
 
 /// That a namespace is known, and one of its Sent accounts if an event has named one.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -46,25 +46,36 @@ impl Receivers {
         }
     }
 
-    /// The namespace of one that has nothing to do with any of `own`.
-    pub(crate) fn other_than(&self, own: &Self) -> Option<&str> {
-        let is_own = |name: &str| {
-            own.0
-                .iter()
-                .any(|own| Scope::of(&own.namespace).covers(name))
-        };
-        let mut names = self.0.iter().map(|receiver| receiver.namespace.as_str());
-        names.find(|name| !is_own(name))
+    /// The namespaces of those that have nothing to do with any of `own`.
+    pub(crate) fn other_than(&self, own: &Self) -> Vec<&str> {
+        let is_own = |name: &str| own.namespaces().any(|own| Scope::of(own).covers(name));
+        self.namespaces().filter(|name| !is_own(name)).collect()
     }
 
-    /// The scope that has their jobs and no others, if there is one.
-    pub(crate) fn scope(&self) -> Option<Scope> {
+    /// Their jobs, in a database that also has receivers with those other namespaces.
+    pub(crate) fn share_beside(&self, others: &[&str]) -> Share {
         match &self.0[..] {
-            // Its tenants can have any name.
-            [only] if only.namespace.is_empty() && only.has_tenants => None,
-            [only] => Some(Scope::of(&only.namespace)),
-            _ => None,
+            _ if others.is_empty() => Scope::EVERYTHING.into(),
+            // With no namespace, its tenants could have any name.
+            [only] if !(only.namespace.is_empty() && only.has_tenants) => {
+                Scope::of(&only.namespace).into()
+            }
+            _ => {
+                let is_own = |name: &str| self.namespaces().any(|own| consumer(own) == name);
+                let consumers = others.iter().map(|other| consumer(other));
+                Share {
+                    scope: Scope::EVERYTHING,
+                    except: consumers
+                        .filter(|name| !is_own(name))
+                        .map(str::to_owned)
+                        .collect(),
+                }
+            }
         }
+    }
+
+    fn namespaces(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|receiver| receiver.namespace.as_str())
     }
 
     pub(crate) fn with_tenants(&self) -> impl Iterator<Item = &str> {

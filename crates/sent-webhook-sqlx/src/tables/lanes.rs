@@ -9,7 +9,7 @@ use crate::{
     database::{Db, Rows, Statement, sql},
     error::Result,
     model::{JobId, Queue},
-    scope::{Scope, consumer},
+    scope::{Share, consumer},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,9 +59,10 @@ pub(super) async fn ring(db: &mut Db<'_>, lanes: &[Key]) -> Result<()> {
         .await
 }
 
-/// The lanes of one queue in a scope, in the order of their alarms.
-fn in_order(scope: &Scope, queue: &str, condition: &str) -> String {
-    let (index, of_consumer) = match scope.namespace().map(consumer) {
+/// The lanes of one queue in a share, in the order of their alarms.
+fn in_order(share: &Share, queue: &str, condition: &str) -> String {
+    let (index, of_consumer) = match share.scope.namespace().map(consumer) {
+        _ if !share.except.is_empty() => ("by_time", "NOT (consumer = ANY (:except))"),
         None | Some("") => ("by_time", "true"),
         Some(_) => (
             "by_consumer",
@@ -74,9 +75,12 @@ fn in_order(scope: &Scope, queue: &str, condition: &str) -> String {
     )
 }
 
-fn with_scope<'a>(statement: Statement<'a>, scope: &'a Scope) -> Statement<'a> {
-    let consumer = scope.namespace().map(consumer).unwrap_or_default();
-    statement.scope(scope).bind("consumer", consumer.as_bytes())
+fn with_share<'a>(statement: Statement<'a>, share: &'a Share) -> Statement<'a> {
+    let consumer = share.scope.namespace().map(consumer).unwrap_or_default();
+    statement
+        .scope(&share.scope)
+        .bind("consumer", consumer.as_bytes())
+        .list("except", share.except.iter().map(String::as_bytes))
 }
 
 pub(crate) struct Locked {
@@ -91,13 +95,13 @@ pub(crate) struct Locked {
 /// Locks up to `limit` due lanes, and the `named` ones. It passes over those that are locked already.
 pub(crate) async fn lock(
     db: &mut Db<'_>,
-    scope: &Scope,
+    share: &Share,
     queue: Queue,
     limit: usize,
     named: &[Key],
 ) -> Result<Locked> {
     const COLUMNS: &str = "lane, namespace, queue, ready_at, job";
-    let due = in_order(scope, ":queue", "ready_at <= now_ms()");
+    let due = in_order(share, ":queue", "ready_at <= now_ms()");
     let statement = sql(format!(
         "SELECT *, true AS is_due, now_ms() AS now FROM (SELECT {COLUMNS} {due} LIMIT :limit FOR UPDATE SKIP LOCKED) AS due
          UNION ALL
@@ -105,7 +109,7 @@ pub(crate) async fn lock(
              SELECT {COLUMNS} FROM sent_webhook_lanes WHERE lane = ANY (:named) FOR UPDATE SKIP LOCKED
          ) AS named"
     ));
-    let statement = with_scope(statement, scope)
+    let statement = with_share(statement, share)
         .bind("queue", queue)
         .bind("limit", limit);
     let mut locked = Locked {
@@ -151,15 +155,15 @@ pub(crate) async fn existing(db: &mut Db<'_>, lanes: &[Key]) -> Result<Vec<Key>>
 /// For each of these queues that has a lane, the milliseconds until its first alarm.
 pub(crate) async fn next_alarms(
     db: &mut Db<'_>,
-    scope: &Scope,
+    share: &Share,
     queues: &[Queue],
 ) -> Result<Vec<(Queue, i64)>> {
-    let first = in_order(scope, "asked.number", "true");
+    let first = in_order(share, "asked.number", "true");
     let statement = sql(format!(
         "SELECT number, (SELECT ready_at {first} LIMIT 1) - now_ms() AS wait FROM :asked"
     ));
     let asked = Rows::default().column("number", queues.iter().copied());
-    let read = with_scope(statement, scope)
+    let read = with_share(statement, share)
         .table("asked", asked)
         .fetch(db, |row| {
             let queue = row.get("number")?;

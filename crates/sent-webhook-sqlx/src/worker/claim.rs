@@ -23,7 +23,7 @@ use crate::{
     facts::names::Names,
     model::{JobId, JobState, Queue},
     mutex::lock,
-    scope::Scope,
+    scope::Share,
     tables::{
         lanes::{self, Alarm, Lane},
         leases::{self, Grant, OpenJob, Order, Transition},
@@ -111,16 +111,16 @@ struct Visit {
 
 impl Claim {
     pub(super) async fn run(&self, db: &mut Db<'_>) -> Result<Claimed> {
-        let scope = &self.names.to_work(db).await?;
+        let share = &self.names.to_work(db).await?;
         let mut claimed = Claimed::default();
         let mut named = &self.visit[..];
         for queue in self.queues {
-            self.run_on(db, scope, queue, named, &mut claimed).await?;
+            self.run_on(db, share, queue, named, &mut claimed).await?;
             named = &[];
             if claimed.has_more {
                 break;
             }
-            let alarms = lanes::next_alarms(db, scope, &self.queues).await?;
+            let alarms = lanes::next_alarms(db, share, &self.queues).await?;
             let first = alarms.iter().map(|(_, wait)| *wait).min();
             claimed.next_alarm =
                 first.map(|wait| Duration::from_millis(wait.try_into().unwrap_or(0)));
@@ -137,14 +137,14 @@ impl Claim {
     async fn run_on(
         &self,
         db: &mut Db<'_>,
-        scope: &Scope,
+        share: &Share,
         queue: Queue,
         named: &[Key],
         claimed: &mut Claimed,
     ) -> Result<()> {
         let room = self.room - claimed.turns.iter().map(Vec::len).sum::<usize>();
         let limit = room.saturating_sub(self.going_on.len().min(named.len()));
-        let locked = lanes::lock(db, scope, queue, limit, named).await?;
+        let locked = lanes::lock(db, share, queue, limit, named).await?;
         let now = locked.now;
         let is_queue_longer = locked.due.len() == limit;
         claimed.has_more = is_queue_longer;

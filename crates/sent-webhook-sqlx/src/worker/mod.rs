@@ -148,7 +148,7 @@ impl Worker {
     /// Takes only the jobs of this namespace, and of the tenants under it.
     ///
     /// By default it takes all. If this inbox has an [`endpoint`](Inbox::endpoint), and the database has
-    /// another service's receiver too, it takes only those of its own receiver.
+    /// another service's receiver too, it leaves that service's jobs.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.inbox = self.inbox.in_namespace(&namespace.into());
         self

@@ -10,7 +10,7 @@ use super::{
     held::HeldJobs,
     stranded::Search,
 };
-use crate::{database::Operation, error::Result, gate::Need, metrics, time::PRUNE_INTERVAL};
+use crate::{error::Result, gate::Need, metrics, time::PRUNE_INTERVAL};
 
 const PRUNE_RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// How long a worker may take to hand its jobs back, once the grace period is over.
@@ -76,7 +76,7 @@ impl Worker {
                 break;
             }
         }
-        worker.prune().await?;
+        worker.inbox.prune(worker.retention).await?;
         Ok(attempts)
     }
 
@@ -108,17 +108,9 @@ impl Worker {
         }
     }
 
-    async fn prune(&self) -> Result<u64> {
-        let inbox = &self.inbox;
-        let scope = inbox
-            .database
-            .run(Operation::READ, |db| Box::pin(inbox.names.to_work(db)));
-        inbox.in_scope(scope.await?).prune(self.retention).await
-    }
-
     async fn keep_pruning(&self) -> Infallible {
         loop {
-            let pause = match self.prune().await {
+            let pause = match self.inbox.prune(self.retention).await {
                 Ok(_) => PRUNE_INTERVAL,
                 Err(error) => {
                     tracing::warn!(%error, "the worker failed to prune");

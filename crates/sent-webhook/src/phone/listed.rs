@@ -77,6 +77,11 @@ fn by_national_rules(country: Option<Country>, text: &str) -> Option<PhoneNumber
 pub struct Country(&'static Metadata);
 
 impl Country {
+    /// Whether its numbers start with the same country code.
+    pub fn shares_code_with(self, other: Self) -> bool {
+        self.0.country_code() == other.0.country_code()
+    }
+
     /// The number that these digits stand for, if they were written down in this country. They are
     /// bare if no bracket or space shows how they were meant.
     fn international(self, digits: &str, is_bare: bool) -> Result<PhoneNumber, InvalidPhoneNumber> {

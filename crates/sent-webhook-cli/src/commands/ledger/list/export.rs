@@ -9,7 +9,7 @@ use super::{Column, Entry, List, Origin, Parser, Saved, dates};
 
 /// Where its columns are.
 pub(super) struct Export {
-    phone: usize,
+    pub(super) phone: usize,
     since: usize,
     namespace: usize,
     account: usize,
@@ -19,6 +19,8 @@ pub(super) struct Export {
 impl Export {
     pub(super) fn of(header: &StringRecord) -> Option<Self> {
         let find = |name: &str| Column::Heading(name.to_owned()).index_in(header);
+        // Any other file could have the first four.
+        find("history").or(find("source").and(find("event")))?;
         Some(Self {
             phone: find("phone")?,
             since: find("since")?,

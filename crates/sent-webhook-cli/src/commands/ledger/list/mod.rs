@@ -233,14 +233,19 @@ impl Parser<'_> {
         }
         let mut places = self.places(&header)?;
         let is_opt_in = self.intent.change == ConsentStatus::OptedIn;
-        let export = Export::of(&header).filter(|_| !is_opt_in);
-        list.is_export = export.is_some();
-        let is_of_opt_outs = Export::of(&header).is_some()
-            || Heading::of(header.get(0).unwrap_or_default()).is_for_opt_outs();
+        let column = self.layout.column.as_ref().map(|_| places.number);
+        let export =
+            Export::of(&header).filter(|export| column.is_none_or(|index| index == export.phone));
+        let is_titled_opt_outs = filled_cells(&header) == 1
+            && header
+                .iter()
+                .any(|title| Heading::of(title).is_for_opt_outs());
         ensure!(
-            !(is_opt_in && is_of_opt_outs && self.layout.column.is_none()),
-            "this is a list of opt-outs. To record all its numbers as opted in, give --column 1"
+            !(is_opt_in && column.is_none() && (export.is_some() || is_titled_opt_outs)),
+            "this is a list of opt-outs. To record all its numbers as opted in, name their column with --column"
         );
+        let export = export.filter(|_| !is_opt_in);
+        list.is_export = export.is_some();
 
         for (index, row) in rows.enumerate() {
             ensure!(
@@ -336,8 +341,8 @@ impl Parser<'_> {
             );
         }
         let written = cells.get(places.number).unwrap_or_default();
-        let is_national = self.layout.country.is_some() && !written.contains('+');
-        places.statuses.check(cells, is_national)?;
+        let country = self.layout.country.filter(|_| !written.contains('+'));
+        places.statuses.check(cells, country)?;
         let at = match places
             .date
             .map(|index| cells.get(index).unwrap_or_default().trim())

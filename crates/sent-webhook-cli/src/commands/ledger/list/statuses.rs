@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use csv::StringRecord;
-use sent_webhook::ledger::ConsentStatus::{self, OptedIn, OptedOut, Unknown};
+use sent_webhook::{
+    internal::Country,
+    ledger::ConsentStatus::{self, OptedIn, OptedOut, Unknown},
+};
 
 use crate::output::excerpt;
 
@@ -39,14 +42,15 @@ const OUT_ALONE: [&str; 8] = [
 /// Headings of a column that sorts contacts into kinds, whatever its words for them are.
 const STATUS: [&str; 3] = ["status", "active", "enabled"];
 /// Beside any other word, as in "Lead status", such a column says nothing of an opt-out.
-const SUBJECTS: [&str; 9] = [
-    "", "is", "sms", "text", "whatsapp", "phone", "mobile", "contact", "member",
+const SUBJECTS: [&str; 10] = [
+    "", "is", "opt", "sms", "text", "whatsapp", "phone", "mobile", "contact", "member",
 ];
 /// Headings of a column that only explains another.
-const DETAIL: [&str; 6] = ["reason", "source", "method", "keyword", "from", "channel"];
-const SAYS_IN: [&str; 5] = ["subscribed", "optin", "optedin", "start", "unstop"];
+const DETAIL: [&str; 3] = ["reason", "source", "method"];
+const DETAIL_ENDINGS: [&str; 3] = ["keyword", "from", "channel"];
+const SAYS_IN: [&str; 3] = ["subscribed", "optin", "optedin"];
 /// These are a yes under any heading.
-const CLEAR_YES: [&str; 7] = ["yes", "y", "true", "ja", "oui", "sí", "sim"];
+const CLEAR_YES: [&str; 5] = ["yes", "true", "ja", "oui", "sí"];
 const YES: [&str; 6] = ["yes", "y", "t", "true", "1", "x"];
 const NO: [&str; 5] = ["no", "n", "f", "false", "0"];
 
@@ -87,7 +91,7 @@ impl Heading {
     pub(super) fn of(text: &str) -> Self {
         let text = plain(text);
         let has_any = |words: &[&str]| words.iter().any(|word| text.contains(word));
-        let meaning = if has_any(&OUT) || text.starts_with("stop") {
+        let meaning = if has_any(&OUT) || ["stop", "stopdate", "stopat"].contains(&&*text) {
             OptedOut
         } else if has_any(&IN) || has_any(&["marketing", "permission"]) {
             OptedIn
@@ -95,13 +99,13 @@ impl Heading {
             Unknown
         };
         let subject = STATUS.iter().find_map(|word| text.strip_suffix(word));
-        if has_any(&DETAIL) {
+        if has_any(&DETAIL) || DETAIL_ENDINGS.iter().any(|word| text.ends_with(word)) {
             Self::Detail(meaning)
         } else if meaning != Unknown || subject.is_some_and(|subject| SUBJECTS.contains(&subject)) {
             Self::Consent(meaning)
         } else if has_any(&STATUS) {
             Self::Kind
-        } else if has_any(&["country", "dialcode"]) {
+        } else if ["country", "countrycode", "dialcode"].contains(&&*text) {
             Self::Country
         } else if has_any(&["name"]) {
             Self::Name
@@ -134,10 +138,11 @@ impl Heading {
         match (self, change) {
             (Self::Consent(meaning), _) if [change, Unknown].contains(&meaning) => {}
             (Self::Kind, OptedIn) => {}
+            (Self::Kind, _) if says_out(cell) => return Some(Standing::Yes),
             (Self::Other, OptedIn) if CLEAR_YES.contains(&cell) || SAYS_IN.contains(&cell) => {
                 return Some(Standing::Yes);
             }
-            (Self::Other, OptedIn) => return Some(Standing::Empty),
+            (Self::Kind, _) | (Self::Other, OptedIn) => return Some(Standing::Empty),
             _ => return None,
         }
         let is_date = cell.matches(char::is_numeric).count() > 3;
@@ -150,6 +155,16 @@ impl Heading {
         })
     }
 
+    /// Whether a cell of this column says beyond doubt that its contact has not opted in.
+    fn denies_consent(self, cell: &str) -> bool {
+        match self {
+            Self::Consent(OptedOut) => YES.contains(&cell) || says_out(cell),
+            Self::Consent(OptedIn) => NO.contains(&cell) || says_out(cell),
+            Self::Consent(Unknown) => says_out(cell),
+            _ => false,
+        }
+    }
+
     /// Whether a cell of this column speaks against recording its row as `change`.
     fn contradicts(self, cell: &str, change: ConsentStatus) -> bool {
         let is_no = NO.contains(&cell);
@@ -160,6 +175,11 @@ impl Heading {
             (OptedIn, OptedIn) => is_no,
             (OptedIn, Unknown) => false,
             _ if SAYS_IN.contains(&cell) => true,
+            _ if matches!(self, Self::Consent(_) | Self::Detail(_))
+                && ["start", "unstop"].contains(&cell) =>
+            {
+                true
+            }
             (_, OptedOut) => is_no,
             (_, OptedIn) => YES.contains(&cell),
             (_, Unknown) => false,
@@ -176,6 +196,7 @@ pub(super) struct Statuses {
     pub(super) chosen: Vec<usize>,
     /// Empty if there is no header.
     headings: Vec<(String, Heading)>,
+    has_consent_column: bool,
     /// What the first row says in each column where all have to agree.
     first: BTreeMap<usize, Standing>,
 }
@@ -188,6 +209,7 @@ impl Statuses {
             date: None,
             chosen: Vec::new(),
             headings: Vec::new(),
+            has_consent_column: false,
             first: BTreeMap::new(),
         }
     }
@@ -195,6 +217,9 @@ impl Statuses {
     pub(super) fn set_headings(&mut self, header: &StringRecord) {
         let heading = |text: &str| (excerpt(text.trim()), Heading::of(text));
         self.headings = header.iter().map(heading).collect();
+        self.has_consent_column = header
+            .iter()
+            .any(|text| matches!(Heading::of(text), Heading::Consent(_)));
     }
 
     fn heading(&self, index: usize) -> Heading {
@@ -208,48 +233,73 @@ impl Statuses {
         column.map_or((index + 1).to_string(), |(name, _)| name.clone())
     }
 
-    /// `is_national` says that the row's number has no plus sign.
-    pub(super) fn check(&mut self, cells: &StringRecord, is_national: bool) -> Result<()> {
-        let is_about_consent = |&index: &usize| matches!(self.heading(index), Heading::Consent(_));
-        let is_consent_chosen = self.chosen.iter().any(is_about_consent);
+    /// `country` is the one in which the row's number was read, if it has no plus sign.
+    pub(super) fn check(&mut self, cells: &StringRecord, country: Option<Country>) -> Result<()> {
         // A row can end before its last, empty cells.
-        for index in (0..cells.len().max(self.headings.len())).filter(|&index| index != self.number)
-        {
+        for index in 0..cells.len().max(self.headings.len()) {
             let cell = plain(cells.get(index).unwrap_or_default());
-            let heading = self.heading(index);
-            let contradicts = heading.contradicts(&cell, self.change);
-            let could_lift_a_stop = self.change == OptedIn && contradicts;
             if self.chosen.contains(&index) {
                 ensure!(
-                    !(could_lift_a_stop && matches!(heading, Heading::Consent(_))),
+                    self.change == OptedOut || !self.heading(index).denies_consent(&cell),
                     "--where chooses it, though its column {:?} says that it has not opted in",
                     self.name(index)
                 );
-                continue;
-            }
-            // The other columns are then about other channels, unless one forbids them all.
-            let is_overruled =
-                is_consent_chosen && !(could_lift_a_stop && heading.is_for_opt_outs());
-            ensure!(
-                !contradicts || is_overruled,
-                "its column {0:?} says otherwise: choose the rows with --where \"{0}=VALUE\"",
-                self.name(index)
-            );
-            let standing = match heading {
-                Heading::Country => {
-                    Some(Standing::Words(cell.clone())).filter(|_| is_national && !cell.is_empty())
-                }
-                _ if is_overruled || self.date == Some(index) => None,
-                _ => heading.standing(&cell, self.change),
-            };
-            if let Some(standing) = standing {
-                ensure!(
-                    *self.first.entry(index).or_insert(standing.clone()) == standing,
-                    "its column {0:?} differs from the first row's: choose the rows with --where \"{0}=VALUE\", or remove that column",
-                    self.name(index)
-                );
+            } else if self.heading(index) == Heading::Country {
+                self.check_country(index, cell, country)?;
+            } else if index != self.number {
+                self.check_status(index, &cell)?;
             }
         }
+        Ok(())
+    }
+
+    fn check_country(
+        &mut self,
+        index: usize,
+        cell: String,
+        read_in: Option<Country>,
+    ) -> Result<()> {
+        let Some(read_in) = read_in.filter(|_| !cell.is_empty()) else {
+            return Ok(());
+        };
+        let Ok(own) = cell.parse() else {
+            return self.require_as_first(index, Standing::Words(cell));
+        };
+        ensure!(
+            read_in.shares_code_with(own),
+            "its column {0:?} differs from --country: import each country's rows with --where \"{0}=VALUE\"",
+            self.name(index)
+        );
+        Ok(())
+    }
+
+    fn check_status(&mut self, index: usize, cell: &str) -> Result<()> {
+        let is_about_consent = |index: usize| matches!(self.heading(index), Heading::Consent(_));
+        // The others are then about other channels.
+        if self.change == OptedOut && self.chosen.iter().copied().any(is_about_consent) {
+            return Ok(());
+        }
+        let heading = self.heading(index);
+        ensure!(
+            !heading.contradicts(cell, self.change),
+            "its column {0:?} says otherwise: choose the rows with --where \"{0}=VALUE\"",
+            self.name(index)
+        );
+        let is_unrelated = heading == Heading::Other && self.has_consent_column;
+        match heading.standing(cell, self.change) {
+            Some(standing) if !is_unrelated && self.date != Some(index) => {
+                self.require_as_first(index, standing)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn require_as_first(&mut self, index: usize, standing: Standing) -> Result<()> {
+        ensure!(
+            *self.first.entry(index).or_insert(standing.clone()) == standing,
+            "its column {0:?} differs from the first row's: choose the rows with --where \"{0}=VALUE\", or remove that column",
+            self.name(index)
+        );
         Ok(())
     }
 }
