@@ -77,6 +77,7 @@ async fn failed_events_go_again_oldest_first_and_a_second_run_is_all_duplicates(
         again
             .exits(0)
             .says("4 duplicate, 2 skipped")
+            .says("Left out 1 row that Sent may still be retrying")
             .says("row-4 message.failed the row holds no event");
         let stuck = results(
             &shell,

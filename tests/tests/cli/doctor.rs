@@ -213,6 +213,8 @@ async fn a_ledger_needs_all_of_message_and_contact() {
     let (sent, shell) = StandIn::start(2).await;
     log(&sent, "...", None, "");
     assert_eq!(diagnosis(&shell, "").await, "0 ");
+    let mistyped = diagnosis(&shell, "--database-url sqlite:typo.db").await;
+    assert_eq!(mistyped, "0 ledger_unknown");
     let url = format!("sqlite:{}", shell.path("inbox.db").display());
     let inbox = sent_webhook_sqlx::Inbox::connect(&url).await.unwrap();
     assert_eq!(diagnosis(&shell, "").await, "0 ");

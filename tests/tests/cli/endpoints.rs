@@ -107,6 +107,7 @@ async fn settings_are_checked_before_anything_is_sent() {
         "endpoints create --name n --events message --secret-file s --url http://10.0.0.1",
         "voice set +15555550100 http://example.com",
         "backfill w1 --since 1d --to http://example.com",
+        "listen --port 0 --forward http://example.com",
     ] {
         shell.run(command).await.fails(3, "use https://");
     }

@@ -392,7 +392,13 @@ async fn the_inbox_example_keeps_the_same_rules(database: Database) {
     let mut server = replica("example-inbox", &database, &secret);
     let address = server.address().await;
     let (numbers, mut samples) = doubtful_conversations();
+    let mut numbers = Vec::from_iter(numbers.iter().map(ToString::to_string));
+    numbers.push("+525555550142".to_owned());
+    let now = Timestamp::now();
     samples.extend(lives().into_iter().chain([
+        says("+5215555550142", "STOP", 1),
+        status("sent", "FAILED-9", "sms", 0).at(now + crate::HOUR),
+        status("failed", "FAILED-9", "sms", 0).at(now + std::time::Duration::from_mins(4)),
         status("read", "READ-2", "sms", 5),
         status("sent", "READ-2", "sms", 9),
     ]));
@@ -404,7 +410,7 @@ async fn the_inbox_example_keeps_the_same_rules(database: Database) {
         database
             .count("message_status WHERE message_id LIKE status || '-_'")
             .await,
-        5
+        6
     );
     let opted_out =
         "SELECT contact FROM opt_outs WHERE consent = 'opted_out' AND contact LIKE '+%' ORDER BY 1";
