@@ -555,6 +555,7 @@ async fn a_list_whose_rows_differ_in_their_status_is_refused_in_any_language() {
         ("opted-in", "Newsletter", "ja", ",nein"),
         ("opted-in", "State", "subscribed", ",removed"),
         ("opted-in", "Stop date", "", ",2026-01-01"),
+        ("opted-in", "List name", "News", ",Unsubscribed"),
         ("opted-in", "SMS channel consent", "yes", ","),
         ("opted-out", "Unsubscribed from SMS", "yes", ","),
         ("opted-out", "Customer status", "unsubscribed", ",active"),

@@ -392,7 +392,7 @@ async fn the_inbox_example_keeps_the_same_rules(database: Database) {
     let mut server = replica("example-inbox", &database, &secret);
     let address = server.address().await;
     let (numbers, mut samples) = doubtful_conversations();
-    let mut numbers = Vec::from_iter(numbers.iter().map(ToString::to_string));
+    let mut numbers: Vec<_> = numbers.iter().map(ToString::to_string).collect();
     numbers.push("+525555550142".to_owned());
     let now = Timestamp::now();
     samples.extend(lives().into_iter().chain([

@@ -107,7 +107,7 @@ impl Heading {
             Self::Kind
         } else if ["country", "countrycode", "dialcode"].contains(&&*text) {
             Self::Country
-        } else if has_any(&["name"]) {
+        } else if text == "name" || has_any(&["firstname", "lastname", "surname", "fullname"]) {
             Self::Name
         } else {
             Self::Other
