@@ -64,6 +64,14 @@ pub(crate) fn require_tls(url: &Url) -> Result<()> {
     Ok(())
 }
 
+/// The same for a receiver that we deliver to, which may be on a private network.
+pub(crate) fn require_tls_if_public(url: &Url) -> Result<()> {
+    if net::is_private(url) {
+        return Ok(());
+    }
+    require_tls(url)
+}
+
 pub(crate) fn phone(text: &str) -> Result<PhoneNumber> {
     phone_in(text, None)
 }

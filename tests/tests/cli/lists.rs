@@ -452,7 +452,7 @@ async fn an_export_gives_the_same_answers_in_a_new_database() {
     }
     elsewhere.write("list", csv.replace(stopped, "+15555550199"));
     elsewhere.run(IMPORT).await.fails(3, "another number's");
-    elsewhere.write("list", csv.replacen("phone", "Phone", 1));
+    elsewhere.write("list", &csv);
     elsewhere
         .run(&format!("{IMPORT} --namespace south"))
         .await
@@ -461,7 +461,8 @@ async fn an_export_gives_the_same_answers_in_a_new_database() {
         .run(&IMPORT.replace("opted-out", "opted-in"))
         .await
         .fails(3, "this is a list of opt-outs");
-    for flags in ["--column phone", ""] {
+    for (heading, flags) in [("phone", ""), ("Phone", "--column phone"), ("Phone", "")] {
+        elsewhere.write("list", csv.replacen("phone", heading, 1));
         elsewhere.run(&format!("{IMPORT} {flags}")).await.exits(0);
         assert_eq!(database.count("sent_webhook_consent_events").await, 6);
     }

@@ -213,6 +213,7 @@ async fn a_wish_for_tls_is_never_dropped() {
     for name in [
         "ssl",
         "useSSL",
+        "tls",
         "tls_verify",
         "ssl_mode",
         "SSLMODE",

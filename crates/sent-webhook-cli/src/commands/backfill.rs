@@ -13,7 +13,7 @@ use crate::{
     Exit,
     api::{ApiArgs, Row, Status, WebhookId, are_retries_over},
     args,
-    net::{self, Target},
+    net::Target,
     output::{self, Format, Tone},
     secret_source::{SecretSource, newest},
     symptom::Symptom,
@@ -163,9 +163,7 @@ impl Args {
                 "give --since, with a time just before the outage. The log also has the failures of earlier \
                  outages, which would be handled again: --dry-run lists them all"
             );
-            if !net::is_private(url) {
-                args::require_tls(url)?;
-            }
+            args::require_tls_if_public(url)?;
         }
         let secret = to
             .as_ref()

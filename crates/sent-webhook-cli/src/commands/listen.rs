@@ -18,7 +18,7 @@ use url::Url;
 
 use crate::{
     Exit, args,
-    net::{self, Target},
+    net::Target,
     output::{self, Format, Tone},
     secret_source::SecretSource,
 };
@@ -70,8 +70,8 @@ struct Listener {
 impl Args {
     pub(super) async fn run(self, format: Format) -> Result<Exit> {
         let secrets = self.secret.or_default()?;
-        if let Some(url) = self.forward.as_ref().filter(|url| !net::is_private(url)) {
-            args::require_tls(url)?;
+        if let Some(url) = &self.forward {
+            args::require_tls_if_public(url)?;
         }
         let listener = Listener {
             events: Receiver::new(secrets.clone()),

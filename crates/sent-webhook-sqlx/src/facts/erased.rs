@@ -111,8 +111,25 @@ pub(crate) async fn fates(
     Ok(events.iter().map(|late| fate(late, &found)).collect())
 }
 
-/// Adds the messages of these erased events to the erasure, so that later news of them is stored erased too.
-/// Returns whether any was new.
+/// Adds a message to its contact's erasure, so that later news of it is stored erased too.
+pub(crate) async fn add_message(
+    db: &mut Db<'_>,
+    namespace: &str,
+    contact: &PhoneNumber,
+    message: Key,
+) -> Result<()> {
+    let now = settings::now(db).await?;
+    erasures::record(
+        db,
+        &Scope::of(namespace),
+        keys::number(contact),
+        &[message],
+        now,
+    )
+    .await
+}
+
+/// The same for the messages of these erased events. Returns whether any was new.
 pub(crate) async fn add_messages(db: &mut Db<'_>, events: &[Late<'_>]) -> Result<bool> {
     let keys: Vec<_> = events
         .iter()
@@ -125,9 +142,7 @@ pub(crate) async fn add_messages(db: &mut Db<'_>, events: &[Late<'_>]) -> Result
         if let (Some(message), Some(contact)) = (message_key(late.event), contact)
             && found.latest(message, late.namespace).is_none()
         {
-            let scope = Scope::of(late.namespace);
-            let now = settings::now(db).await?;
-            erasures::record(db, &scope, keys::number(&contact), &[message], now).await?;
+            add_message(db, late.namespace, &contact, message).await?;
             has_new = true;
         }
     }

@@ -24,7 +24,7 @@ pub(crate) struct Names {
 }
 
 /// This process's receivers.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 struct Own {
     /// Those that it has made an endpoint for, or has pushed for.
     receivers: Receivers,
@@ -79,7 +79,7 @@ impl Names {
 
     /// The scope, if it takes no database to tell.
     pub(crate) fn fixed(&self) -> Option<&Scope> {
-        Some(&self.within).filter(|_| !matches!(self.choice, Choice::Tenant(_)))
+        Some(&self.within).filter(|_| !self.is_for_a_tenant())
     }
 
     /// The names that were given, joined as they stand.
@@ -269,12 +269,13 @@ impl Names {
 
     /// The jobs of a worker. One that is given no namespace leaves another service's alone.
     pub(crate) async fn to_work(&self, db: &mut Db<'_>) -> Result<Share> {
-        let own = lock(&self.own).clone();
-        if self.within != Scope::EVERYTHING || self.choice != Choice::None || !own.has_endpoint {
+        let is_narrowed = self.within != Scope::EVERYTHING || self.choice != Choice::None;
+        if is_narrowed || !lock(&self.own).has_endpoint {
             return self.scope(db).await.map(Share::from);
         }
+        let own = lock(&self.own).receivers.clone();
         let all = self.receivers(db).await?;
-        let others = all.other_than(&own.receivers);
+        let others = all.other_than(&own);
         if !others.is_empty() && !std::mem::replace(&mut lock(&self.own).has_warned, true) {
             tracing::warn!(
                 ?others,
@@ -282,7 +283,7 @@ impl Names {
                  takes them, make this one from `for_all_tenants`"
             );
         }
-        Ok(own.receivers.share_beside(&others))
+        Ok(own.share_beside(&others))
     }
 }
 

@@ -164,14 +164,15 @@ impl Routes {
         // The rest of a burst would be lost on any other handler.
         let is_burst = !job.followers.is_empty();
         let mut job = Some(job);
-        let why_lost = self.why_lost(&event);
         for (route, handler) in self
             .events
             .iter()
             .filter(|(route, _)| route.matches(&event) && (!is_burst || **route == Route::INBOUND))
         {
-            if *route == Route::Fallback && why_lost.is_some() {
-                break;
+            if *route == Route::Fallback
+                && let Some(cause) = self.why_lost(&event)
+            {
+                return fail(cause.into());
             }
             match (handler(&event, &mut job), route) {
                 (Some(work), _) => return work,
@@ -184,7 +185,7 @@ impl Routes {
                 (None, _) => {}
             }
         }
-        match why_lost {
+        match self.why_lost(&event) {
             Some(cause) => fail(cause.into()),
             None => Box::pin(ready(Ok(()))),
         }

@@ -45,16 +45,15 @@ impl Ledger {
             .into_iter()
             .map(|change| self.narrow(&scope, change))
             .collect();
-        let namespaces: BTreeSet<_> = changes.iter().map(ConsentEvent::namespace).collect();
-        for namespace in namespaces
-            .into_iter()
-            .filter(|namespace| !namespace.is_empty())
-        {
-            self.in_namespace(namespace).require_known().await?;
-        }
-        // An empty name, as from an unset variable, would record for every tenant.
         if self.inbox.names.is_for_a_tenant() {
+            // Also if its name is empty, as from an unset variable, which would record for every tenant.
             self.require_known().await?;
+        } else {
+            let mut namespaces: BTreeSet<_> = changes.iter().map(ConsentEvent::namespace).collect();
+            namespaces.remove("");
+            for namespace in namespaces {
+                self.in_namespace(namespace).require_known().await?;
+            }
         }
         let now = self.inbox.now().await?;
         for (index, batch) in changes.chunks(BATCH_SIZE).enumerate() {

@@ -31,12 +31,12 @@ use crate::{
     backoff::Backoff,
     database::Operation,
     error::{Error, ErrorKind, Result},
+    facts::erased,
     gate::Need,
     inbox::Inbox,
     metrics,
     model::{Entry, Lease, Queue, keys},
-    scope::Scope,
-    tables::{erasures, leases::Transition, settings},
+    tables::leases::Transition,
     time::CENTURY,
 };
 
@@ -208,13 +208,13 @@ impl Sender {
         let Some(requests) = job.requests() else {
             return Ok(());
         };
-        let scope = &Scope::of(job.namespace());
-        let person = keys::number(&requests.to);
         let record = self.inbox.database.run(Operation::SEND, |db| {
-            Box::pin(async move {
-                let now = settings::now(db).await?;
-                erasures::record(db, scope, person, &[message], now).await
-            })
+            Box::pin(erased::add_message(
+                db,
+                job.namespace(),
+                &requests.to,
+                message,
+            ))
         });
         record.await
     }

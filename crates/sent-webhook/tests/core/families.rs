@@ -104,7 +104,7 @@ fn a_logged_payload_has_no_number_or_text() {
             .with("data", "private")
             .event();
         let payload = event.payload();
-        let shown = format!("{payload:?} {:#?}", payload.redacted());
+        let shown = format!("{payload:?} {0:?} {0:#?}", payload.redacted());
         assert!(
             shown.contains('{') && !shown.contains("private") && !shown.contains("+1202"),
             "{shown}"

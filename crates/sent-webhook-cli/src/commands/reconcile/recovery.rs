@@ -85,7 +85,10 @@ async fn after_erasures(inbox: &Inbox, rows: Vec<Logged>, scratch: &mut Scratch)
     let kept_ids: HashSet<_> = kept.iter().map(|logged| &logged.id).collect();
     events.retain(|logged| !kept_ids.contains(&logged.id));
 
-    let opt_outs = inbox.missed_opt_outs(&events).await?;
+    let mut opt_outs = Vec::new();
+    if !events.is_empty() {
+        opt_outs = inbox.missed_opt_outs(&events).await?;
+    }
     let mut missing: Vec<_> = events
         .extract_if(.., |logged| opt_outs.contains(&logged.id))
         .collect();

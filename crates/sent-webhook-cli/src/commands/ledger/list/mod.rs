@@ -297,34 +297,29 @@ impl Parser<'_> {
             let missing = || anyhow!("no header row has the heading that {flag} names");
             column.index_in(header).ok_or_else(missing)
         };
-        let mut places = Places {
-            number: 0,
-            date: None,
-            allowed: BTreeMap::new(),
-            is_first_clear: false,
-            statuses: Statuses::new(self.intent.change),
-        };
+        let mut number = 0;
         if let Some(column) = &self.layout.column {
-            places.number = find(column, "--column")?;
+            number = find(column, "--column")?;
         }
+        let mut date = None;
         if let Some(column) = &self.layout.date_column {
-            places.date = Some(find(column, "--date-column")?);
+            date = Some(find(column, "--date-column")?);
         }
+        let mut allowed = BTreeMap::<_, Vec<_>>::new();
         for Filter { column, value } in &self.layout.filters {
-            places
-                .allowed
-                .entry(find(column, "--where")?)
-                .or_default()
-                .push(value.clone());
+            let values = allowed.entry(find(column, "--where")?).or_default();
+            values.push(value.clone());
         }
-        if filled_cells(header) > 1 {
-            places.is_first_clear = !header.iter().skip(1).any(Heading::is_for_numbers);
-            places.statuses.set_headings(header);
-        }
-        places.statuses.number = places.number;
-        places.statuses.date = places.date;
-        places.statuses.chosen = places.allowed.keys().copied().collect();
-        Ok(places)
+        let header = Some(header).filter(|header| filled_cells(header) > 1);
+        let chosen = allowed.keys().copied().collect();
+        Ok(Places {
+            number,
+            date,
+            allowed,
+            is_first_clear: header
+                .is_some_and(|header| !header.iter().skip(1).any(Heading::is_for_numbers)),
+            statuses: Statuses::new(self.intent.change, header, number, date, chosen),
+        })
     }
 
     fn entry(&self, cells: &StringRecord, places: &mut Places) -> Result<Entry> {

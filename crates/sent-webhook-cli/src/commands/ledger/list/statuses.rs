@@ -190,10 +190,10 @@ impl Heading {
 /// Checks each row of a list against the command, and against the rows before it.
 pub(super) struct Statuses {
     change: ConsentStatus,
-    pub(super) number: usize,
-    pub(super) date: Option<usize>,
+    number: usize,
+    date: Option<usize>,
     /// The columns that `--where` names.
-    pub(super) chosen: Vec<usize>,
+    chosen: Vec<usize>,
     /// Empty if there is no header.
     headings: Vec<(String, Heading)>,
     has_consent_column: bool,
@@ -202,24 +202,26 @@ pub(super) struct Statuses {
 }
 
 impl Statuses {
-    pub(super) fn new(change: ConsentStatus) -> Self {
+    pub(super) fn new(
+        change: ConsentStatus,
+        header: Option<&StringRecord>,
+        number: usize,
+        date: Option<usize>,
+        chosen: Vec<usize>,
+    ) -> Self {
+        let heading = |text: &str| (excerpt(text.trim()), Heading::of(text));
+        let headings: Vec<_> = header.into_iter().flatten().map(heading).collect();
         Self {
             change,
-            number: 0,
-            date: None,
-            chosen: Vec::new(),
-            headings: Vec::new(),
-            has_consent_column: false,
+            number,
+            date,
+            chosen,
+            has_consent_column: headings
+                .iter()
+                .any(|(_, heading)| matches!(heading, Heading::Consent(_))),
+            headings,
             first: BTreeMap::new(),
         }
-    }
-
-    pub(super) fn set_headings(&mut self, header: &StringRecord) {
-        let heading = |text: &str| (excerpt(text.trim()), Heading::of(text));
-        self.headings = header.iter().map(heading).collect();
-        self.has_consent_column = header
-            .iter()
-            .any(|text| matches!(Heading::of(text), Heading::Consent(_)));
     }
 
     fn heading(&self, index: usize) -> Heading {
